@@ -1,0 +1,16 @@
+//! The modules that take values and return values. `docs/architecture.md` says what each is for.
+
+pub mod api;
+pub mod bundle;
+pub mod certs;
+pub mod convert;
+pub mod document;
+pub mod fbc;
+pub mod limits;
+pub mod object;
+pub mod preflight;
+pub mod record;
+pub mod resolve;
+pub mod step;
+pub mod text;
+pub mod version;
