@@ -38,12 +38,11 @@ fn write_catalog(folder: &Path, shape: &Shape, size: usize) {
     let entry = |n: usize| json!({"name": name(n), "replaces": name(n - 1), "skipRange": (shape.skip_range)(n)});
     let entries: Vec<Value> = [json!({"name": name(0)})].into_iter().chain((1..=size).map(entry)).collect();
     let bundles = (0..=size).map(|n| {
-        let package: Value =
-            json!({"type": "olm.package", "value": {"packageName": "chain", "version": format!("1.{n}.0")}});
-        let image: String = format!("registry.example/chain:1.{n}.0");
+        let package = json!({"type": "olm.package", "value": {"packageName": "chain", "version": format!("1.{n}.0")}});
+        let image = format!("registry.example/chain:1.{n}.0");
         json!({"schema": "olm.bundle", "package": "chain", "name": name(n), "image": image, "properties": [package]})
     });
-    let head: [Value; 2] = [
+    let head = [
         json!({"schema": "olm.package", "name": "chain", "defaultChannel": "stable"}),
         json!({"schema": "olm.channel", "package": "chain", "name": "stable", "entries": entries}),
     ];
@@ -53,14 +52,14 @@ fn write_catalog(folder: &Path, shape: &Shape, size: usize) {
 
 /// The median time of a plan, whose length is checked each time.
 fn time(shape: &Shape, size: usize) -> Duration {
-    let folder: tempfile::TempDir = tempfile::tempdir().unwrap();
+    let folder = tempfile::tempdir().unwrap();
     write_catalog(folder.path(), shape, size);
-    let mut command: Command = Command::new(env!("CARGO_BIN_EXE_ratline"));
+    let mut command = Command::new(env!("CARGO_BIN_EXE_ratline"));
     command.args(["plan", "--package", "chain", "--installed", "1.0.0", "-o", "json", "--catalog"]).arg(folder.path());
     let run = |_| {
-        let start: Instant = Instant::now();
-        let output: Output = command.output().unwrap();
-        let took: Duration = start.elapsed();
+        let start = Instant::now();
+        let output = command.output().unwrap();
+        let took = start.elapsed();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         let plan: Value = serde_json::from_slice(&output.stdout).unwrap();
         assert_eq!(plan["steps"].as_array().unwrap().len(), (shape.hops)(size), "{}", shape.name);
@@ -75,8 +74,8 @@ fn main() -> ExitCode {
     println!("| skipRange on every entry | 1,000 entries | 10,000 entries | Ratio | Hops of the longer |\n|-|-|-|-|-|");
     let mut worst: f64 = 0.0;
     for shape in &SHAPES {
-        let [small, large]: [Duration; 2] = SIZES.map(|size| time(shape, size));
-        let ratio: f64 = large.div_duration_f64(small);
+        let [small, large] = SIZES.map(|size| time(shape, size));
+        let ratio = large.div_duration_f64(small);
         println!("| {} | {small:.1?} | {large:.1?} | {ratio:.1} | {} |", shape.name, (shape.hops)(SIZES[1]));
         worst = worst.max(ratio);
     }

@@ -55,8 +55,8 @@ impl<T: Write> Write for Hashing<T> {
 
 /// Downloads a layer, checks its SHA-256 and inflates it, in one stream that keeps nothing.
 pub fn unpack(registry: &Registry, repository: &str, digest: &str) -> Duration {
-    let start: Instant = Instant::now();
-    let mut socket: TcpStream = TcpStream::connect(&registry.address).unwrap();
+    let start = Instant::now();
+    let mut socket = TcpStream::connect(&registry.address).unwrap();
     socket.write_all(format!("GET /v2/{repository}/blobs/{digest} HTTP/1.0\r\n\r\n").as_bytes()).unwrap();
     let mut response: BufReader<TcpStream> = BufReader::new(socket);
     response.by_ref().lines().find(|header| header.as_ref().unwrap().is_empty());
@@ -102,9 +102,9 @@ impl Batch {
     }
 
     pub fn send(&self) -> Duration {
-        let mut curl: Command = Command::new("curl");
+        let mut curl = Command::new("curl");
         curl.args(["--no-progress-meter", "--fail-early", "--parallel", "--parallel-max", AT_ONCE]);
-        let start: Instant = Instant::now();
+        let start = Instant::now();
         rig::output(curl.args(["--config", "config"]).current_dir(&self.folder));
         start.elapsed()
     }

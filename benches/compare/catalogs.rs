@@ -1,7 +1,7 @@
 //! The rows about catalogs. They run on the home cluster, and delete their ClusterCatalog after each turn.
 
 use crate::generate::Format;
-use crate::images::{Layer, REPOSITORY};
+use crate::images::REPOSITORY;
 use crate::installer::{Installer, Side};
 use crate::report::{Cost, Costs, Line, Target, Unit};
 use crate::resources::{self, CATALOG, Follower};
@@ -11,15 +11,14 @@ use crate::{Bench, baseline, rig};
 const BYTES: usize = 130_000_000;
 
 pub fn load(bench: &Bench, format: Format) -> Vec<Line> {
-    let layer: Layer = bench.images.catalog_layer(format, BYTES);
-    let reference: String = bench.images.catalog(&[&layer]);
-    let target: Target = match format {
+    let layer = bench.images.catalog_layer(format, BYTES);
+    let reference = bench.images.catalog(&[&layer]);
+    let target = match format {
         Format::Json => Target::PeerOver(5.0).and(Target::BaselineTimes(1.5)),
         Format::Yaml => Target::PeerOver(5.0),
     };
-    let work: String =
-        format!("130 MB of {} ({} MB gzipped), apply to `Serving`", format.name(), layer.size / 1_000_000);
-    let mut costs: Costs = Costs::new(work, target);
+    let work = format!("130 MB of {} ({} MB gzipped), apply to `Serving`", format.name(), layer.size / 1_000_000);
+    let mut costs = Costs::new(work, target);
     for run in 0..bench.runs {
         costs.time.baseline.push(baseline::unpack(&bench.images.registry, REPOSITORY, &layer.digest).as_secs_f64());
         for side in bench.sides(run) {
@@ -31,9 +30,9 @@ pub fn load(bench: &Bench, format: Format) -> Vec<Line> {
 
 /// Ten times the bytes may cost twice the memory: an index grows, a copy of the catalog would grow far more.
 pub fn scale(bench: &Bench) -> Vec<Line> {
-    let [small, large]: [String; 2] =
+    let [small, large] =
         [BYTES, 10 * BYTES].map(|bytes| bench.images.catalog(&[&bench.images.catalog_layer(Format::Json, bytes)]));
-    let mut costs: Costs = Costs::tenfold("1.3 GB of JSON; the baseline is 130 MB", Target::BaselineTimes(2.0));
+    let mut costs = Costs::tenfold("1.3 GB of JSON; the baseline is 130 MB", Target::BaselineTimes(2.0));
     for _ in 0..bench.runs {
         costs.add_baseline(&first_load(bench, &Side::Ratline, &small));
         costs.add(&Side::Ratline, &first_load(bench, &Side::Ratline, &large));
@@ -44,21 +43,21 @@ pub fn scale(bench: &Bench) -> Vec<Line> {
 /// Runs once, because counts do not vary.
 pub fn cache(bench: &Bench) -> Vec<Line> {
     let Bench { home, images, .. } = bench;
-    let base: Layer = images.base_layer();
-    let [old, new]: [String; 2] =
+    let base = images.base_layer();
+    let [old, new] =
         [BYTES - 5_000_000, BYTES].map(|bytes| images.catalog(&[&base, &images.catalog_layer(Format::Json, bytes)]));
-    let mut update: Line = Line::new("An update over the same 1 GB base: pulls of the base", Unit::Count, Target::Zero);
-    let mut restart: Line = Line::new("A restart with a warm cache: blobs pulled", Unit::Count, Target::Zero);
-    let [mut update_memory, mut restart_memory]: [Line; 2] = [(); 2].map(|()| Line::peak_memory());
+    let mut update = Line::new("An update over the same 1 GB base: pulls of the base", Unit::Count, Target::Zero);
+    let mut restart = Line::new("A restart with a warm cache: blobs pulled", Unit::Count, Target::Zero);
+    let [mut update_memory, mut restart_memory] = [(); 2].map(|()| Line::peak_memory());
     for side in &bench.sides {
-        let mut installer: Installer = Installer::start(side, home, &images.registry);
-        let catalogs: Follower = Follower::new(home, "ClusterCatalog");
+        let mut installer = Installer::start(side, home, &images.registry);
+        let catalogs = Follower::new(home, "ClusterCatalog");
         let downloads_during = |digest: &str, work: &mut dyn FnMut()| {
-            let before: usize = images.downloads(digest);
+            let before = images.downloads(digest);
             work();
             (images.downloads(digest) - before) as f64
         };
-        let first: f64 = downloads_during("sha256:", &mut || resources::serve(home, &catalogs, &old));
+        let first = downloads_during("sha256:", &mut || resources::serve(home, &catalogs, &old));
         assert!(first > 0.0, "the registry's log does not show downloads");
         update.add(side, downloads_during(&base.digest, &mut || resources::serve(home, &catalogs, &new)));
         update_memory.add(side, installer.peak_memory());
@@ -75,9 +74,9 @@ pub fn cache(bench: &Bench) -> Vec<Line> {
 }
 
 fn first_load(bench: &Bench, side: &Side, reference: &str) -> Cost {
-    let installer: Installer = Installer::start(side, &bench.home, &bench.images.registry);
-    let catalogs: Follower = Follower::new(&bench.home, "ClusterCatalog");
-    let cost: Cost = installer.cost(|| resources::serve(&bench.home, &catalogs, reference));
+    let installer = Installer::start(side, &bench.home, &bench.images.registry);
+    let catalogs = Follower::new(&bench.home, "ClusterCatalog");
+    let cost = installer.cost(|| resources::serve(&bench.home, &catalogs, reference));
     resources::withdraw(&bench.home);
     cost
 }

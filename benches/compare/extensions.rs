@@ -2,12 +2,10 @@
 //!
 //! The peer does not wait for pods, so the sample operator's Deployment has no replicas.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
-use tempfile::TempDir;
 
 use crate::Bench;
 use crate::baseline::Batch;
@@ -37,9 +35,9 @@ struct Turn<'a> {
 
 impl<'a> Turn<'a> {
     fn start(bench: &Bench, side: &'a Side, catalog: &str, cluster_arguments: &[&str]) -> Self {
-        let cluster: Arc<Cluster> = Cluster::start(cluster_arguments);
+        let cluster = Cluster::start(cluster_arguments);
         resources::admit_operators(&cluster);
-        let installer: Installer = Installer::start(side, &cluster, &bench.images.registry);
+        let installer = Installer::start(side, &cluster, &bench.images.registry);
         resources::serve(&cluster, &Follower::new(&cluster, "ClusterCatalog"), catalog);
         Self { side, installer, extensions: Follower::new(&cluster, "ClusterExtension"), cluster }
     }
@@ -48,8 +46,8 @@ impl<'a> Turn<'a> {
     fn install(&self, bundles: &[Bundle]) -> Cost {
         let manifests: Vec<Value> =
             bundles.iter().map(|it| resources::extension(self.side, &it.package, None)).collect();
-        let batch: Batch = Batch::new(&self.cluster, &manifests);
-        let cost: Cost = self.installer.cost(|| {
+        let batch = Batch::new(&self.cluster, &manifests);
+        let cost = self.installer.cost(|| {
             batch.send();
             self.extensions.wait(bundles.len(), |extension| has_reached(extension, FIRST));
         });
@@ -64,21 +62,21 @@ impl<'a> Turn<'a> {
 
     /// ratline's requests during `work`, but for the Lease.
     fn requests_during<T>(&self, work: impl FnOnce() -> T) -> (T, Vec<Audited>) {
-        let before: usize = self.cluster.requests("").len();
-        let outcome: T = work();
-        let requests: Vec<Audited> = self.cluster.requests("").split_off(before);
+        let before = self.cluster.requests("").len();
+        let outcome = work();
+        let requests = self.cluster.requests("").split_off(before);
         (outcome, requests.into_iter().filter(|request| request.resource != "leases").collect())
     }
 }
 
 pub fn install(bench: &Bench) -> Vec<Line> {
-    let bundles: Vec<Bundle> = samples("small", COUNT);
-    let catalog: String = bench.images.catalog_of(&bundles);
+    let bundles = samples("small", COUNT);
+    let catalog = bench.images.catalog_of(&bundles);
     let objects: Vec<Value> = bundles.iter().flat_map(render).collect();
-    let work: String = format!("{COUNT} extensions at once ({} objects), until all are installed", objects.len());
-    let mut costs: Costs = Costs::new(work, Target::PeerOver(5.0).or(Target::BaselineTimes(1.5)));
+    let work = format!("{COUNT} extensions at once ({} objects), until all are installed", objects.len());
+    let mut costs = Costs::new(work, Target::PeerOver(5.0).or(Target::BaselineTimes(1.5)));
     for run in 0..bench.runs {
-        let cluster: Arc<Cluster> = Cluster::start(&[]);
+        let cluster = Cluster::start(&[]);
         cluster.prepare();
         resources::admit_operators(&cluster);
         costs.time.baseline.push(Batch::new(&cluster, &objects).send().as_secs_f64());
@@ -93,8 +91,8 @@ pub fn install(bench: &Bench) -> Vec<Line> {
 /// These bundles have no CRD: with a thousand, the row would measure the API server's discovery.
 pub fn scale(bench: &Bench) -> Vec<Line> {
     let bundles: Vec<Bundle> = samples("plain", 10 * COUNT).into_iter().map(Bundle::without_crd).collect();
-    let catalog: String = bench.images.catalog_of(&bundles);
-    let mut costs: Costs = Costs::tenfold("1,000 extensions without CRDs; the baseline is 100", Target::None);
+    let catalog = bench.images.catalog_of(&bundles);
+    let mut costs = Costs::tenfold("1,000 extensions without CRDs; the baseline is 100", Target::None);
     for _ in 0..bench.runs {
         let install = |bundles: &[Bundle]| Turn::start(bench, &Side::Ratline, &catalog, &[]).install(bundles);
         costs.add_baseline(&install(&bundles[..COUNT]));
@@ -105,19 +103,19 @@ pub fn scale(bench: &Bench) -> Vec<Line> {
 
 /// Installs once for each side, with the audit log on. That log has only ratline's requests.
 pub fn steady(bench: &Bench) -> Vec<Line> {
-    let bundles: Vec<Bundle> = samples("small", COUNT);
+    let bundles = samples("small", COUNT);
     let changed: &str = &bundles[0].package;
-    let old: String = bench.images.catalog_of(&bundles);
-    let new: String = bench.images.catalog_of(&[&bundles[..], &[sample(changed, NEXT).replaces(FIRST)]].concat());
-    let mut update: Costs = Costs::new("A catalog update for one of the 100, until it is upgraded", Target::None);
-    let mut others: Line = Line::new("↳ API requests for the other 99", Unit::Count, Target::Zero);
+    let old = bench.images.catalog_of(&bundles);
+    let new = bench.images.catalog_of(&[&bundles[..], &[sample(changed, NEXT).replaces(FIRST)]].concat());
+    let mut update = Costs::new("A catalog update for one of the 100, until it is upgraded", Target::None);
+    let mut others = Line::new("↳ API requests for the other 99", Unit::Count, Target::Zero);
     let mut rest: Vec<Line> = Vec::new();
     for side in &bench.sides {
-        let turn: Turn = Turn::start(bench, side, &old, &["--audit"]);
+        let turn = Turn::start(bench, side, &old, &["--audit"]);
         turn.install(&bundles);
         std::thread::sleep(AFTERMATH);
-        let (cost, mut requests): (Cost, Vec<Audited>) = turn.requests_during(|| {
-            let cost: Cost = turn.installer.cost(|| {
+        let (cost, mut requests) = turn.requests_during(|| {
+            let cost = turn.installer.cost(|| {
                 turn.cluster.apply(&resources::catalog(&new));
                 turn.extensions.wait(1, |extension| has_reached(extension, NEXT));
             });
@@ -140,24 +138,23 @@ pub fn steady(bench: &Bench) -> Vec<Line> {
 }
 
 fn at_rest(turn: &Turn) -> [Line; 2] {
-    let (cost, mut requests): (Cost, Vec<Audited>) =
-        turn.requests_during(|| turn.installer.cost(|| std::thread::sleep(REST)));
+    let (cost, mut requests) = turn.requests_during(|| turn.installer.cost(|| std::thread::sleep(REST)));
     requests.retain(|request| !matches!(request.verb.as_str(), "get" | "list" | "watch"));
-    let mut writes: Line = Line::new("A minute at rest with 100: writes but the Lease", Unit::Count, Target::Zero);
+    let mut writes = Line::new("A minute at rest with 100: writes but the Lease", Unit::Count, Target::Zero);
     writes.add(turn.side, count_unwanted(&requests));
-    let mut cpu: Line = Line::new("↳ share of a core", Unit::Percent, Target::Under(0.5));
+    let mut cpu = Line::new("↳ share of a core", Unit::Percent, Target::Under(0.5));
     cpu.add(turn.side, 100.0 * cost.cpu.div_duration_f64(cost.time));
     [writes, cpu]
 }
 
 fn repair(turn: &Turn, victims: &[Bundle]) -> Line {
-    let mut line: Line = Line::new("A deleted Deployment, until it is back", Unit::Seconds, Target::Under(1.0));
+    let mut line = Line::new("A deleted Deployment, until it is back", Unit::Seconds, Target::Under(1.0));
     for Bundle { package, .. } in victims {
-        let name: String = format!("{NAMESPACE}/{package}");
-        let old: Value = turn.cluster.object("Deployment", &name)["metadata"]["uid"].take();
-        let deployments: Follower = Follower::new(&turn.cluster, "Deployment");
+        let name = format!("{NAMESPACE}/{package}");
+        let old = turn.cluster.object("Deployment", &name)["metadata"]["uid"].take();
+        let deployments = Follower::new(&turn.cluster, "Deployment");
         deployments.wait(COUNT, |_| true);
-        let start: Instant = Instant::now();
+        let start = Instant::now();
         turn.cluster.delete("Deployment", &name);
         deployments.wait(1, |it| it["metadata"]["name"] == **package && it["metadata"]["uid"] != old);
         line.add(turn.side, start.elapsed().as_secs_f64());
@@ -167,19 +164,19 @@ fn repair(turn: &Turn, victims: &[Bundle]) -> Line {
 
 /// ratline is told the goal, and waits for each hop's pod. The peer is pinned to each hop in turn, and waits for none.
 pub fn argocd(bench: &Bench) -> Vec<Line> {
-    let work: &str = "argocd-operator from 0.1.0 to 0.10.1, 13 hops";
+    let work = "argocd-operator from 0.1.0 to 0.10.1, 13 hops";
     if !rig::root().join("../shared/corpus").exists() {
         return vec![Line::new(format!("{work}: needs the corpus in ../shared"), Unit::Seconds, Target::PeerOver(1.0))];
     }
-    let dir: PathBuf = rig::corpus::dir("argocd-operator");
-    let catalog: String = bench.images.catalog_of(&ARGOCD.map(|version| Bundle::from_dir(&dir.join(version))));
-    let mut costs: Costs = Costs::new(work, Target::PeerOver(1.0));
+    let dir = rig::corpus::dir("argocd-operator");
+    let catalog = bench.images.catalog_of(&ARGOCD.map(|version| Bundle::from_dir(&dir.join(version))));
+    let mut costs = Costs::new(work, Target::PeerOver(1.0));
     costs.memory = Line::new("↳ peak memory", Unit::MiB, Target::None);
     for side in (0..bench.runs).flat_map(|run| bench.sides(run)) {
-        let turn: Turn = Turn::start(bench, side, &catalog, &[]);
+        let turn = Turn::start(bench, side, &catalog, &[]);
         resources::define_cert_manager_kinds(&turn.cluster);
         turn.pin("argocd-operator", ARGOCD[0]);
-        let pins: &[&str] = if let Side::Ratline = side { &ARGOCD[ARGOCD.len() - 1..] } else { &ARGOCD[1..] };
+        let pins = if let Side::Ratline = side { &ARGOCD[ARGOCD.len() - 1..] } else { &ARGOCD[1..] };
         costs.add(side, &turn.installer.cost(|| pins.iter().for_each(|version| turn.pin("argocd-operator", version))));
     }
     costs.lines()
@@ -195,10 +192,9 @@ fn sample(package: &str, version: &str) -> Bundle {
 
 /// The objects that installing `bundle` comes down to.
 fn render(bundle: &Bundle) -> Vec<Value> {
-    let folder: TempDir = tempfile::tempdir().unwrap();
+    let folder = tempfile::tempdir().unwrap();
     rig::write_files(folder.path(), &bundle.files());
-    let list: String =
-        rig::output(rig::ratline().args(["render", "--namespace", NAMESPACE, "-o", "json"]).arg(folder.path()));
+    let list = rig::output(rig::ratline().args(["render", "--namespace", NAMESPACE, "-o", "json"]).arg(folder.path()));
     rig::items(&serde_json::from_str::<Value>(&list).unwrap()["items"]).to_vec()
 }
 

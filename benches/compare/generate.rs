@@ -36,12 +36,12 @@ struct Design {
 
 /// Paths and contents that add up to just over `bytes`.
 pub fn files(format: Format, bytes: usize) -> impl Iterator<Item = (String, String)> {
-    let mut writer: Writer = Writer::new();
+    let mut writer = Writer::new();
     let designs: Vec<Design> = (0..DESIGNS).map(|index| writer.design(format, index % 3 == 0)).collect();
     let mut written: usize = 0;
     (0..).map_while(move |index: usize| {
-        let (name, design): (String, &Design) = (format!("package-{index:05}"), &designs[index % DESIGNS]);
-        let content: String = (written < bytes).then(|| writer.package(format, &name, design))?;
+        let (name, design) = (format!("package-{index:05}"), &designs[index % DESIGNS]);
+        let content = (written < bytes).then(|| writer.package(format, &name, design))?;
         written += content.len();
         Some((format!("{name}/catalog.{}", format.name().to_lowercase()), content))
     })
@@ -72,7 +72,7 @@ impl Format {
 
 impl Writer {
     fn new() -> Self {
-        let mut rng: Rng = Rng::with_seed(SEED);
+        let mut rng = Rng::with_seed(SEED);
         let words: Vec<String> =
             (0..VOCABULARY).map(|_| (0..rng.usize(4..11)).map(|_| rng.lowercase()).collect()).collect();
         Self { rng, words }
@@ -83,22 +83,21 @@ impl Writer {
         let bundle = |minor: usize| format!("{name}.v1.{minor}.0");
         let later = (1..versions).map(|minor| json!({"name": bundle(minor), "replaces": bundle(minor - 1)}));
         let entries: Vec<Value> = [json!({"name": bundle(0)})].into_iter().chain(later).collect();
-        let mut content: String =
-            format.document(&json!({"schema": "olm.package", "name": name, "defaultChannel": "stable"}));
+        let mut content = format.document(&json!({"schema": "olm.package", "name": name, "defaultChannel": "stable"}));
         for (channel, entries) in [("alpha", &entries[..]), ("stable", &entries[versions / 2..])] {
             content += &format
                 .document(&json!({"schema": "olm.channel", "package": name, "name": channel, "entries": entries}));
         }
         for minor in 0..versions {
-            let digest: String = format!("{:032x}{:032x}", self.rng.u128(..), self.rng.u128(..));
-            let head: String = design.head.replace(PACKAGE, name).replace(VERSION, &format!("1.{minor}.0"));
+            let digest = format!("{:032x}{:032x}", self.rng.u128(..), self.rng.u128(..));
+            let head = design.head.replace(PACKAGE, name).replace(VERSION, &format!("1.{minor}.0"));
             content.extend([&head.replace(DIGEST, &digest), &design.bulk].map(String::as_str));
         }
         content
     }
 
     fn design(&mut self, format: Format, with_objects: bool) -> Design {
-        let group: String = format!("{}.example.com", self.word());
+        let group = format!("{}.example.com", self.word());
         let kinds: Vec<String> = (0..self.rng.usize(1..7)).map(|_| self.word()).collect();
         let property = |kind: &str, value: Value| json!({"type": kind, "value": value});
         let mut properties: Vec<Value> = kinds
@@ -108,7 +107,7 @@ impl Writer {
         properties.push(property("olm.package", json!({"packageName": PACKAGE, "version": VERSION})));
         if with_objects {
             for _ in 0..=kinds.len() {
-                let data: String = STANDARD.encode(self.schema(2).to_string());
+                let data = STANDARD.encode(self.schema(2).to_string());
                 properties.push(property("olm.bundle.object", json!({"data": data})));
             }
         } else {
@@ -117,12 +116,12 @@ impl Writer {
         let related: Vec<Value> = (0..3)
             .map(|_| json!({"name": self.word(), "image": format!("registry.example/{}:v1", self.word())}))
             .collect();
-        let mut head: String = format.document(&json!({
+        let mut head = format.document(&json!({
             "schema": "olm.bundle", "package": PACKAGE, "name": format!("{PACKAGE}.v{VERSION}"),
             "image": format!("registry.example/{PACKAGE}@sha256:{DIGEST}"),
             "properties": properties, "relatedImages": related,
         }));
-        let bulk: String = head.split_off(head.rfind(VERSION).unwrap() + VERSION.len());
+        let bulk = head.split_off(head.rfind(VERSION).unwrap() + VERSION.len());
         Design { head, bulk }
     }
 
@@ -138,7 +137,7 @@ impl Writer {
         let example =
             |kind: &String| json!({"apiVersion": format!("{group}/v1"), "kind": kind, "spec": self.schema(0)});
         let examples: Value = kinds.iter().map(example).collect();
-        let modes: [&str; 4] = ["OwnNamespace", "SingleNamespace", "MultiNamespace", "AllNamespaces"];
+        let modes = ["OwnNamespace", "SingleNamespace", "MultiNamespace", "AllNamespaces"];
         json!({
             "annotations": {"alm-examples": format!("{examples:#}"), "description": self.prose(15), "certified": "false"},
             "apiServiceDefinitions": {},

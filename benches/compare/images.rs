@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::io::BufWriter;
 use std::process::Command;
 
@@ -13,7 +12,7 @@ use tempfile::NamedTempFile;
 
 use crate::baseline::Hashing;
 use crate::generate::{self, Format};
-use crate::rig::{self, Bundle, Catalog, Cluster, Image, Registry};
+use crate::rig::{self, Bundle, Catalog, Cluster, Registry};
 
 /// The repository of every catalog.
 pub const REPOSITORY: &str = "bench/catalog";
@@ -45,14 +44,14 @@ impl Images {
 
     /// A gigabyte of noise outside the catalog's folder.
     pub fn base_layer(&self) -> Layer {
-        let mut noise: Vec<u8> = vec![0; 4_000_000];
+        let mut noise = vec![0; 4_000_000];
         fastrand::Rng::with_seed(1).fill(&mut noise);
         self.push_layer((0..250).map(|index| (format!("usr/lib/{index}.so"), &noise)), Compression::none())
     }
 
     /// Pushes a catalog image of these layers, and returns its reference by digest.
     pub fn catalog(&self, layers: &[&Layer]) -> String {
-        let config: Value = json!({
+        let config = json!({
             "architecture": if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" }, "os": "linux",
             "config": {"Labels": {rig::CATALOG_LABEL: "/configs"}},
             "rootfs": {"type": "layers", "diff_ids": layers.iter().map(|layer| &layer.diff_id).collect::<Vec<_>>()},
@@ -68,8 +67,7 @@ impl Images {
 
     /// Pushes these bundles and a catalog of just them, and returns its reference by digest.
     pub fn catalog_of(&self, bundles: &[Bundle]) -> String {
-        let image: Image =
-            Catalog::from(bundles.to_vec()).push_bundles(&self.registry, &self.registry.address, "bench");
+        let image = Catalog::from(bundles.to_vec()).push_bundles(&self.registry, &self.registry.address, "bench");
         self.reference(&self.registry.push(&format!("{REPOSITORY}:latest"), &image))
     }
 
@@ -83,23 +81,23 @@ impl Images {
     }
 
     fn push_layer(&self, files: impl Iterator<Item = (String, impl AsRef<[u8]>)>, level: Compression) -> Layer {
-        let file: NamedTempFile = NamedTempFile::new().unwrap();
-        let compressed: Hashing<BufWriter<&File>> = Hashing::new(BufWriter::new(file.as_file()));
+        let file = NamedTempFile::new().unwrap();
+        let compressed = Hashing::new(BufWriter::new(file.as_file()));
         let mut archive = tar::Builder::new(Hashing::new(GzEncoder::new(compressed, level)));
         for (path, content) in files {
-            let mut header: tar::Header = tar::Header::new_gnu();
+            let mut header = tar::Header::new_gnu();
             header.set_size(content.as_ref().len() as u64);
             header.set_mode(0o644);
             archive.append_data(&mut header, path, content.as_ref()).unwrap();
         }
         let plain = archive.into_inner().unwrap();
-        let diff_id: String = plain.digest();
-        let compressed: Hashing<BufWriter<&File>> = plain.inner.finish().unwrap();
-        let digest: String = compressed.digest();
-        let size: u64 = compressed.inner.into_inner().unwrap().metadata().unwrap().len();
+        let diff_id = plain.digest();
+        let compressed = plain.inner.finish().unwrap();
+        let digest = compressed.digest();
+        let size = compressed.inner.into_inner().unwrap().metadata().unwrap().len();
 
-        let upload: String = format!("http://{}/v2/{REPOSITORY}/blobs/uploads/?digest={digest}", self.registry.address);
-        let mut curl: Command = Command::new("curl");
+        let upload = format!("http://{}/v2/{REPOSITORY}/blobs/uploads/?digest={digest}", self.registry.address);
+        let mut curl = Command::new("curl");
         curl.args(["-fsS", "--noproxy", "*", "--request", "POST", &upload, "--upload-file", "-"]);
         rig::output(curl.stdin(file.reopen().unwrap()));
         Layer { digest, size, diff_id }

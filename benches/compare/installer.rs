@@ -34,14 +34,14 @@ pub struct Installer {
 impl Installer {
     pub fn start(side: &Side, cluster: &Arc<Cluster>, registry: &Registry) -> Self {
         cluster.prepare();
-        let folder: TempDir = tempfile::tempdir_in(&cluster.dir).unwrap();
+        let folder = tempfile::tempdir_in(&cluster.dir).unwrap();
         let processes: Processes = match side {
             Side::Ratline => {
                 // The run before was killed, and its Lease would have to expire first.
                 for lease in cluster.list("Lease", rig::NAMESPACE, "") {
                     cluster.delete("Lease", &format!("{}/{}", rig::NAMESPACE, rig::text(&lease["metadata"]["name"])));
                 }
-                let launch: rig::Launch = Controller::on(cluster).cache_dir(folder.path());
+                let launch = Controller::on(cluster).cache_dir(folder.path());
                 Processes::Ratline(launch.args(["--plain-http", &registry.address]).start())
             }
             Side::Peer(binaries) => Processes::Peer(Peer::start(binaries, folder.path(), cluster, registry).into()),
@@ -60,17 +60,17 @@ impl Installer {
 
     /// Whether its HTTP server has the catalog. The status can say so while the cache is still empty.
     pub fn serves(&self, catalog: &str) -> bool {
-        let (client, base): (reqwest::Client, String) = match &self.processes {
+        let (client, base) = match &self.processes {
             Processes::Ratline(it) => (rig::http().build().unwrap(), format!("http://{}", it.catalog_address)),
             Processes::Peer(it) => (it.client.clone(), format!("https://{}", it.catalog_address)),
         };
-        let request: reqwest::RequestBuilder = client.head(format!("{base}/catalogs/{catalog}/api/v1/all"));
+        let request = client.head(format!("{base}/catalogs/{catalog}/api/v1/all"));
         rig::block_on(async { request.send().await }).is_ok_and(|response| response.status().is_success())
     }
 
     /// The time that `work` takes, the CPU time spent meanwhile, and the peak memory since the start.
     pub fn cost(&self, work: impl FnOnce()) -> Cost {
-        let (cpu_before, start): (Duration, Instant) = (self.cpu_time(), Instant::now());
+        let (cpu_before, start) = (self.cpu_time(), Instant::now());
         work();
         Cost { time: start.elapsed(), cpu: self.cpu_time() - cpu_before, memory: self.peak_memory() }
     }

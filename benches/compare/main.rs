@@ -101,25 +101,25 @@ impl Row {
 }
 
 fn main() {
-    let args: Args = Args::parse();
+    let args = Args::parse();
     let called_from: PathBuf = std::env::var_os("BENCH_CALLED_FROM").unwrap_or_default().into();
-    let peer: Option<Side> = args.peer.map(|dir| Side::Peer(peer::locate(&called_from.join(dir))));
-    let rows: &[Row] = if args.rows.is_empty() { Row::value_variants() } else { &args.rows };
+    let peer = args.peer.map(|dir| Side::Peer(peer::locate(&called_from.join(dir))));
+    let rows = if args.rows.is_empty() { Row::value_variants() } else { &args.rows };
 
-    let home: Arc<Cluster> = Cluster::start(&[]);
+    let home = Cluster::start(&[]);
     let sides: Vec<Side> = [Side::Ratline].into_iter().chain(peer).collect();
-    let peer_runs: u16 = args.peer_runs.unwrap_or(args.runs);
-    let bench: Bench = Bench { images: Images::new(&home), home, sides, runs: args.runs, peer_runs };
+    let peer_runs = args.peer_runs.unwrap_or(args.runs);
+    let bench = Bench { images: Images::new(&home), home, sides, runs: args.runs, peer_runs };
     println!("{}\n\n{}", hardware(), report::HEADER);
     for row in rows {
-        let start: Instant = Instant::now();
+        let start = Instant::now();
         row.measure(&bench).iter().for_each(|line| println!("{line}"));
         eprintln!("{row:?} took {:.0?}", start.elapsed());
     }
 }
 
 fn hardware() -> String {
-    let model: String = process::field(Path::new("/proc/cpuinfo"), "model name").unwrap_or_default();
-    let memory: String = process::field(Path::new("/proc/meminfo"), "MemTotal").unwrap();
+    let model = process::field(Path::new("/proc/cpuinfo"), "model name").unwrap_or_default();
+    let memory = process::field(Path::new("/proc/meminfo"), "MemTotal").unwrap();
     format!("{} cores, {model}, {memory} of memory", std::thread::available_parallelism().unwrap())
 }

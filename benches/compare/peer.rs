@@ -41,30 +41,30 @@ impl Peer {
     /// Everything that it writes goes into `folder`.
     pub fn start(binaries: &Path, folder: &Path, cluster: &Cluster, registry: &Registry) -> Self {
         furnish(folder, cluster, registry);
-        let listeners: [TcpListener; 5] = [(); 5].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+        let listeners = [(); 5].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
         let [catalog_address, metrics, webhook, probes @ ..] = listeners.map(|free| free.local_addr().unwrap());
-        let [mut catalogd, mut controller]: [Process; 2] = [0, 1].map(|index| {
-            let mut command: Command = Command::new(binaries.join(PROGRAMS[index]));
+        let [mut catalogd, mut controller] = [0, 1].map(|index| {
+            let mut command = Command::new(binaries.join(PROGRAMS[index]));
             command.current_dir(folder).env_clear().env("HOME", folder).env("TMPDIR", folder.join("tmp"));
             command.env("KUBECONFIG", cluster.kubeconfig()).env("PEER_TOKEN_FILE", folder.join("token"));
             command.env("CONTAINERS_REGISTRIES_CONF", folder.join("registries.conf"));
-            let probe_address: String = probes[index].to_string();
+            let probe_address = probes[index].to_string();
             command.args(["--system-namespace", NAMESPACE, "--health-probe-bind-address", &probe_address]);
             Process { command, probe_address, log: folder.join(format!("{}.log", PROGRAMS[index])), child: None }
         });
-        let catalog_address: String = catalog_address.to_string();
-        let command: &mut Command = &mut catalogd.command;
+        let catalog_address = catalog_address.to_string();
+        let command = &mut catalogd.command;
         command.arg("--cache-dir").arg(folder.join("catalogs"));
         command.args(["--tls-cert", "trust/tls.crt", "--tls-key", "tls.key"]);
         command.args(["--catalogs-server-addr", &catalog_address, "--external-address", &catalog_address]);
         command.args(["--metrics-bind-address", &metrics.to_string()]);
         command.args(["--webhook-server-port", &webhook.port().to_string()]);
-        let command: &mut Command = &mut controller.command;
+        let command = &mut controller.command;
         command.arg("--cache-path").arg(folder.join("bundles")).arg("--catalogd-cas-dir").arg(folder.join("trust"));
 
         let trusted = reqwest::Certificate::from_pem(&fs::read(folder.join("trust/tls.crt")).unwrap()).unwrap();
-        let client: reqwest::Client = rig::http().tls_certs_only([trusted]).build().unwrap();
-        let mut peer: Self = Self { processes: [catalogd, controller], catalog_address, client };
+        let client = rig::http().tls_certs_only([trusted]).build().unwrap();
+        let mut peer = Self { processes: [catalogd, controller], catalog_address, client };
         peer.restart();
         peer
     }
@@ -85,7 +85,7 @@ fn furnish(folder: &Path, cluster: &Cluster, registry: &Registry) {
     let account = json!({"name": "peer", "namespace": NAMESPACE});
     cluster.apply(&json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": account}));
     let key: rcgen::CertifiedKey<rcgen::KeyPair> = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
-    let files: [(&str, String); 4] = [
+    let files = [
         ("trust/tls.crt", key.cert.pem()),
         ("tls.key", key.signing_key.serialize_pem()),
         ("token", cluster.kubectl(&["--namespace", NAMESPACE, "create", "token", "peer"]).trim().to_owned()),
@@ -98,14 +98,14 @@ fn furnish(folder: &Path, cluster: &Cluster, registry: &Registry) {
 impl Process {
     fn respawn(&mut self) {
         self.kill();
-        let log: File = File::options().create(true).append(true).open(&self.log).unwrap();
+        let log = File::options().create(true).append(true).open(&self.log).unwrap();
         self.command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log);
         self.child = Some(self.command.spawn().unwrap());
     }
 
     fn await_ready(&mut self) {
         rig::until("the peer to be ready", || {
-            let exited: bool = self.child.as_mut().unwrap().try_wait().unwrap().is_some();
+            let exited = self.child.as_mut().unwrap().try_wait().unwrap().is_some();
             assert!(!exited, "the peer exited:\n{}", fs::read_to_string(&self.log).unwrap());
             rig::fetch(&format!("http://{}/readyz", self.probe_address)).is_some_and(|(code, _)| code == 200)
         });

@@ -64,14 +64,14 @@ impl Samples {
     }
 
     fn median(&self) -> Option<f64> {
-        let last: usize = self.0.len().checked_sub(1)?;
+        let last = self.0.len().checked_sub(1)?;
         Some(f64::midpoint(self.0[last / 2], self.0[last.div_ceil(2)]))
     }
 
     /// The median, then the least and the most.
     fn show(&self, unit: Unit) -> String {
         let Some(median) = self.median() else { return String::new() };
-        let (median, suffix): (String, &str) = (unit.number(median), unit.suffix());
+        let (median, suffix) = (unit.number(median), unit.suffix());
         match self.0[..] {
             [least, .., most] => format!("{median}{suffix} ({}–{})", unit.number(least), unit.number(most)),
             _ => format!("{median}{suffix}"),
@@ -81,7 +81,7 @@ impl Samples {
 
 impl Unit {
     fn number(self, value: f64) -> String {
-        let decimals: usize = match self {
+        let decimals = match self {
             Self::Seconds if value < 1.0 => 3,
             Self::Seconds | Self::Percent => 2,
             Self::MiB => 1,
@@ -111,7 +111,7 @@ impl Target {
 
     /// `None` if there is no target, or a figure that decides it was not taken.
     fn holds(&self, line: &Line) -> Option<bool> {
-        let ours: f64 = line.ratline.median()?;
+        let ours = line.ratline.median()?;
         match self {
             Self::None => None,
             Self::Zero => Some(ours == 0.0),
@@ -119,8 +119,8 @@ impl Target {
             Self::PeerOver(factor) => Some(ours <= line.peer.median()? / factor),
             Self::BaselineTimes(factor) => Some(ours <= line.baseline.median()? * factor),
             Self::Both(parts) | Self::Either(parts) => {
-                let decisive: bool = matches!(self, Self::Either(_));
-                let verdicts: [Option<bool>; 2] = parts.each_ref().map(|part| part.holds(line));
+                let decisive = matches!(self, Self::Either(_));
+                let verdicts = parts.each_ref().map(|part| part.holds(line));
                 if verdicts.contains(&Some(decisive)) { Some(decisive) } else { verdicts[0].and(verdicts[1]) }
             }
         }
@@ -175,10 +175,10 @@ impl Display for Line {
             _ => String::new(),
         };
         let Self { work, unit, target, ratline, peer, baseline } = self;
-        let figures: String = [ratline, peer, baseline].map(|samples| samples.show(*unit)).join(" | ");
-        let ratios: String = [ratio(peer, ratline), ratio(ratline, baseline)].join(" | ");
-        let (wanted, verdict): (String, String) = (target.describe(*unit), target.verdict(self));
-        let runs: String = match (ratline.0.len(), peer.0.len()) {
+        let figures = [ratline, peer, baseline].map(|samples| samples.show(*unit)).join(" | ");
+        let ratios = [ratio(peer, ratline), ratio(ratline, baseline)].join(" | ");
+        let (wanted, verdict) = (target.describe(*unit), target.verdict(self));
+        let runs = match (ratline.0.len(), peer.0.len()) {
             (ours, theirs) if theirs == 0 || theirs == ours => ours.to_string(),
             (ours, theirs) => format!("{ours}, OLM v1 {theirs}"),
         };
@@ -188,7 +188,7 @@ impl Display for Line {
 
 impl Costs {
     pub fn new(work: impl Into<String>, target: Target) -> Self {
-        let time: Line = Line::new(work, Unit::Seconds, target);
+        let time = Line::new(work, Unit::Seconds, target);
         Self { time, cpu: Line::new("↳ CPU time", Unit::Seconds, Target::None), memory: Line::peak_memory() }
     }
 

@@ -32,7 +32,7 @@ impl Follower {
     /// Waits until `count` objects have been seen `done`.
     pub fn wait(&self, count: usize, done: impl Fn(&Value) -> bool) {
         let mut finished: BTreeSet<String> = BTreeSet::new();
-        let mut last: Value = Value::Null;
+        let mut last = Value::Null;
         while finished.len() < count {
             let Ok(object) = self.changes.recv_timeout(SILENCE) else {
                 panic!("stuck at {} of {count}; the last unfinished status was {:#}", finished.len(), last["status"]);
@@ -66,7 +66,7 @@ pub fn withdraw(cluster: &Cluster) {
 
 /// The peer cannot do without a ServiceAccount. It is spared its CRD check, which would also stop real upgrades.
 pub fn extension(side: &Side, package: &str, version: Option<&str>) -> Value {
-    let mut spec: Value = json!({"namespace": NAMESPACE, "source": {"sourceType": "Catalog", "catalog": {}}});
+    let mut spec = json!({"namespace": NAMESPACE, "source": {"sourceType": "Catalog", "catalog": {}}});
     merge(&mut spec, json!({"source": {"catalog": {"packageName": package, "version": version}}}));
     if let Side::Peer(_) = side {
         spec["serviceAccount"] = json!({"name": ACCOUNT});
@@ -84,15 +84,14 @@ pub fn has_reached(extension: &Value, version: &str) -> bool {
 pub fn admit_operators(cluster: &Cluster) {
     cluster.create_namespace(NAMESPACE);
     cluster.kubectl(&["--namespace", NAMESPACE, "create", "serviceaccount", ACCOUNT]);
-    let account: String = format!("--serviceaccount={NAMESPACE}:{ACCOUNT}");
+    let account = format!("--serviceaccount={NAMESPACE}:{ACCOUNT}");
     cluster.kubectl(&["create", "clusterrolebinding", ACCOUNT, "--clusterrole=cluster-admin", &account]);
 }
 
 /// The peer leaves a webhook's certificate to cert-manager. Nothing here issues it, but the kinds must exist.
 pub fn define_cert_manager_kinds(cluster: &Cluster) {
     for (kind, plural) in [("Certificate", "certificates"), ("Issuer", "issuers")] {
-        let schema: Value =
-            json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+        let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
         cluster.define(&json!({
             "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
             "metadata": {"name": format!("{plural}.cert-manager.io")},

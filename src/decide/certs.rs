@@ -50,12 +50,11 @@ pub struct Material {
 impl Material {
     /// A new certificate for a Service.
     pub fn issue(service: &str, namespace: &str, now: Timestamp) -> Result<Self, Error> {
-        let host: String = format!("{service}.{namespace}");
-        let mut ca: CertificateParams = CertificateParams::default();
+        let host = format!("{service}.{namespace}");
+        let mut ca = CertificateParams::default();
         ca.not_before = OffsetDateTime::from_unix_timestamp(now.as_second() - CLOCK_SKEW.as_secs())?;
         ca.not_after = OffsetDateTime::from_unix_timestamp(now.as_second() + LIFETIME.as_secs())?;
-        let mut leaf: CertificateParams =
-            CertificateParams::new([format!("{host}.svc"), format!("{host}.svc.cluster.local"), host])?;
+        let mut leaf = CertificateParams::new([format!("{host}.svc"), format!("{host}.svc.cluster.local"), host])?;
         (leaf.not_before, leaf.not_after) = (ca.not_before, ca.not_after);
         leaf.distinguished_name.push(DnType::CommonName, service);
         leaf.key_usages = vec![KeyUsagePurpose::DigitalSignature];
@@ -65,11 +64,11 @@ impl Material {
         ca.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         ca.key_usages = vec![KeyUsagePurpose::KeyCertSign];
 
-        let ca: CertifiedIssuer<'_, KeyPair> = CertifiedIssuer::self_signed(ca, KeyPair::generate()?)?;
-        let key: KeyPair = KeyPair::generate()?;
+        let ca = CertifiedIssuer::self_signed(ca, KeyPair::generate()?)?;
+        let key = KeyPair::generate()?;
         let serving: Pair =
             Pair { certificate: leaf.signed_by(&key, &ca)?.pem().into(), key: key.serialize_pem().into() };
-        let expires: Timestamp = expiry(&serving.certificate).unwrap_or(now);
+        let expires = expiry(&serving.certificate).unwrap_or(now);
         Ok(Self { serving, trusted: ca.pem().into(), staged: None, expires })
     }
 
@@ -81,7 +80,7 @@ impl Material {
             Pem::iter_from_buffer(&key.0).next()?.ok()?;
             Some(Pair { certificate: certificate.0.clone(), key: key.0.clone() })
         };
-        let (serving, trusted): (Pair, &ByteString) = (pair("tls")?, data.get("ca.crt")?);
+        let (serving, trusted) = (pair("tls")?, data.get("ca.crt")?);
         expiry(&trusted.0)?;
         Some(Self { expires: expiry(&serving.certificate)?, serving, trusted: trusted.0.clone(), staged: pair("next") })
     }
@@ -110,16 +109,16 @@ impl Material {
         if self.staged.is_some() || now < self.renews() {
             return Ok(None);
         }
-        let next: Self = Self::issue(service, namespace, now)?;
+        let next = Self::issue(service, namespace, now)?;
         // The CA before the serving one has signed nothing that is still in use.
-        let serving_ca: &[u8] = first_block(&self.trusted);
-        let trusted: Vec<u8> = [&next.trusted, serving_ca, b"\n"].concat();
+        let serving_ca = first_block(&self.trusted);
+        let trusted = [&next.trusted, serving_ca, b"\n"].concat();
         Ok(Some(Self { trusted, staged: Some(next.serving), ..self.clone() }))
     }
 
     /// The second stage, if the first is done: store it, then restart the servers.
     pub fn swapped(&self) -> Option<Self> {
-        let serving: Pair = self.staged.clone()?;
+        let serving = self.staged.clone()?;
         Some(Self { expires: expiry(&serving.certificate)?, serving, trusted: self.trusted.clone(), staged: None })
     }
 }
@@ -133,7 +132,7 @@ pub fn may_replace(bundle: &[u8], trusted: &[u8]) -> bool {
 }
 
 fn expiry(certificate: &[u8]) -> Option<Timestamp> {
-    let pem: Pem = Pem::iter_from_buffer(certificate).next()?.ok()?;
+    let pem = Pem::iter_from_buffer(certificate).next()?.ok()?;
     Timestamp::from_second(pem.parse_x509().ok()?.validity().not_after.timestamp()).ok()
 }
 

@@ -31,8 +31,8 @@ impl ObjectKey {
     }
 
     pub fn of(object: &Value) -> Self {
-        let (group, _): (&str, &str) = group_version(object);
-        let (namespace, name): (&str, &str) = (text(object, "/metadata/namespace"), text(object, "/metadata/name"));
+        let (group, _) = group_version(object);
+        let (namespace, name) = (text(object, "/metadata/namespace"), text(object, "/metadata/name"));
         Self::new(group, text(object, "/kind"), namespace, name)
     }
 
@@ -56,7 +56,7 @@ impl fmt::Display for ObjectKey {
 }
 
 pub fn group_version(object: &Value) -> (&str, &str) {
-    let api_version: &str = text(object, "/apiVersion");
+    let api_version = text(object, "/apiVersion");
     api_version.split_once('/').unwrap_or(("", api_version))
 }
 
@@ -77,7 +77,7 @@ pub fn holds(status: &Value, condition: &str) -> bool {
 
 /// Sets a nested field. Whatever lies on the way and is not a map becomes one.
 pub fn set(value: &mut Value, path: &[&str], new: impl Into<Value>) {
-    let mut at: &mut Value = value;
+    let mut at = value;
     for key in path {
         if !at.is_object() {
             *at = Value::Object(Map::new());

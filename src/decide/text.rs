@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 /// `text` with control characters and bidirectional overrides spelled out, so that it cannot steer a terminal.
 pub fn printable(text: &str) -> String {
-    let mut out: String = String::with_capacity(text.len());
+    let mut out = String::with_capacity(text.len());
     for c in text.chars() {
         if c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
             out.extend(c.escape_default());
@@ -20,7 +20,7 @@ pub fn shorten(text: &str, max_bytes: usize) -> String {
     if text.len() <= max_bytes {
         return text.to_owned();
     }
-    let end: usize = text.floor_char_boundary(max_bytes.saturating_sub('…'.len_utf8()));
+    let end = text.floor_char_boundary(max_bytes.saturating_sub('…'.len_utf8()));
     format!("{}…", &text[..end])
 }
 
@@ -37,9 +37,9 @@ pub fn list<T: Display>(items: impl IntoIterator<Item = T>, separator: &str, mos
 
 /// An error with each of its causes that its own message does not already hold.
 pub fn causes(error: &dyn std::error::Error) -> String {
-    let mut message: String = error.to_string();
+    let mut message = error.to_string();
     for cause in std::iter::successors(error.source(), |cause| cause.source()) {
-        let cause: String = cause.to_string();
+        let cause = cause.to_string();
         if !message.contains(&cause) {
             message = format!("{message}: {cause}");
         }

@@ -1,14 +1,13 @@
 //! The checks on the live cluster that a step must pass before anything is written.
 
 use futures::future::try_join_all;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::Value;
 
 use super::ownership::{self, Collision, Ownership};
 use super::{Applier, Desired, Error, Manifest, crd_safety, rights};
 use crate::api::{CrdUpgradeSafety, marks};
 use crate::object::ObjectKey;
-use crate::preflight::crd::{self, Finding, Verdict};
+use crate::preflight::crd::{self, Finding};
 use crate::record::Inventory;
 
 pub struct Admission<'a> {
@@ -40,7 +39,7 @@ impl Applier<'_> {
                 Some(_) => {}
             }
         }
-        let changing: Vec<&Manifest> = self.check_ownership(desired, admission.inventory).await?;
+        let changing = self.check_ownership(desired, admission.inventory).await?;
         self.check_rights(desired, admission.inventory).await?;
         self.check_crds(&changing, admission).await
     }
@@ -59,7 +58,7 @@ impl Applier<'_> {
         });
         let reads =
             unknown.map(async |manifest| self.reader.metadata(&manifest.key).await.map(|live| (manifest, live)));
-        let found: Vec<(&Manifest, Option<ObjectMeta>)> = try_join_all(reads).await?;
+        let found = try_join_all(reads).await?;
 
         let (mut changing, mut collisions): (Vec<&Manifest>, Vec<Collision>) = (Vec::new(), Vec::new());
         for (manifest, live) in found.into_iter().filter_map(|(manifest, live)| Some((manifest, live?))) {
@@ -79,10 +78,10 @@ impl Applier<'_> {
         let Some(account) = &self.account else { return Ok(()) };
         self.check_account().await?;
         let objects: Vec<Value> = desired.manifests.iter().map(|manifest| manifest.object.clone()).collect();
-        let wanted: Vec<ObjectKey> = desired.keys();
+        let wanted = desired.keys();
         let old: Vec<ObjectKey> =
             inventory.into_iter().flat_map(Inventory::keys).filter(|key| !wanted.contains(key)).cloned().collect();
-        let missing: Vec<String> = rights::missing(self.reader, &self.writer, &objects, &old).await?;
+        let missing = rights::missing(self.reader, &self.writer, &objects, &old).await?;
         if missing.is_empty() { Ok(()) } else { Err(Error::Rights(account.clone(), missing)) }
     }
 
@@ -92,7 +91,7 @@ impl Applier<'_> {
         for Manifest { key, object, .. } in changing {
             let Some(live) = self.reader.get::<Value>(key).await? else { continue };
             let waived: Vec<&str> = if admission.going_back { Vec::new() } else { admission.safety.waived(&key.name) };
-            let verdict: Verdict = crd_safety::check(self.reader, &live, object, &waived).await;
+            let verdict = crd_safety::check(self.reader, &live, object, &waived).await;
             if admission.going_back && !verdict.refusals.is_empty() {
                 admitted.held_crds.push(key.name.clone());
                 continue;

@@ -100,7 +100,7 @@ fn deployment(service: &WebhookService, namespace: &str) -> ObjectKey {
 
 /// The JSON pointers of the object's client configs that name the Service.
 fn clients(service: &WebhookService, object: &Value, namespace: &str) -> Vec<String> {
-    let named: Value = json!({"service": {"namespace": namespace, "name": service.service}});
+    let named = json!({"service": {"namespace": namespace, "name": service.service}});
     client_configs(object)
         .filter(|at| object.pointer(at).is_some_and(|config| object::contains(config, &named)))
         .collect()
@@ -129,12 +129,12 @@ fn ca_at(object: &Value, client_config: &str) -> Vec<u8> {
 impl Applier<'_> {
     /// Reads or issues each certificate, renews those that are due, and puts them into the manifests.
     pub async fn certificates(&self, desired: &mut Desired, now: Timestamp) -> Result<Certificates, Error> {
-        let namespace: String = desired.namespace.clone();
+        let namespace = desired.namespace.clone();
         let mut certificates: Vec<Certificate> = Vec::new();
         for service in desired.services.clone() {
             let stored: Option<Secret> = self.reader.get(&secret(&service, &namespace)).await?;
             let ours = stored.filter(|secret| ownership::extension(&secret.metadata) == Some(self.owner.extension));
-            let mut certificate: Certificate = match ours
+            let mut certificate = match ours
                 .and_then(|secret| Some((Material::read(&secret.data)?, secret.metadata.uid)))
             {
                 Some((material, uid)) => Certificate { service, material, uid },
@@ -173,9 +173,9 @@ impl Applier<'_> {
                 continue;
             }
             self.trust(certificate, desired).await?;
-            let mut restart: Value = Value::Null;
+            let mut restart = Value::Null;
             object::set(&mut restart, &POD_ANNOTATION, certificate.fingerprint());
-            let key: ObjectKey = deployment(&certificate.service, &desired.namespace);
+            let key = deployment(&certificate.service, &desired.namespace);
             if let Some(live) = self.own_outline(&key).await?.filter(|live| !object::contains(live, &restart)) {
                 object::set(&mut restart, &["metadata", "uid"], live["metadata"]["uid"].clone());
                 self.writer.patch::<IgnoredAny>(&key, &restart).await?;
@@ -192,7 +192,7 @@ impl Applier<'_> {
     ) -> Result<(), Error> {
         certificate.material = material;
         certificate.inject(desired);
-        let key: ObjectKey = secret(&certificate.service, &desired.namespace);
+        let key = secret(&certificate.service, &desired.namespace);
         if let (Some(secret), Some(uid)) =
             (desired.manifests.iter_mut().find(|manifest| manifest.key == key), &certificate.uid)
         {
@@ -227,9 +227,9 @@ impl Applier<'_> {
         if with_ca.is_empty() {
             return Ok(());
         }
-        let live: Value = self.outline(&manifest.key).await?.unwrap_or_default();
+        let live = self.outline(&manifest.key).await?.unwrap_or_default();
         for at in with_ca {
-            let ours: Vec<u8> = ca_at(&manifest.object, &at);
+            let ours = ca_at(&manifest.object, &at);
             if client_configs(&live).any(|theirs| !certs::may_replace(&ca_at(&live, &theirs), &ours)) {
                 object::remove(&mut manifest.object, &at, "caBundle");
             }

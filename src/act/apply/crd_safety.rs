@@ -7,19 +7,19 @@ use futures::TryStreamExt;
 use serde_json::Value;
 
 use crate::cluster::{self, Cluster, Kind, Selection};
-use crate::preflight::crd::{self, Changes, Probe, Verdict, Waivers};
+use crate::preflight::crd::{self, Probe, Verdict, Waivers};
 
 /// What replacing `live` by `new` would do to this cluster's objects. They are listed only if some change could hurt
 /// them, and once for each version. A list that fails is a refusal, which a waiver can lift.
 pub async fn check(cluster: &Cluster, live: &Value, new: &Value, waived_paths: &[&str]) -> Verdict {
-    let waivers: Waivers = Waivers::new(waived_paths);
-    let mut changes: Changes = crd::compare(live, new);
+    let waivers = Waivers::new(waived_paths);
+    let mut changes = crd::compare(live, new);
     let mut by_version: BTreeMap<Option<&str>, Vec<&mut Probe>> = BTreeMap::new();
     for probe in changes.probes.iter_mut().filter(|probe| probe.is_needed(&waivers)) {
         by_version.entry(probe.read_at).or_default().push(probe);
     }
     for (version, mut probes) in by_version {
-        let outcome: Result<(), String> = match version {
+        let outcome = match version {
             Some(version) => {
                 feed(cluster, &Kind::defined_by(live, version), &mut probes).await.map_err(|e| e.to_string())
             }

@@ -17,14 +17,14 @@ impl Applier<'_> {
     /// Why a CRD must stay, if it must. A failure to list its objects is an error until it is time to `give_up`.
     pub(super) async fn why_keep(&self, key: &ObjectKey, give_up: bool) -> Result<Option<String>, cluster::Error> {
         let Some(crd) = self.reader.get::<Value>(key).await? else { return Ok(None) };
-        let why: String = match self.has_objects(&crd).await {
+        let why = match self.has_objects(&crd).await {
             Ok(Some(false)) => return Ok(None),
             Ok(Some(true)) => "it has objects".to_owned(),
             Ok(None) => "it serves no version, so its objects cannot be listed".to_owned(),
             Err(error) if give_up => error.to_string(),
             Err(error) => return Err(error),
         };
-        let conversion: &str = if Crd(&crd).converts() {
+        let conversion = if Crd(&crd).converts() {
             "; its conversion webhook could not be switched off, so objects at other versions cannot be read until the \
              package is installed again"
         } else {
@@ -49,9 +49,8 @@ impl Applier<'_> {
             return Ok(());
         }
         let failed = |error: migrate::Error| Error::Conversion(key.name.clone(), error.to_string());
-        let storage: String =
-            migrate::migrate(self.reader, &self.writer, &key.name, &[]).await.map_err(failed)?.storage;
-        let mut patch: Vec<Value> = vec![
+        let storage = migrate::migrate(self.reader, &self.writer, &key.name, &[]).await.map_err(failed)?.storage;
+        let mut patch = vec![
             json!({"op": "test", "path": "/metadata/generation", "value": crd["metadata"]["generation"]}),
             json!({"op": "replace", "path": "/spec/conversion", "value": {"strategy": "None"}}),
         ];

@@ -34,9 +34,9 @@ impl Flaps {
 
     pub(super) fn repaired(&mut self, key: &ObjectKey, was_deleted: bool, now: Instant) {
         self.flaps.retain(|_, flap| now < flap.not_before + CALM);
-        let flap: &mut Flap = self.flaps.entry(key.clone()).or_insert(Flap { strikes: 0, not_before: now });
+        let flap = self.flaps.entry(key.clone()).or_insert(Flap { strikes: 0, not_before: now });
         flap.strikes = flap.strikes.saturating_add(if was_deleted { 1 } else { EDIT_STRIKES });
-        let doublings: Option<u32> = flap.strikes.checked_sub(FREE_STRIKES).map(|over| over / EDIT_STRIKES);
+        let doublings = flap.strikes.checked_sub(FREE_STRIKES).map(|over| over / EDIT_STRIKES);
         flap.not_before = now + doublings.map_or(Duration::ZERO, |n| (FIRST_DELAY * (1 << n.min(16))).min(MAX_DELAY));
     }
 

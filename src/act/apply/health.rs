@@ -58,16 +58,16 @@ impl Workload {
 /// The messages hold no counts, so that a rollout does not rewrite the status for each pod.
 fn judge(Brief { metadata, spec, status }: &Brief) -> Health {
     let count = |field: &str| status.get(field).and_then(Value::as_i64).unwrap_or_default();
-    let wanted: i64 = spec.replicas.as_i64().unwrap_or(1);
-    let observed: bool = count("observedGeneration") >= metadata.generation.unwrap_or_default();
+    let wanted = spec.replicas.as_i64().unwrap_or(1);
+    let observed = count("observedGeneration") >= metadata.generation.unwrap_or_default();
     // An old replica would count as available, and so hide a new one that crashes.
-    let replaced: bool = count("updatedReplicas") >= wanted && count("replicas") == count("updatedReplicas");
+    let replaced = count("updatedReplicas") >= wanted && count("replicas") == count("updatedReplicas");
     if observed && replaced && count("availableReplicas") >= wanted && metadata.deletion_timestamp.is_none() {
         return Health::Healthy;
     }
     let conditions = || object::items(status, "/conditions").iter().filter(|_| observed);
-    let no_pods: Option<&Value> = conditions().find(|condition| object::text(condition, "/type") == "ReplicaFailure");
-    let detail: String = no_pods.map(|failure| format!(": {}", object::text(failure, "/message"))).unwrap_or_default();
+    let no_pods = conditions().find(|condition| object::text(condition, "/type") == "ReplicaFailure");
+    let detail = no_pods.map(|failure| format!(": {}", object::text(failure, "/message"))).unwrap_or_default();
     if conditions().any(|condition| object::text(condition, "/reason") == "ProgressDeadlineExceeded") {
         Health::Failed(format!("has passed its progress deadline{detail}"))
     } else {
@@ -89,16 +89,14 @@ fn pod_reason(pod: &Value) -> Option<String> {
     };
     let containers =
         ["/status/initContainerStatuses", "/status/containerStatuses"].map(|list| object::items(pod, list));
-    let container: Option<String> =
-        containers.into_iter().flatten().filter(|status| status["ready"] != true).find_map(|status| {
-            let state: String =
-                status.pointer("/state/waiting").or(status.pointer("/state/terminated")).and_then(said)?;
-            let last: &str = object::text(status, "/lastState/terminated/reason");
-            let last: String = if last.is_empty() { String::new() } else { format!(" (last exit: {last})") };
-            Some(format!("container {}: {state}{last}", object::text(status, "/name")))
-        });
+    let container = containers.into_iter().flatten().filter(|status| status["ready"] != true).find_map(|status| {
+        let state = status.pointer("/state/waiting").or(status.pointer("/state/terminated")).and_then(said)?;
+        let last = object::text(status, "/lastState/terminated/reason");
+        let last = if last.is_empty() { String::new() } else { format!(" (last exit: {last})") };
+        Some(format!("container {}: {state}{last}", object::text(status, "/name")))
+    });
     let unmet = |name: &str| condition(name).filter(|condition| condition["status"] == "False").and_then(said);
-    let reason: String =
+    let reason =
         container.or_else(|| said(&pod["status"])).or_else(|| unmet("PodScheduled")).or_else(|| unmet("Ready"))?;
     Some(format!("pod {}: {}", object::text(pod, "/metadata/name"), text::shorten(&reason, 1024)))
 }
@@ -118,11 +116,11 @@ impl Applier<'_> {
                 causes.push(format!("{key} does not exist"));
                 continue;
             };
-            let health: Health = workload.health(step_age);
+            let health = workload.health(step_age);
             let (Health::Unhealthy(cause) | Health::Failed(cause)) = &health else { continue };
             failed |= matches!(health, Health::Failed(_));
             // The pods only add detail, so a failure to list them is none of the extension's.
-            let pod: Option<String> = if ask_pods { self.ask_pods(key, &workload).await.ok().flatten() } else { None };
+            let pod = if ask_pods { self.ask_pods(key, &workload).await.ok().flatten() } else { None };
             causes.push(format!("{key} {cause}{}", pod.map(|pod| format!(": {pod}")).unwrap_or_default()));
         }
         Ok(match text::list(&causes, "; ", 10) {
@@ -135,10 +133,10 @@ impl Applier<'_> {
     /// The reason of the newest pod that has one.
     async fn ask_pods(&self, deployment: &ObjectKey, workload: &Workload) -> Result<Option<String>, Error> {
         let Some(pods) = self.reader.kind("", "Pod").await? else { return Ok(None) };
-        let selection: Selection =
+        let selection =
             Selection { namespace: &deployment.namespace, labels: &workload.selector, metadata_only: false };
         let newest = self.reader.list::<Value>(&pods, selection).try_fold(None, async |newest, pod| {
-            let created: String = object::text(&pod, "/metadata/creationTimestamp").to_owned();
+            let created = object::text(&pod, "/metadata/creationTimestamp").to_owned();
             Ok(pod_reason(&pod).map(|reason| (created, reason)).max(newest))
         });
         Ok(newest.await?.map(|(_, reason)| reason))

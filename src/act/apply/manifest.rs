@@ -23,13 +23,13 @@ pub struct Desired {
 
 impl Manifest {
     fn new(mut object: Value, extension: &str, version: &Version) -> Self {
-        let key: ObjectKey = ObjectKey::of(&object);
+        let key = ObjectKey::of(&object);
         object::set(&mut object, &["metadata", "labels", marks::OWNER_KIND], "ClusterExtension");
         object::set(&mut object, &["metadata", "labels", marks::OWNER_NAME], extension);
         if key.kind == DEPLOYMENT {
             object::set(&mut object, &["metadata", "annotations", marks::BUNDLE_VERSION], version.to_string());
         }
-        let digest: String = object::digest(object.to_string());
+        let digest = object::digest(object.to_string());
         object::set(&mut object, &["metadata", "annotations", marks::MANIFEST], digest.clone());
         Self { key, object, digest }
     }
@@ -49,7 +49,7 @@ impl Desired {
     /// The certificate Secrets are among the manifests, with no data yet.
     pub fn new(rendering: Rendering, extension: &str, namespace: &str, version: &Version) -> Self {
         let secrets = rendering.webhook_services.iter().map(|service| {
-            let metadata: Value = json!({"namespace": namespace, "name": service.secret});
+            let metadata = json!({"namespace": namespace, "name": service.secret});
             json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "type": "kubernetes.io/tls"})
         });
         let objects = rendering.objects.into_iter().chain(secrets);

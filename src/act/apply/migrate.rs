@@ -54,26 +54,26 @@ pub async fn migrate(
     waived_paths: &[&str],
 ) -> Result<Migrated, Error> {
     let live: Value = cluster.get(&ObjectKey::crd(name)).await?.ok_or_else(|| Error::NoCrd(name.to_owned()))?;
-    let crd: Crd = Crd(&live);
-    let storage: &str = crd.storage().unwrap_or_default();
+    let crd = Crd(&live);
+    let storage = crd.storage().unwrap_or_default();
     let dropped: Vec<String> = crd.stored().into_iter().filter(|&v| v != storage).map(str::to_owned).collect();
     if dropped.is_empty() {
         return Ok(Migrated { storage: storage.to_owned(), dropped, objects: 0 });
     }
-    let readable: &str = crd.readable().ok_or_else(|| Error::Unserved(name.to_owned()))?;
-    let migration: Migration = Migration { cluster, writer, crd, storage, kind: Kind::defined_by(&live, readable) };
+    let readable = crd.readable().ok_or_else(|| Error::Unserved(name.to_owned()))?;
+    let migration = Migration { cluster, writer, crd, storage, kind: Kind::defined_by(&live, readable) };
 
-    let waivers: Waivers = Waivers::new(waived_paths);
+    let waivers = Waivers::new(waived_paths);
     let mut losses: BTreeMap<Path, String> = BTreeMap::new();
     for version in &dropped {
         losses.extend(migration.losses(version).await?.into_iter().filter(|(path, _)| !waivers.covers(path)));
     }
     if !losses.is_empty() {
         let line = |(path, of): (&Path, &String)| text::shorten(&text::printable(&format!("{path} of {of}")), 600);
-        let losses: String = text::list(losses.iter().map(line), "; ", 10);
+        let losses = text::list(losses.iter().map(line), "; ", 10);
         return Err(Error::Loss { crd: name.to_owned(), storage: storage.to_owned(), losses });
     }
-    let objects: usize = migration.rewrite().await?;
+    let objects = migration.rewrite().await?;
     migration.trim().await?;
     Ok(Migrated { storage: storage.to_owned(), dropped, objects })
 }
@@ -95,10 +95,10 @@ impl Migration<'_> {
         if !self.crd.served().contains(version) {
             return self.unseen_losses(version).await;
         }
-        let (kind, dry): (Kind, Cluster) = (Kind::defined_by(self.crd.0, version), self.writer.dry_run());
+        let (kind, dry) = (Kind::defined_by(self.crd.0, version), self.writer.dry_run());
         let dry: &Cluster = &dry;
         let trials = self.cluster.list::<Value>(&kind, Selection::default()).map_ok(|before: Value| async move {
-            let after: Option<Value> = self.replace(dry, &before).await?;
+            let after = self.replace(dry, &before).await?;
             Ok((name_of(&before), after.map(|after| self.crd.lost_values(&before, &after)).unwrap_or_default()))
         });
         let mut trials = pin!(trials.try_buffered(PARALLEL));
@@ -113,13 +113,13 @@ impl Migration<'_> {
 
     /// A version that is not served cannot be read, so only its schema can vouch for it, or its webhook.
     async fn unseen_losses(&self, version: &str) -> Result<BTreeMap<Path, String>, cluster::Error> {
-        let selection: Selection = Selection { metadata_only: true, ..Selection::default() };
+        let selection = Selection { metadata_only: true, ..Selection::default() };
         if self.crd.converts()
             || pin!(self.cluster.list::<IgnoredAny>(&self.kind, selection)).try_next().await?.is_none()
         {
             return Ok(BTreeMap::new());
         }
-        let holder: String = format!("any object stored at {version}, which must be served to tell");
+        let holder = format!("any object stored at {version}, which must be served to tell");
         Ok(self.crd.hidden_by(version, self.storage).into_iter().map(|path| (path, holder.clone())).collect())
     }
 
@@ -139,12 +139,11 @@ impl Migration<'_> {
     async fn replace(&self, writer: &Cluster, object: &Value) -> Result<Option<Value>, cluster::Error> {
         let mut attempt: usize = 1;
         loop {
-            let error: cluster::Error = match writer.replace(object).await {
+            let error = match writer.replace(object).await {
                 Err(error) if matches!(error.code(), Some(404 | 409)) && attempt < ATTEMPTS => error,
                 outcome => return outcome.map(Some),
             };
-            let now: Option<String> =
-                self.cluster.metadata(&ObjectKey::of(object)).await?.and_then(|m| m.resource_version);
+            let now = self.cluster.metadata(&ObjectKey::of(object)).await?.and_then(|m| m.resource_version);
             if now.as_deref() != Some(object::text(object, "/metadata/resourceVersion")) {
                 return Ok(None);
             }

@@ -75,7 +75,7 @@ impl<'a> Applier<'a> {
         owner: ownership::Owner<'a>,
         account: Option<ObjectKey>,
     ) -> Self {
-        let writer: Cluster =
+        let writer =
             account.as_ref().map_or_else(|| cluster.clone(), |key| cluster.impersonating(&key.namespace, &key.name));
         Self { reader: cluster, writer, account, watches, owner }
     }

@@ -32,7 +32,7 @@ impl fmt::Display for Collision {
     /// Begins in OLM v1's words.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { key: ObjectKey { kind, name, namespace, .. }, holder } = self;
-        let place: String = if namespace.is_empty() { String::new() } else { format!(" in namespace '{namespace}'") };
+        let place = if namespace.is_empty() { String::new() } else { format!(" in namespace '{namespace}'") };
         write!(f, "{kind} '{name}' already exists{place} and cannot be managed by ratline: it belongs to {holder}")
     }
 }
@@ -76,7 +76,7 @@ impl Owner<'_> {
 fn holder(metadata: &ObjectMeta) -> String {
     let managers = metadata.managed_fields.iter().flatten().filter(|entry| entry.subresource.is_none());
     if let Some(release) = annotation(metadata, "meta.helm.sh/release-name") {
-        let namespace: &str = annotation(metadata, "meta.helm.sh/release-namespace").unwrap_or_default();
+        let namespace = annotation(metadata, "meta.helm.sh/release-namespace").unwrap_or_default();
         format!("Helm release {release} in namespace '{namespace}'")
     } else if label(metadata, "olm.managed").or(label(metadata, "olm.owner")).is_some() {
         "OLM v0 (`ratline adopt` hands a Subscription over)".to_owned()

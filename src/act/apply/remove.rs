@@ -1,19 +1,18 @@
 //! Deleting objects, for pruning and uninstalling alike: webhook configurations, then the rest in reverse order.
 
 use std::cmp::Reverse;
-use std::sync::Arc;
 
 use futures::TryStreamExt;
 use futures::future::join_all;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::de::IgnoredAny;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::ownership::{self, Ownership};
 use super::{Applier, Error};
 use crate::api::marks;
 use crate::bundle::{self, Phase};
-use crate::cluster::{self, Kind, Metadata, Selection};
+use crate::cluster::{self, Metadata, Selection};
 use crate::object::{CRD, ObjectKey};
 
 #[derive(Clone, Copy)]
@@ -46,8 +45,7 @@ enum Fate {
 impl Applier<'_> {
     pub async fn remove(&self, mut keys: Vec<ObjectKey>, removal: Removal, removed: &mut Removed) -> Result<(), Error> {
         keys.sort_by_key(|key| Reverse(Phase::of(&key.kind)));
-        let (webhooks, rest): (&[ObjectKey], &[ObjectKey]) =
-            keys.split_at(keys.partition_point(|key| Phase::of(&key.kind) == Phase::Webhooks));
+        let (webhooks, rest) = keys.split_at(keys.partition_point(|key| Phase::of(&key.kind) == Phase::Webhooks));
         self.remove_wave(webhooks, removal, removed).await?;
         // The operator serves conversion, so this cannot wait until the CRD's turn.
         for crd in rest.iter().filter(|key| key.kind == CRD && removal.keep_data && removal.may_rewrite) {
@@ -65,7 +63,7 @@ impl Applier<'_> {
     }
 
     async fn remove_wave(&self, wave: &[ObjectKey], removal: Removal, removed: &mut Removed) -> Result<(), Error> {
-        let fates: Vec<Result<Fate, Error>> = join_all(wave.iter().map(|key| self.remove_one(key, removal))).await;
+        let fates = join_all(wave.iter().map(|key| self.remove_one(key, removal))).await;
         let mut failure: Option<Error> = None;
         for (key, fate) in wave.iter().cloned().zip(fates) {
             match fate {
@@ -84,7 +82,7 @@ impl Applier<'_> {
     async fn remove_one(&self, key: &ObjectKey, removal: Removal) -> Result<Fate, Error> {
         let Some(metadata) = self.own_metadata(key).await? else { return Ok(Fate::Gone) };
         if metadata.deletion_timestamp.is_none() {
-            let keep: Option<String> = match ownership::annotation(&metadata, "helm.sh/resource-policy") {
+            let keep = match ownership::annotation(&metadata, "helm.sh/resource-policy") {
                 _ if key.kind == CRD && !removal.keep_data => None,
                 Some("keep") if key.kind != CRD => Some("it is annotated helm.sh/resource-policy: keep".to_owned()),
                 _ if key.kind == CRD => self.why_keep(key, removal.give_up).await?,
@@ -97,13 +95,13 @@ impl Applier<'_> {
             self.writer.delete(key, metadata.uid.as_deref().unwrap_or_default()).await?;
         }
         // A namespace that is being deleted takes its objects along, however long their finalizers need.
-        let lingers: bool = self.own_metadata(key).await?.is_some() && !self.is_leaving(&key.namespace).await?;
+        let lingers = self.own_metadata(key).await?.is_some() && !self.is_leaving(&key.namespace).await?;
         Ok(if lingers { Fate::Waiting } else { Fate::Gone })
     }
 
     /// Lets go of an object, with the mark that lets a later install of the package adopt it.
     async fn release(&self, key: &ObjectKey, metadata: &ObjectMeta) -> Result<(), cluster::Error> {
-        let patch: Value = json!({"metadata": {
+        let patch = json!({"metadata": {
             "uid": metadata.uid,
             "labels": {marks::OWNER_KIND: null, marks::OWNER_NAME: null},
             "annotations": {marks::KEPT_FOR: self.owner.package, marks::MANIFEST: null},
@@ -119,19 +117,18 @@ impl Applier<'_> {
         if namespace.is_empty() {
             return Ok(false);
         }
-        let namespace: Option<ObjectMeta> =
-            self.reader.metadata(&ObjectKey::new("", "Namespace", "", namespace)).await?;
+        let namespace = self.reader.metadata(&ObjectKey::new("", "Namespace", "", namespace)).await?;
         Ok(namespace.is_none_or(|namespace| namespace.deletion_timestamp.is_some()))
     }
 
     /// The objects that ratline applied for this extension, found by label, for when its record cannot be trusted.
     /// Operators copy labels to what they create, so the labels alone do not count.
     pub async fn labelled(&self) -> Result<Vec<ObjectKey>, cluster::Error> {
-        let labels: String = format!("{}={}", marks::OWNER_NAME, self.owner.extension);
+        let labels = format!("{}={}", marks::OWNER_NAME, self.owner.extension);
         let mut keys: Vec<ObjectKey> = Vec::new();
         for (group, kind) in bundle::applied_kinds() {
-            let Some(served): Option<Arc<Kind>> = self.reader.kind(group, kind).await? else { continue };
-            let selection: Selection = Selection { namespace: "", labels: &labels, metadata_only: true };
+            let Some(served) = self.reader.kind(group, kind).await? else { continue };
+            let selection = Selection { namespace: "", labels: &labels, metadata_only: true };
             let found: Vec<Metadata> = match self.reader.list(&served, selection).try_collect().await {
                 Err(error) if error.code() == Some(404) => continue,
                 found => found?,

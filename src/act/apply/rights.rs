@@ -20,10 +20,9 @@ pub async fn missing(
     objects: &[Value],
     old: &[ObjectKey],
 ) -> Result<Vec<String>, cluster::Error> {
-    let (writes, grants): (Rights, Vec<Grant>) =
-        (permissions::writes(objects.iter().map(ObjectKey::of), old), permissions::grants(objects));
+    let (writes, grants) = (permissions::writes(objects.iter().map(ObjectKey::of), old), permissions::grants(objects));
     let held: Held = Held::review(account, writes.0.iter().map(|right| right.namespace.as_str()).collect()).await?;
-    let allowed: Vec<bool> = try_join_all(writes.0.iter().map(|right| held.allows(right))).await?;
+    let allowed = try_join_all(writes.0.iter().map(|right| held.allows(right))).await?;
     let mut lacking: Rights =
         Rights(writes.0.into_iter().zip(allowed).filter(|(_, yes)| !yes).map(|(r, _)| r).collect());
     for grant in grants {
@@ -55,11 +54,11 @@ struct Held<'a> {
 
 impl<'a> Held<'a> {
     async fn review(account: &'a Cluster, mut namespaces: BTreeSet<&str>) -> Result<Self, cluster::Error> {
-        let mut held: Self = Self { account, rules: Rights::default(), incomplete: false };
+        let mut held = Self { account, rules: Rights::default(), incomplete: false };
         namespaces.insert("");
         for namespace in namespaces {
-            let spec: Value = json!({"namespace": if namespace.is_empty() { NOWHERE } else { namespace }});
-            let status: Value = held.ask("SelfSubjectRulesReview", spec).await?;
+            let spec = json!({"namespace": if namespace.is_empty() { NOWHERE } else { namespace }});
+            let status = held.ask("SelfSubjectRulesReview", spec).await?;
             held.incomplete |= status["incomplete"] == true;
             held.rules.0.extend(Rights::granted_by(object::items(&status, "/resourceRules"), namespace).0);
             if namespace.is_empty() {
@@ -70,18 +69,17 @@ impl<'a> Held<'a> {
     }
 
     async fn allows(&self, right: &Right) -> Result<bool, cluster::Error> {
-        let covered: bool = self.rules.covers(right);
+        let covered = self.rules.covers(right);
         if covered || !self.incomplete {
             return Ok(covered);
         }
         let Right { namespace, group, resource, name, verb } = right;
-        let asked: Value =
-            json!({"namespace": namespace, "group": group, "resource": resource, "name": name, "verb": verb});
+        let asked = json!({"namespace": namespace, "group": group, "resource": resource, "name": name, "verb": verb});
         Ok(self.ask("SelfSubjectAccessReview", json!({"resourceAttributes": asked})).await?["allowed"] == true)
     }
 
     async fn ask(&self, kind: &str, spec: Value) -> Result<Value, cluster::Error> {
-        let review: Value = json!({"apiVersion": "authorization.k8s.io/v1", "kind": kind, "spec": spec});
+        let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": kind, "spec": spec});
         let mut answer: Value = self.account.create(&review).await?;
         Ok(answer.get_mut("status").map(Value::take).unwrap_or_default())
     }

@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ObjectMeta};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use super::health::Workload;
 use super::{Error, ownership};
@@ -35,9 +35,9 @@ pub struct Seen {
 
 impl Seen {
     fn of(Brief { metadata, .. }: &Brief) -> Self {
-        let manifest: &str = ownership::annotation(metadata, marks::MANIFEST).unwrap_or_default();
-        let fields: Option<&FieldsV1> = ownership::applied_fields(metadata).and_then(|entry| entry.fields_v1.as_ref());
-        let fields: String = fields.map(|fields| fields.0.to_string()).unwrap_or_default();
+        let manifest = ownership::annotation(metadata, marks::MANIFEST).unwrap_or_default();
+        let fields = ownership::applied_fields(metadata).and_then(|entry| entry.fields_v1.as_ref());
+        let fields = fields.map(|fields| fields.0.to_string()).unwrap_or_default();
         Self {
             uid: metadata.uid.clone().unwrap_or_default(),
             extension: ownership::extension(metadata).unwrap_or_default().to_owned(),
@@ -79,7 +79,7 @@ impl Watches {
     /// The index of a kind, which starts on first use. `None` if the cluster does not serve the kind.
     pub async fn of(&self, group: &str, kind: &str) -> Result<Option<Arc<Index<Seen>>>, Error> {
         let Some(served) = self.cluster.kind(group, kind).await? else { return Ok(None) };
-        let id: (String, String) = (group.to_owned(), kind.to_owned());
+        let id = (group.to_owned(), kind.to_owned());
         let start = || {
             let owned: Selection = Selection { namespace: "", labels: marks::OWNER_NAME, metadata_only: true };
             let (selection, summarize): (Selection, fn(&Brief) -> Seen) = match kind {
@@ -89,12 +89,12 @@ impl Watches {
                 CRD => (Selection { labels: "", ..owned }, Seen::of_crd),
                 _ => (owned, Seen::of),
             };
-            let (changed, kind): (Changed, String) = (self.changed.clone(), kind.to_owned());
+            let (changed, kind) = (self.changed.clone(), kind.to_owned());
             Arc::new(Index::start(&self.cluster, served, selection, summarize, move |_, seen| {
                 changed(&kind, &seen.extension)
             }))
         };
-        let index: Arc<Index<Seen>> = self.lock().entry(id.clone()).or_insert_with(start).clone();
+        let index = self.lock().entry(id.clone()).or_insert_with(start).clone();
         if index.synced().await.map_err(Error::Watch)? {
             return Ok(Some(index));
         }
@@ -105,7 +105,7 @@ impl Watches {
 
     /// An object as last seen, if its kind is watched already and it is labelled as `extension`'s.
     pub fn seen(&self, key: &ObjectKey, extension: &str) -> Option<Seen> {
-        let index: Arc<Index<Seen>> = self.lock().get(&(key.group.clone(), key.kind.clone()))?.clone();
+        let index = self.lock().get(&(key.group.clone(), key.kind.clone()))?.clone();
         index.get(&key.namespace, &key.name).filter(|seen| seen.extension == extension)
     }
 

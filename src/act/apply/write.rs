@@ -1,6 +1,5 @@
 //! Server-side apply, a wave at a time, of the objects that are not already as they should be.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::future::join_all;
@@ -13,7 +12,7 @@ use super::{Applier, Desired, Error, Flaps, Manifest, Seen, certificates};
 use crate::api::marks;
 use crate::bundle;
 use crate::cluster;
-use crate::cluster::index::{Brief, Index};
+use crate::cluster::index::Brief;
 use crate::object::{self, ObjectKey};
 use crate::preflight::crd::Crd;
 use crate::record::{Inventory, Item};
@@ -76,17 +75,17 @@ impl Applier<'_> {
         flaps: &mut Flaps,
     ) -> Result<Applied, Error> {
         let (mut applied, mut failure): (Applied, Option<Error>) = Default::default();
-        let now: Instant = Instant::now();
-        let bound: Vec<ObjectKey> = certificates::bound_to(desired, |secret| flaps.must_wait(secret, now));
+        let now = Instant::now();
+        let bound = certificates::bound_to(desired, |secret| flaps.must_wait(secret, now));
         for wave in desired.manifests.chunk_by_mut(|a, b| a.wave() == b.wave()) {
             let writes = wave.iter_mut().map(|manifest| {
                 let key: &ObjectKey = &manifest.key;
-                let item: Option<&Item> = inventory.get(key);
-                let stepped: bool = flaps.stepped.get(key) == Some(&manifest.digest);
-                let must_wait: bool = flaps.must_wait(key, now) || bound.contains(key);
+                let item = inventory.get(key);
+                let stepped = flaps.stepped.get(key) == Some(&manifest.digest);
+                let must_wait = flaps.must_wait(key, now) || bound.contains(key);
                 self.converge(manifest, mode, Past { item, stepped, must_wait })
             });
-            let outcomes: Vec<Result<Outcome, Error>> = join_all(writes).await;
+            let outcomes = join_all(writes).await;
             for (Manifest { key, digest, .. }, outcome) in wave.iter().zip(outcomes) {
                 match outcome {
                     Ok(Outcome::Unserved) => applied.skipped.push(key.clone()),
@@ -114,16 +113,16 @@ impl Applier<'_> {
         mode: Mode<'_>,
         Past { item, stepped, must_wait }: Past<'_>,
     ) -> Result<Outcome, Error> {
-        let key: ObjectKey = manifest.key.clone();
-        let index: Arc<Index<Seen>> = match self.watches.of(&key.group, &key.kind).await? {
+        let key = manifest.key.clone();
+        let index = match self.watches.of(&key.group, &key.kind).await? {
             Some(index) => index,
             None if bundle::is_optional(&key.kind) => return Ok(Outcome::Unserved),
             None => return Err(Error::Unserved(key)),
         };
-        let seen: Option<Seen> = self.watches.seen(&key, self.owner.extension);
-        let stamp: Option<&str> = item.and_then(|item| item.stamp.as_deref());
-        let current: bool = stepped || seen.as_ref().is_some_and(|seen| seen.manifest == manifest.digest);
-        let keeps_schema: bool = manifest.is_crd() && (current || !mode.stepping || mode.held_crds.contains(&key.name));
+        let seen = self.watches.seen(&key, self.owner.extension);
+        let stamp = item.and_then(|item| item.stamp.as_deref());
+        let current = stepped || seen.as_ref().is_some_and(|seen| seen.manifest == manifest.digest);
+        let keeps_schema = manifest.is_crd() && (current || !mode.stepping || mode.held_crds.contains(&key.name));
         match &seen {
             Some(seen) if seen.deleting => return Ok(Outcome::Waiting(format!("{key} is being deleted"))),
             Some(seen) if (current || keeps_schema) && stamp == Some(&seen.stamp) => {
@@ -134,7 +133,7 @@ impl Applier<'_> {
             _ => {}
         }
 
-        let existing: Option<String> = match seen {
+        let existing = match seen {
             Some(seen) => Some(seen.uid),
             None if stamp.is_some() || keeps_schema => self.look_up(&key, item).await?,
             None => None,
@@ -145,14 +144,14 @@ impl Applier<'_> {
             None => match self.create(manifest).await {
                 Ok(reply) => (reply, Some(Drift::Deleted)),
                 Err(error) if error.is_conflict() => {
-                    let uid: String = self.look_up(&key, item).await?.ok_or(error)?;
+                    let uid = self.look_up(&key, item).await?.ok_or(error)?;
                     (self.update(manifest, &uid).await?, Some(Drift::Edited))
                 }
                 Err(error) => return Err(error.into()),
             },
         };
-        let seen: Seen = index.note(&reply);
-        let drift: Option<Drift> = drift.filter(|_| stamp.is_some() && (current || !mode.stepping));
+        let seen = index.note(&reply);
+        let drift = drift.filter(|_| stamp.is_some() && (current || !mode.stepping));
         if drift.is_some() {
             tracing::info!(extension = self.owner.extension, object = %key, "repaired");
         }
@@ -168,7 +167,7 @@ impl Applier<'_> {
     /// The UID of an object that the watch does not show, if it exists without our labels and is certain to be ours.
     async fn look_up(&self, key: &ObjectKey, item: Option<&Item>) -> Result<Option<String>, Error> {
         let Some(metadata) = self.reader.metadata(key).await? else { return Ok(None) };
-        let overwritten: bool =
+        let overwritten =
             item.is_some_and(|item| item.uid == metadata.uid) && ownership::extension(&metadata).is_none();
         match self.owner.judge(&metadata, true) {
             Ownership::Ours => {}
@@ -180,7 +179,7 @@ impl Applier<'_> {
     }
 
     async fn adopt(&self, key: &ObjectKey, metadata: &ObjectMeta) -> Result<(), cluster::Error> {
-        let patch: Value = json!({"metadata": {
+        let patch = json!({"metadata": {
             "resourceVersion": metadata.resource_version,
             "labels": {marks::OWNER_KIND: "ClusterExtension", marks::OWNER_NAME: self.owner.extension},
             "annotations": {marks::KEPT_FOR: null},
@@ -204,7 +203,7 @@ impl Applier<'_> {
             }
             // A caBundle that was patched in is not among our applied fields, so an apply cannot take it out.
             Err(error) if drops_conversion(manifest, &error) => {
-                let off: Value =
+                let off =
                     json!({"metadata": {"uid": uid}, "spec": {"conversion": {"strategy": "None", "webhook": null}}});
                 self.writer.patch::<IgnoredAny>(&manifest.key, &off).await?;
                 Ok(self.send(&mut manifest.object, "uid", uid).await?)
@@ -216,8 +215,7 @@ impl Applier<'_> {
     /// Whether the manifest is valid by itself but not as an update, as when an immutable field changes. A create is
     /// validated before its name is found to be taken, so a dry one tells. A policy's refusal is never worked around.
     async fn needs_replacing(&self, manifest: &Manifest, error: &cluster::Error) -> bool {
-        let invalid: bool =
-            error.status().is_some_and(|status| status.code == 422 && !status.message.contains(" denied "));
+        let invalid = error.status().is_some_and(|status| status.code == 422 && !status.message.contains(" denied "));
         invalid
             && STATELESS.contains(&manifest.key.kind.as_str())
             && self
@@ -230,11 +228,10 @@ impl Applier<'_> {
 
     async fn send(&self, object: &mut Value, precondition: &str, value: &str) -> Result<Brief, cluster::Error> {
         object::set(object, &["metadata", precondition], value);
-        let mut reply: Result<Brief, cluster::Error> = self.writer.apply(object).await;
+        let mut reply = self.writer.apply(object).await;
         for _ in 0..MAX_UNDECLARED_FIELDS {
-            let message: &str =
-                reply.as_ref().err().and_then(|error| error.status()).map_or("", |status| &status.message);
-            let dropped: Vec<String> = bundle::drop_undeclared(object, message);
+            let message = reply.as_ref().err().and_then(|error| error.status()).map_or("", |status| &status.message);
+            let dropped = bundle::drop_undeclared(object, message);
             if dropped.is_empty() {
                 break;
             }
@@ -247,10 +244,10 @@ impl Applier<'_> {
 
     /// Puts back a live CRD's labels and, if its manifest is `current`, the conversion that our webhook serves.
     async fn mend_crd(&self, manifest: &mut Manifest, current: bool) -> Result<(Brief, Option<Drift>), Error> {
-        let key: ObjectKey = manifest.key.clone();
+        let key = manifest.key.clone();
         let gone = || Error::Watch(format!("{key} was deleted meanwhile"));
-        let live: Value = self.outline(&key).await?.ok_or_else(gone)?;
-        let mut patch: Value =
+        let live = self.outline(&key).await?.ok_or_else(gone)?;
+        let mut patch =
             json!({"metadata": {"uid": live["metadata"]["uid"], "labels": manifest.object["metadata"]["labels"]}});
         if current && manifest.object.pointer("/spec/conversion/webhook/clientConfig/caBundle").is_some() {
             self.spare_foreign_cas(manifest).await?;

@@ -50,24 +50,24 @@ impl Contents {
     /// Reads all of the file, to check it.
     pub(super) fn open(path: &Path) -> io::Result<Self> {
         let damaged = || io::Error::new(io::ErrorKind::InvalidData, "the file does not match its checksum");
-        let file: File = File::open(path)?;
-        let footer: u64 = file.metadata()?.len().checked_sub(FOOTER_BYTES).ok_or_else(damaged)?;
+        let file = File::open(path)?;
+        let footer = file.metadata()?.len().checked_sub(FOOTER_BYTES).ok_or_else(damaged)?;
         let (mut lines, mut sum): ([u8; 8], [u8; 4]) = Default::default();
         file.read_exact_at(&mut lines, footer)?;
         file.read_exact_at(&mut sum, footer + 8)?;
-        let mut summed: CrcWriter<io::Sink> = CrcWriter::new(io::sink());
+        let mut summed = CrcWriter::new(io::sink());
         io::copy(&mut section(&file, 0..footer + 8), &mut summed)?;
         if summed.crc().sum() != u32::from_le_bytes(sum) {
             return Err(damaged());
         }
-        let index: Index = serde_json::from_reader(section(&file, u64::from_le_bytes(lines)..footer))?;
+        let index = serde_json::from_reader(section(&file, u64::from_le_bytes(lines)..footer))?;
         Ok(Self { file, temporary: None, index })
     }
 }
 
 /// Part of a file. Readers do not disturb each other.
 pub(super) fn section(file: &File, bytes: Range<u64>) -> impl BufRead {
-    let capacity: u64 = bytes.end.saturating_sub(bytes.start).min(BUFFER_BYTES as u64);
+    let capacity = bytes.end.saturating_sub(bytes.start).min(BUFFER_BYTES as u64);
     BufReader::with_capacity(capacity as usize, Section { file, bytes })
 }
 
@@ -78,7 +78,7 @@ struct Section<'a> {
 
 impl Read for Section<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count: u64 = self.bytes.end.saturating_sub(self.bytes.start).min(buffer.len() as u64);
+        let count = self.bytes.end.saturating_sub(self.bytes.start).min(buffer.len() as u64);
         self.file.read_exact_at(&mut buffer[..count as usize], self.bytes.start)?;
         self.bytes.start += count;
         Ok(count as usize)
@@ -101,7 +101,7 @@ impl Writer {
         // The random name would make each attempt's message differ from the last.
         let (file, path): (File, tempfile::TempPath) =
             create().map_err(|error| Fault::Disk(error.kind().into()))?.into_parts();
-        let out: BufWriter<CrcWriter<File>> = BufWriter::with_capacity(BUFFER_BYTES, CrcWriter::new(file));
+        let out = BufWriter::with_capacity(BUFFER_BYTES, CrcWriter::new(file));
         Ok(Self { out, path, size: 0, limit: limits.max_unpacked_bytes })
     }
 
@@ -113,7 +113,7 @@ impl Writer {
     pub(super) fn write(&mut self, bytes: &[u8]) -> Result<(), Fault> {
         self.size += bytes.len() as u64;
         if self.size > self.limit {
-            let what: String = "the catalog's size as JSON".to_owned();
+            let what = "the catalog's size as JSON".to_owned();
             return Err(Fault::Limit { what, limit: self.limit, flag: "max-unpacked-bytes" });
         }
         self.out.write_all(bytes).map_err(Fault::Disk)
@@ -121,10 +121,10 @@ impl Writer {
 
     /// Appends part of another file, and returns where it now is.
     pub(super) fn copy(&mut self, from: &File, bytes: Range<u64>) -> Result<Range<u64>, Fault> {
-        let start: u64 = self.size;
+        let start = self.size;
         let mut from = section(from, bytes);
         while let chunk @ [_, ..] = from.fill_buf().map_err(Fault::Disk)? {
-            let count: usize = chunk.len();
+            let count = chunk.len();
             self.write(chunk)?;
             from.consume(count);
         }
@@ -137,13 +137,13 @@ impl Writer {
     }
 
     pub(super) fn finish(mut self, runs: Vec<Run>, suspects: BTreeSet<Arc<str>>) -> Result<Contents, Fault> {
-        let index: Index = Index { runs, suspects };
+        let index = Index { runs, suspects };
         let seal = || -> io::Result<File> {
             serde_json::to_writer(&mut self.out, &index)?;
             self.out.write_all(&self.size.to_le_bytes())?;
-            let summed: CrcWriter<File> = self.out.into_inner()?;
+            let summed = self.out.into_inner()?;
             let sum: u32 = summed.crc().sum();
-            let mut file: File = summed.into_inner();
+            let mut file = summed.into_inner();
             file.write_all(&sum.to_le_bytes())?;
             Ok(file)
         };

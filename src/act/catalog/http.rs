@@ -67,7 +67,7 @@ fn not_loaded() -> Response {
 
 async fn respond(Served { catalog, modified }: Served, filter: Filter, request: &HeaderMap) -> io::Result<Response> {
     let date = |name: HeaderName| httpdate::parse_http_date(request.get(name)?.to_str().ok()?).ok();
-    let last_modified: [(HeaderName, String); 1] = [(header::LAST_MODIFIED, httpdate::fmt_http_date(modified))];
+    let last_modified = [(header::LAST_MODIFIED, httpdate::fmt_http_date(modified))];
     // There are no entity tags, so only `*` matches one. A condition on tags overrides its counterpart on dates.
     let any_tag = |name: HeaderName| request.get(name).map(|tags| tags == "*");
     if !any_tag(header::IF_MATCH).unwrap_or(date(header::IF_UNMODIFIED_SINCE).is_none_or(|since| modified <= since)) {
@@ -78,27 +78,27 @@ async fn respond(Served { catalog, modified }: Served, filter: Filter, request: 
         return Ok((StatusCode::NOT_MODIFIED, last_modified).into_response());
     }
 
-    let selecting: Arc<Catalog> = catalog.clone();
-    let selected: Vec<Range<u64>> = blocking(move || selecting.select(&filter)).await?;
+    let selecting = catalog.clone();
+    let selected = blocking(move || selecting.select(&filter)).await?;
     let size: u64 = selected.iter().map(|bytes| bytes.end - bytes.start).sum();
-    let same_content: bool = !request.contains_key(header::IF_RANGE) || date(header::IF_RANGE) == Some(modified);
-    let asked: Option<Range<u64>> =
+    let same_content = !request.contains_key(header::IF_RANGE) || date(header::IF_RANGE) == Some(modified);
+    let asked =
         request.get(header::RANGE).filter(|_| same_content).and_then(|range| byte_range(range.to_str().ok()?, size));
-    let (status, content_range): (StatusCode, Option<String>) = match &asked {
+    let (status, content_range) = match &asked {
         None => (StatusCode::OK, None),
         Some(part) if part.is_empty() => {
-            let whole: [(HeaderName, String); 1] = [(header::CONTENT_RANGE, format!("bytes */{size}"))];
+            let whole = [(header::CONTENT_RANGE, format!("bytes */{size}"))];
             return Ok((StatusCode::RANGE_NOT_SATISFIABLE, whole).into_response());
         }
         Some(part) => (StatusCode::PARTIAL_CONTENT, Some(format!("bytes {}-{}/{size}", part.start, part.end - 1))),
     };
-    let part: Range<u64> = asked.unwrap_or(0..size);
-    let headers: [(HeaderName, String); 3] = [
+    let part = asked.unwrap_or(0..size);
+    let headers = [
         (header::CONTENT_TYPE, "application/jsonl".to_owned()),
         (header::ACCEPT_RANGES, "bytes".to_owned()),
         (header::CONTENT_LENGTH, (part.end - part.start).to_string()),
     ];
-    let content_range: Option<[(HeaderName, String); 1]> = content_range.map(|range| [(header::CONTENT_RANGE, range)]);
+    let content_range = content_range.map(|range| [(header::CONTENT_RANGE, range)]);
     Ok((status, last_modified, headers, content_range, body(catalog, selected, part)).into_response())
 }
 
@@ -116,14 +116,14 @@ fn body(catalog: Arc<Catalog>, selected: Vec<Range<u64>>, part: Range<u64>) -> B
     let mut passed: u64 = 0;
     let chunks = selected.into_iter().flat_map(move |bytes| {
         let place = |offset: u64| (bytes.start + offset.saturating_sub(passed)).min(bytes.end);
-        let (start, end): (u64, u64) = (place(part.start), place(part.end));
+        let (start, end) = (place(part.start), place(part.end));
         passed += bytes.end - bytes.start;
         (start..end).step_by(CHUNK_BYTES as usize).map(move |from| from..end.min(from + CHUNK_BYTES))
     });
     Body::from_stream(stream::iter(chunks).then(move |bytes| {
-        let catalog: Arc<Catalog> = catalog.clone();
+        let catalog = catalog.clone();
         blocking(move || {
-            let mut chunk: Vec<u8> = vec![0; (bytes.end - bytes.start) as usize];
+            let mut chunk = vec![0; (bytes.end - bytes.start) as usize];
             catalog.read(bytes).read_exact(&mut chunk).map(|()| chunk)
         })
     }))

@@ -26,13 +26,12 @@ impl Ignores {
     pub(super) fn add(&mut self, file: &Path, text: &str) -> Result<(), Error> {
         let malformed =
             |line: usize, cause: ignore::Error| Error::File { path: file.to_owned(), line, cause: cause.to_string() };
-        let (mut builder, mut lines): (GitignoreBuilder, HashMap<String, usize>) =
-            (GitignoreBuilder::new("."), HashMap::new());
+        let (mut builder, mut lines) = (GitignoreBuilder::new("."), HashMap::new());
         for (pattern, line) in text.trim_start_matches('\u{feff}').lines().zip(1..) {
             builder.add_line(None, pattern).map_err(|cause| malformed(line, cause))?;
             lines.insert(pattern.trim_end().to_owned(), line);
         }
-        let matcher: Gitignore = builder.build().map_err(|cause| malformed(1, cause))?;
+        let matcher = builder.build().map_err(|cause| malformed(1, cause))?;
         self.0.insert(file.parent().unwrap_or(file).to_owned(), Patterns { matcher, lines });
         Ok(())
     }
@@ -40,7 +39,7 @@ impl Ignores {
     pub(super) fn exclude(&self, file: &Path) -> bool {
         let verdict = |folder: &Path| {
             let Patterns { matcher, lines } = self.0.get(folder)?;
-            let relative: &Path = file.strip_prefix(folder).ok()?;
+            let relative = file.strip_prefix(folder).ok()?;
             let levels = relative.ancestors().filter(|level| level.file_name().is_some());
             let matches = levels.filter_map(|level| matcher.matched(level, level != relative).inner().copied());
             matches.max_by_key(|glob| lines.get(glob.original().trim_end())).map(Glob::is_whitelist)

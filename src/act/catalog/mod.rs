@@ -21,7 +21,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, BufRead};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::SystemTime;
 
 use memchr::memmem::Finder;
@@ -119,9 +119,9 @@ impl Catalog {
             .filter(|at| !runs[*at].package.is_empty() && GRAPH_SCHEMAS.contains(&&*runs[*at].schema))
             .collect();
         by_package.sort_by_key(|at| &runs[*at].package);
-        let stamp: (u64, SystemTime) = stamp(&contents).map_err(Error::Cache)?;
+        let stamp = stamp(&contents).map_err(Error::Cache)?;
         let (faults, graphs, providers) = Default::default();
-        let mut catalog: Self = Self { contents, stamp, by_package, faults, graphs, providers };
+        let mut catalog = Self { contents, stamp, by_package, faults, graphs, providers };
         catalog.faults = catalog.contents.index.suspects.iter().filter_map(|name| catalog.fault(name)).collect();
         catalog.faults.iter_mut().skip(FAULTS_DESCRIBED).for_each(|fault| *fault = String::new());
         Ok(catalog)
@@ -135,9 +135,9 @@ impl Catalog {
 
     pub fn package(&self, name: &str) -> Result<Option<Arc<Package>>, Error> {
         // Held while loading, so that many extensions of one package read it once.
-        let mut graphs: MutexGuard<'_, _> = self.graphs.lock().unwrap_or_else(PoisonError::into_inner);
-        let cached: Option<usize> = graphs.iter().position(|package| package.name == name);
-        let package: Arc<Package> = match cached.and_then(|at| graphs.remove(at)) {
+        let mut graphs = self.graphs.lock().unwrap_or_else(PoisonError::into_inner);
+        let cached = graphs.iter().position(|package| package.name == name);
+        let package = match cached.and_then(|at| graphs.remove(at)) {
             Some(package) => package,
             None if self.runs_of(name).next().is_none() => return Ok(None),
             None => Arc::new(self.load(name)?),
@@ -155,17 +155,17 @@ impl Catalog {
     pub fn provider(&self, api: &Gvk) -> Option<String> {
         let search = || {
             // Lines are compact and their keys sorted, so the property has one spelling.
-            let property: String = json!({"type": "olm.gvk", "value": api}).to_string();
-            let finder: Finder<'_> = Finder::new(&property);
+            let property = json!({"type": "olm.gvk", "value": api}).to_string();
+            let finder = Finder::new(&property);
             let bundles = self.contents.index.runs.iter().filter(|run| &*run.schema == "olm.bundle");
             let mut providing = bundles.filter(|run| {
-                let mut found: bool = false;
+                let mut found = false;
                 _ = self.each_line(run, |_, line| found |= finder.find(line).is_some());
                 found
             });
             providing.next().map(|run| run.package.to_string())
         };
-        let mut providers: MutexGuard<'_, _> = self.providers.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut providers = self.providers.lock().unwrap_or_else(PoisonError::into_inner);
         providers.entry(api.clone()).or_insert_with(search).clone()
     }
 
@@ -182,7 +182,7 @@ impl Catalog {
             Some(last) if last.end == bytes.start => last.end = bytes.end,
             _ => selected.push(bytes),
         };
-        let mut scanner: Scanner = Scanner::default();
+        let mut scanner = Scanner::default();
         for run in self.contents.index.runs.iter().filter(|run| admits(&filter.schema, &run.schema)) {
             // An `olm.package` is indexed by its name, and as a rule has no `package` to match.
             let is_package: bool = &*run.schema == "olm.package";
@@ -194,7 +194,7 @@ impl Catalog {
                 continue;
             }
             self.each_line(run, |start, line| {
-                let scanned: bool = scanner.scan(line, usize::MAX).is_ok();
+                let scanned = scanner.scan(line, usize::MAX).is_ok();
                 if scanned && admits(&filter.name, &scanner.head.name) && admits(&filter.package, &scanner.head.package)
                 {
                     add(start..start + line.len() as u64);
@@ -216,13 +216,13 @@ impl Catalog {
 
     fn runs_of(&self, package: &str) -> impl Iterator<Item = &Run> {
         let runs: &[Run] = &self.contents.index.runs;
-        let first: usize = self.by_package.partition_point(|at| &*runs[*at].package < package);
+        let first = self.by_package.partition_point(|at| &*runs[*at].package < package);
         self.by_package[first..].iter().map(|at| &runs[*at]).take_while(move |run| &*run.package == package)
     }
 
     fn load(&self, name: &str) -> Result<Package, Error> {
-        let mut builder: PackageBuilder = PackageBuilder::new(name);
-        let mut added: Result<(), fbc::Error> = Ok(());
+        let mut builder = PackageBuilder::new(name);
+        let mut added = Ok(());
         for run in self.runs_of(name) {
             self.each_line(run, |_, line| added = added.clone().and_then(|()| builder.add(line)))
                 .map_err(Error::Cache)?;
@@ -232,9 +232,9 @@ impl Catalog {
     }
 
     fn fault(&self, name: &str) -> Option<String> {
-        let fault: String = match self.load(name) {
+        let fault = match self.load(name) {
             Ok(package) => {
-                let (bundle, fault): (&String, &String) = package.unusable.first_key_value()?;
+                let (bundle, fault) = package.unusable.first_key_value()?;
                 format!(
                     "package {name:?} is served without {} of its bundles: {bundle:?} {fault}",
                     package.unusable.len()
@@ -258,6 +258,6 @@ impl Catalog {
 }
 
 fn stamp(contents: &Contents) -> io::Result<(u64, SystemTime)> {
-    let metadata: std::fs::Metadata = contents.file.metadata()?;
+    let metadata = contents.file.metadata()?;
     Ok((metadata.len(), metadata.modified()?))
 }

@@ -77,17 +77,17 @@ impl Scanner {
         self.open.clear();
         self.members.clear();
         self.bulky.clear();
-        let mut input: Input<'_> = Input { bytes, at: 0 };
+        let mut input = Input { bytes, at: 0 };
         if input.peek()? != b'{' {
             return Err(if input.at_comment() { input.expected("an object") } else { Stop::NotAnObject });
         }
         loop {
-            let byte: u8 = input.peek()?;
+            let byte = input.peek()?;
             if let b'{' | b'[' = byte {
                 if self.open.len() >= max_depth {
                     return Err(Stop::Depth(max_depth));
                 }
-                let closer: u8 = if byte == b'{' { b'}' } else { b']' };
+                let closer = if byte == b'{' { b'}' } else { b']' };
                 self.open.push(Open { closer, start: self.line.len(), first_member: self.members.len(), sorted: true });
                 self.line.push(input.take(byte));
                 if input.peek()? != closer {
@@ -117,15 +117,15 @@ impl Scanner {
         if input.peek()? != b'"' {
             return Err(input.expected("a key in double quotes"));
         }
-        let start: usize = self.line.len();
-        let (key, escaped): (&[u8], bool) = input.string()?;
+        let start = self.line.len();
+        let (key, escaped) = input.string()?;
         // Equal keys must have equal bytes.
-        let respelled: Option<String> = escaped.then(|| respell(key)).flatten();
+        let respelled = escaped.then(|| respell(key)).flatten();
         self.line.extend_from_slice(respelled.as_ref().map_or(key, String::as_bytes));
         if input.peek()? != b':' {
             return Err(input.expected("':'"));
         }
-        let member: Member = Member { start, colon: self.line.len(), end: 0 };
+        let member = Member { start, colon: self.line.len(), end: 0 };
         self.line.push(input.take(b':'));
         if let Some(previous) = self.members[object.first_member..].last_mut() {
             previous.end = start - 1;
@@ -200,7 +200,7 @@ fn read_head(line: &[u8], members: &mut [Member]) -> Result<Head, Stop> {
         return Err(Stop::KeysCollide);
     }
     let field = |name: &'static str| {
-        let member: Option<&Member> = members.iter().rfind(|member| folded(member).eq(name.bytes()));
+        let member = members.iter().rfind(|member| folded(member).eq(name.bytes()));
         member.map_or(Ok(String::new()), |member| {
             let value = String::from_utf8_lossy(&line[member.colon + 1..member.end]);
             serde_json::from_str(&value).map_err(|_| Stop::NotAString(name))
@@ -243,7 +243,7 @@ impl<'a> Input<'a> {
     /// The string that starts here, with its quotes, and whether it has an escape.
     #[inline]
     fn string(&mut self) -> Result<(&'a [u8], bool), Stop> {
-        let (start, mut escaped): (usize, bool) = (self.at, false);
+        let (start, mut escaped) = (self.at, false);
         self.at += 1;
         loop {
             self.skip_words(|word| {
@@ -276,8 +276,8 @@ impl<'a> Input<'a> {
 
     /// A number, `true`, `false` or `null`.
     fn literal(&mut self) -> Result<&'a [u8], Stop> {
-        let start: usize = self.at;
-        let first: u8 = self.byte()?;
+        let start = self.at;
+        let first = self.byte()?;
         if let Some(word) = [&b"true"[..], b"false", b"null"].into_iter().find(|word| word.starts_with(&[first])) {
             word.chunks(1).try_for_each(|letter| self.require(letter, "a value"))?;
         } else {
@@ -305,9 +305,9 @@ impl<'a> Input<'a> {
     /// Advances, eight bytes at a time, to the first byte in which `stops` sets a bit, or to the last few bytes.
     #[inline]
     fn skip_words(&mut self, stops: impl Fn(u64) -> u64) {
-        let mut at: usize = self.at;
+        let mut at = self.at;
         while let Some(word) = self.bytes.get(at..).and_then(<[u8]>::first_chunk) {
-            let found: u64 = stops(u64::from_le_bytes(*word));
+            let found = stops(u64::from_le_bytes(*word));
             if found != 0 {
                 at += found.trailing_zeros() as usize / 8;
                 break;
@@ -323,8 +323,8 @@ impl<'a> Input<'a> {
     }
 
     fn accept(&mut self, any_of: &[u8]) -> Result<bool, Stop> {
-        let byte: u8 = self.byte()?;
-        let found: bool = any_of.contains(&byte);
+        let byte = self.byte()?;
+        let found = any_of.contains(&byte);
         self.at += usize::from(found);
         Ok(found)
     }
@@ -334,7 +334,7 @@ impl<'a> Input<'a> {
     }
 
     fn expected(&self, expected: &'static str) -> Stop {
-        let expected: &str = if self.at_comment() { "no comment, since JSON has none; remove it" } else { expected };
+        let expected = if self.at_comment() { "no comment, since JSON has none; remove it" } else { expected };
         Stop::Syntax { at: self.at, expected }
     }
 

@@ -64,9 +64,9 @@ impl Spool {
 
     /// Takes a file, and returns its number.
     pub(super) fn add(&mut self, path: &Path, content: &mut dyn Read) -> Result<usize, Fault> {
-        let file: usize = self.files.len();
+        let file = self.files.len();
         self.files.push(Spooled::default());
-        let mut buffer: Vec<u8> = std::mem::take(&mut self.buffer);
+        let mut buffer = std::mem::take(&mut self.buffer);
         if ignores::is_ignore_file(path) {
             buffer.clear();
             content.take(MAX_IGNORE_BYTES + 1).read_to_end(&mut buffer).map_err(Fault::Archive)?;
@@ -76,7 +76,7 @@ impl Spool {
             self.charge(buffer.len())?;
             self.files[file].patterns = String::from_utf8_lossy(&buffer).into_owned();
         } else {
-            let mut window: Window<'_> =
+            let mut window =
                 Window::open(content, &mut buffer, self.limits.max_document_bytes).map_err(Fault::Archive)?;
             match window.first().map_err(Fault::Archive)? {
                 Some(b'{') => self.add_json(file, &mut window)?,
@@ -90,7 +90,7 @@ impl Spool {
     fn add_json(&mut self, file: usize, window: &mut Window<'_>) -> Result<(), Fault> {
         let mut documents: usize = 0;
         while window.first().map_err(Fault::Archive)?.is_some() {
-            let stop: Stop = match self.scanner.scan(window.bytes(), self.limits.max_depth) {
+            let stop = match self.scanner.scan(window.bytes(), self.limits.max_depth) {
                 Ok(length) => {
                     self.write(file)?;
                     window.advance(length);
@@ -107,7 +107,7 @@ impl Spool {
                 },
                 Err(stop) => stop,
             };
-            let line: usize = if let Stop::Syntax { at, .. } = stop { window.line_at(at) } else { window.line };
+            let line = if let Stop::Syntax { at, .. } = stop { window.line_at(at) } else { window.line };
             // YAML in flow style opens with a brace too, and so does JSON with `---` between its documents.
             if documents < 2 && matches!(stop, Stop::Syntax { .. } | Stop::NotAnObject) {
                 return self.add_yaml(file, window, Some((line, stop)));
@@ -121,7 +121,7 @@ impl Spool {
     /// `as_json` is why the rest of the file is not JSON, which explains more than the size of it as one document.
     fn add_yaml(&mut self, file: usize, window: &mut Window<'_>, as_json: Option<(usize, Stop)>) -> Result<(), Fault> {
         while self.files[file].fault.is_none() {
-            let place: Place = Place { file, line: window.line };
+            let place = Place { file, line: window.line };
             match (window.yaml_document().map_err(Fault::Archive)?, &as_json) {
                 (Some(0), _) => break,
                 (Some(length), _) => {
@@ -179,7 +179,7 @@ impl Spool {
     }
 
     fn fail(&mut self, Place { file, line }: Place, cause: impl ToString) {
-        let fault: &mut Option<(usize, String)> = &mut self.files[file].fault;
+        let fault = &mut self.files[file].fault;
         if fault.as_ref().is_none_or(|(first, _)| line < *first) {
             *fault = Some((line, crate::text::shorten(&cause.to_string(), BYTES_PER_FILE)));
         }
@@ -193,7 +193,7 @@ impl Spool {
     /// The catalog made of these files, which are in order, but for those that an `.indexignore` among them excludes.
     pub(super) fn finish(mut self, files: Vec<(&Path, Result<usize, Fault>)>) -> Result<Catalog, Error> {
         while self.collect()? {}
-        let mut ignores: Ignores = Ignores::default();
+        let mut ignores = Ignores::default();
         for (path, file) in files.iter().filter(|(path, _)| ignores::is_ignore_file(path)) {
             ignores.add(path, file.as_ref().map_or("", |file| &self.files[*file].patterns))?;
         }
@@ -207,9 +207,9 @@ impl Spool {
             suspects.extend(file.suspects.iter().cloned());
             check_index(runs.len(), &self.limits)?;
         }
-        let end: Option<u64> = runs.iter().try_fold(0, |at, run| (run.bytes.start == at).then_some(run.bytes.end));
+        let end = runs.iter().try_fold(0, |at, run| (run.bytes.start == at).then_some(run.bytes.end));
         if end != Some(self.writer.size()) {
-            let unordered: File = self.writer.into_file()?;
+            let unordered = self.writer.into_file()?;
             self.writer = Writer::new(&self.folder, self.limits)?;
             for run in &mut runs {
                 run.bytes = self.writer.copy(&unordered, run.bytes.clone())?;
@@ -227,16 +227,16 @@ impl Spool {
     pub(super) fn read_folder(mut self, root: &Path) -> Result<Catalog, Error> {
         let unreadable = |path: &Path, cause: io::Error| Error::Read { path: path.to_owned(), cause };
         let (mut files, mut ignores): (Vec<(PathBuf, usize)>, Ignores) = Default::default();
-        let mut pending: Vec<PathBuf> = vec![root.to_owned()];
+        let mut pending = vec![root.to_owned()];
         while let Some(path) = pending.pop() {
             if path.is_dir() && (path == root || !path.is_symlink()) {
                 let list = || path.read_dir()?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<PathBuf>>>();
-                let mut entries: Vec<PathBuf> = list().map_err(|cause| unreadable(&path, cause))?;
+                let mut entries = list().map_err(|cause| unreadable(&path, cause))?;
                 // Its `.indexignore` comes first, so that what it excludes is never opened.
                 entries.sort_by(|a, b| (ignores::is_ignore_file(a), b).cmp(&(ignores::is_ignore_file(b), a)));
                 pending.extend(entries);
             } else if !ignores.exclude(&path) && (path == root || path.is_file() || !path.exists()) {
-                let mut content: File = File::open(&path).map_err(|cause| unreadable(&path, cause))?;
+                let mut content = File::open(&path).map_err(|cause| unreadable(&path, cause))?;
                 let file: usize = self.add(&path, &mut content).map_err(|fault| match fault {
                     Fault::Archive(cause) => unreadable(&path, cause),
                     fault => fault.into(),
@@ -252,12 +252,12 @@ impl Spool {
 }
 
 fn is_sound(document: &[u8]) -> bool {
-    let mut builder: PackageBuilder = PackageBuilder::new(String::new());
+    let mut builder = PackageBuilder::new(String::new());
     builder.add(document).is_ok() && builder.finish().is_ok()
 }
 
 fn check_index(entries: usize, limits: &Limits) -> Result<(), Fault> {
-    let what: &str = "the number of entries in the catalog's index";
+    let what = "the number of entries in the catalog's index";
     let refusal = || Fault::Limit { what: what.to_owned(), limit: limits.max_files as u64, flag: "max-files" };
     (entries <= limits.max_files).then_some(()).ok_or_else(refusal)
 }

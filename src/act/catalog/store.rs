@@ -28,14 +28,14 @@ pub(crate) struct Store {
 
 impl Store {
     pub(crate) fn open(cache: &Path) -> io::Result<Self> {
-        let store: Self = Self { root: cache.to_owned() };
+        let store = Self { root: cache.to_owned() };
         sweep(&store.root.join("unpacking"), |_| false)?;
         Ok(store)
     }
 
     /// The stored catalog, if it is there and whole. Blocks.
     pub(crate) fn get(&self, name: &str, digest: &Digest) -> Option<Catalog> {
-        let path: PathBuf = self.path(name, digest);
+        let path = self.path(name, digest);
         let read = || Catalog::new(Contents::open(&path).map_err(Error::Cache)?);
         let damaged = |error: &Error| {
             tracing::warn!(catalog = name, %error, "the cached catalog is damaged, and will be pulled again");
@@ -62,7 +62,7 @@ impl Store {
 
     /// Removes a catalog's contents, but for one. Whoever still reads them can finish.
     pub(crate) fn collect(&self, name: &str, keep: Option<&Digest>) {
-        let swept: io::Result<()> = match keep {
+        let swept = match keep {
             Some(digest) => sweep(&self.folder(name), |file| file == digest.hex()),
             None => sweep(&self.root.join("catalogs"), |folder| folder != name),
         };
@@ -93,14 +93,14 @@ pub(super) async fn pull(
 ) -> Result<Catalog, Error> {
     let limits = puller.limits();
     let unpack = move |image: Image<'_>| {
-        let image: Image<'_> = image.for_platform()?;
+        let image = image.for_platform()?;
         let Some(label) = image.label(LABEL)?.filter(|label| !label.is_empty()) else {
             return Ok(Err(Error::Unlabelled(image.pinned.to_string())));
         };
         let root: PathBuf = image::normalize(Path::new(&label)).ok_or_else(|| Fault::Escape(label.clone().into()))?;
         let marker = |layer: &Digest| Some(base_layers.as_ref()?.join(object::digest(format!("{layer} {label}"))));
-        let mut spool: Spool = Spool::new(&folder, limits)?;
-        let mut tree: Tree<usize> = Tree::new(vec![root], limits);
+        let mut spool = Spool::new(&folder, limits)?;
+        let mut tree = Tree::new(vec![root], limits);
         image.unpack(
             &mut tree,
             &mut |path, _, content| spool.add(path, content),
@@ -122,7 +122,7 @@ fn renew(marker: &Path) -> bool {
 }
 
 fn mark(marker: &Path) -> io::Result<()> {
-    let folder: &Path = marker.parent().unwrap_or(marker);
+    let folder = marker.parent().unwrap_or(marker);
     fs::create_dir_all(folder)?;
     File::create(marker)?;
     let mut markers: Vec<DirEntry> = fs::read_dir(folder)?.collect::<io::Result<_>>()?;
@@ -136,10 +136,9 @@ fn sweep(folder: &Path, keep: impl Fn(&str) -> bool) -> io::Result<()> {
         return Ok(());
     }
     for entry in fs::read_dir(folder)? {
-        let entry: DirEntry = entry?;
+        let entry = entry?;
         if !keep(&entry.file_name().to_string_lossy()) {
-            let remove: fn(PathBuf) -> io::Result<()> =
-                if entry.file_type()?.is_dir() { fs::remove_dir_all } else { fs::remove_file };
+            let remove = if entry.file_type()?.is_dir() { fs::remove_dir_all } else { fs::remove_file };
             remove(entry.path())?;
         }
     }

@@ -28,7 +28,7 @@ impl<'a> Window<'a> {
     pub(super) fn open(file: &'a mut dyn Read, buffer: &'a mut Vec<u8>, max_document_bytes: u64) -> io::Result<Self> {
         buffer.clear();
         let max_document_bytes: usize = max_document_bytes.try_into().unwrap_or(usize::MAX);
-        let mut window: Self = Self { file, buffer, start: 0, line: 1, max_document_bytes };
+        let mut window = Self { file, buffer, start: 0, line: 1, max_document_bytes };
         window.grow()?;
         if window.bytes().starts_with("\u{feff}".as_bytes()) {
             window.advance('\u{feff}'.len_utf8());
@@ -54,23 +54,23 @@ impl<'a> Window<'a> {
     pub(super) fn grow(&mut self) -> io::Result<Growth> {
         self.buffer.drain(..self.start);
         self.start = 0;
-        let held: usize = self.buffer.len();
+        let held = self.buffer.len();
         let Some(room) = self.max_document_bytes.checked_sub(held) else { return Ok(Growth::TooLarge) };
-        let spare: usize = self.buffer.capacity() - held;
-        let wanted: usize = held.max(spare).max(STEP_BYTES).min(room.saturating_add(1));
+        let spare = self.buffer.capacity() - held;
+        let wanted = held.max(spare).max(STEP_BYTES).min(room.saturating_add(1));
         self.buffer.reserve_exact(wanted);
-        let count: usize = self.file.take(wanted as u64).read_to_end(self.buffer)?;
+        let count = self.file.take(wanted as u64).read_to_end(self.buffer)?;
         Ok(if count == 0 { Growth::EndOfFile } else { Growth::Grown })
     }
 
     /// The first byte that is not white space, which stays in view.
     pub(super) fn first(&mut self) -> io::Result<Option<u8>> {
         loop {
-            let bytes: &[u8] = self.bytes();
-            let blank: usize = bytes.len() - bytes.trim_ascii_start().len();
-            let first: Option<u8> = bytes.get(blank).copied();
+            let bytes = self.bytes();
+            let blank = bytes.len() - bytes.trim_ascii_start().len();
+            let first = bytes.get(blank).copied();
             // The indentation of the first line means something in YAML.
-            let indented: usize = memchr::memrchr(b'\n', &bytes[..blank]).map_or(0, |at| at + 1);
+            let indented = memchr::memrchr(b'\n', &bytes[..blank]).map_or(0, |at| at + 1);
             self.advance(indented);
             if first.is_some() {
                 return Ok(first);
@@ -87,7 +87,7 @@ impl<'a> Window<'a> {
     /// white space begins a document wherever it stands, even among the lines of a scalar.
     pub(super) fn yaml_document(&mut self) -> io::Result<Option<usize>> {
         loop {
-            let bytes: &[u8] = self.bytes();
+            let bytes = self.bytes();
             let mut starts = memmem::find_iter(bytes, b"\n---")
                 .filter(|at| bytes.get(at + 4).is_some_and(u8::is_ascii_whitespace))
                 .map(|at| with_directives(bytes, at + 1));
@@ -106,7 +106,7 @@ impl<'a> Window<'a> {
 /// Where the document begins whose `---` is at `start`: directives, such as `%YAML 1.1`, belong to the one after them.
 fn with_directives(bytes: &[u8], mut start: usize) -> usize {
     while let Some(end) = start.checked_sub(1) {
-        let line: usize = memchr::memrchr(b'\n', &bytes[..end]).map_or(0, |at| at + 1);
+        let line = memchr::memrchr(b'\n', &bytes[..end]).map_or(0, |at| at + 1);
         if !(bytes[line..].starts_with(b"%YAML ") || bytes[line..].starts_with(b"%TAG ")) {
             break;
         }

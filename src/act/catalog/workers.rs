@@ -5,8 +5,6 @@ use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
-use serde_json::Value;
-
 use crate::document;
 use crate::limits::Limits;
 
@@ -36,12 +34,12 @@ pub(super) struct Workers {
 
 impl Workers {
     pub(super) fn new(limits: Limits) -> Self {
-        let threads: usize = thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_THREADS));
+        let threads = thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_THREADS));
         Self { limits, threads, jobs: None, pending: VecDeque::new() }
     }
 
     pub(super) fn submit(&mut self, place: Place, yaml: Vec<u8>) {
-        let (reply, result): (SyncSender<Converted>, Receiver<Converted>) = mpsc::sync_channel(1);
+        let (reply, result) = mpsc::sync_channel(1);
         self.pending.push_back((place, yaml.len(), result));
         // A job that no thread takes drops its reply, which `next` reports.
         _ = self.jobs.get_or_insert_with(|| start(self.threads, self.limits)).send((yaml, reply));
@@ -54,7 +52,7 @@ impl Workers {
 
     /// Waits for the oldest document.
     pub(super) fn next(&mut self) -> Option<(Place, Converted)> {
-        let (place, _, result): (Place, usize, Receiver<Converted>) = self.pending.pop_front()?;
+        let (place, _, result) = self.pending.pop_front()?;
         let lost = |_| Err(document::Error { line: 1, cause: document::Cause::Yaml("the reader failed".to_owned()) });
         Some((place, result.recv().unwrap_or_else(lost)))
     }
@@ -62,9 +60,9 @@ impl Workers {
 
 fn start(threads: usize, limits: Limits) -> Sender<Job> {
     let (jobs, queue): (Sender<Job>, Receiver<Job>) = mpsc::channel();
-    let queue: Arc<Mutex<Receiver<Job>>> = Arc::new(Mutex::new(queue));
+    let queue = Arc::new(Mutex::new(queue));
     for _ in 0..threads {
-        let queue: Arc<Mutex<Receiver<Job>>> = queue.clone();
+        let queue = queue.clone();
         thread::spawn(move || {
             while let Some((yaml, reply)) = queue.lock().ok().and_then(|queue| queue.recv().ok()) {
                 _ = reply.send(convert(&yaml, &limits));
@@ -75,7 +73,7 @@ fn start(threads: usize, limits: Limits) -> Sender<Job> {
 }
 
 fn convert(yaml: &[u8], limits: &Limits) -> Converted {
-    let documents: Vec<Value> = document::parse(yaml, limits)?;
+    let documents = document::parse(yaml, limits)?;
     let mut json: Vec<u8> = Vec::with_capacity(yaml.len());
     for document in documents {
         serde_json::to_writer(&mut json, &document)

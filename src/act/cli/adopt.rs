@@ -39,18 +39,16 @@ pub struct Args {
 }
 
 fn subscription(text: &str) -> Result<ObjectKey, &'static str> {
-    let parts: Option<(&str, &str)> =
-        text.split_once('/').filter(|(namespace, name)| !namespace.is_empty() && !name.is_empty());
+    let parts = text.split_once('/').filter(|(namespace, name)| !namespace.is_empty() && !name.is_empty());
     parts.map(|(namespace, name)| v0::key("Subscription", namespace, name)).ok_or("write NAMESPACE/SUBSCRIPTION")
 }
 
 pub async fn run(args: Args) -> Result<ExitCode, Error> {
-    let cluster: Cluster = args.connection.cluster().await?;
+    let cluster = args.connection.cluster().await?;
     let from: &ObjectKey = &args.subscription;
-    let to: ObjectKey = ObjectKey::new(GROUP, "ClusterExtension", "", args.name.as_ref().unwrap_or(&from.name));
+    let to = ObjectKey::new(GROUP, "ClusterExtension", "", args.name.as_ref().unwrap_or(&from.name));
     let existing: Option<Value> = cluster.get(&to).await?;
-    let in_place: Option<&Value> =
-        existing.as_ref().filter(|extension| extension["spec"]["namespace"] == *from.namespace);
+    let in_place = existing.as_ref().filter(|extension| extension["spec"]["namespace"] == *from.namespace);
     if in_place.is_some_and(|extension| extension["metadata"]["annotations"][marks::ADOPT] == *from.name) {
         say(&format!("{from} is being handed over to {to}."))?;
     } else if in_place.is_some() && cluster.metadata(from).await?.is_none() {
@@ -77,12 +75,12 @@ async fn start(
     existing: Option<Value>,
     yes: bool,
 ) -> Result<(), Error> {
-    let install: Install = Install::read(cluster, &from.namespace, &from.name).await?;
-    let writer: Cluster = if yes { cluster.clone() } else { cluster.dry_run() };
+    let install = Install::read(cluster, &from.namespace, &from.name).await?;
+    let writer = if yes { cluster.clone() } else { cluster.dry_run() };
     match existing {
         // What `ratline convert` printed may have been applied already, and be waiting for these very objects.
         Some(extension) => {
-            let fits: bool = extension["spec"]["namespace"] == *from.namespace
+            let fits = extension["spec"]["namespace"] == *from.namespace
                 && extension["spec"]["source"]["catalog"]["packageName"] == install.subscription["spec"]["name"];
             if !fits || !extension["status"]["install"].is_null() {
                 return Err(format!("{to} exists and is another install; choose another name with --name").into());
@@ -91,7 +89,7 @@ async fn start(
             writer.patch::<IgnoredAny>(to, &json!({"metadata": {"annotations": {marks::ADOPT: from.name}}})).await?;
         }
         None => {
-            let mut extension: Value = translate(cluster, &install).await?;
+            let mut extension = translate(cluster, &install).await?;
             object::set(&mut extension, &["metadata", "name"], to.name.as_str());
             output::print(&format!("Create this extension:\n\n{}\n", document::to_yaml(&extension)?))?;
             object::set(&mut extension, &["metadata", "annotations", marks::ADOPT], from.name.as_str());
@@ -103,7 +101,7 @@ async fn start(
         object::text(&install.csv, "/spec/version")
     ))?;
     for key in &install.objects {
-        let in_place: bool = [CRD, object::DEPLOYMENT].contains(&key.kind.as_str());
+        let in_place = [CRD, object::DEPLOYMENT].contains(&key.kind.as_str());
         say(&format!("  {} {key}", if in_place { "keep   " } else { "replace" }))?;
     }
     for key in [from, &ObjectKey::of(&install.csv)] {
@@ -117,15 +115,15 @@ async fn start(
 }
 
 async fn translate(cluster: &Cluster, install: &Install) -> Result<Value, Error> {
-    let namespace: &str = object::text(&install.subscription, "/metadata/namespace");
-    let mut group: Option<Value> = v0::operator_group(cluster, namespace).await?;
+    let namespace = object::text(&install.subscription, "/metadata/namespace");
+    let mut group = v0::operator_group(cluster, namespace).await?;
     // The CSV tells what a selector has come to.
     if let Some(watch) = install.watch.as_deref().filter(|watch| !watch.is_empty()) {
         object::set(group.get_or_insert_default(), &["spec", "targetNamespaces"], json!([watch]));
     }
     let Converted { output: mut extension, mut warnings } =
         convert::subscription(&install.subscription, group.as_ref())?;
-    let source: &str = object::text(&install.subscription, "/spec/source");
+    let source = object::text(&install.subscription, "/spec/source");
     if source.is_empty() || cluster.metadata(&ObjectKey::new(GROUP, "ClusterCatalog", "", source)).await?.is_none() {
         extension.pointer_mut("/spec/source/catalog").and_then(Value::as_object_mut).map(|it| it.remove("selector"));
         warnings.push(format!("there is no ClusterCatalog {source:?}, so the extension looks in all catalogs"));
@@ -136,20 +134,19 @@ async fn translate(cluster: &Cluster, install: &Install) -> Result<Value, Error>
 
 /// The controller removes the annotation last.
 async fn wait(cluster: &Cluster, key: &ObjectKey, patience: Duration) -> Result<(), Error> {
-    let (start, mut shown): (Instant, String) = (Instant::now(), String::new());
+    let (start, mut shown) = (Instant::now(), String::new());
     while start.elapsed() < patience {
         let extension: Value = cluster.get(key).await?.ok_or_else(|| format!("{key} was deleted"))?;
         if extension["metadata"]["annotations"][marks::ADOPT].is_null() {
             return Ok(());
         }
-        let progressing: Option<&Value> =
-            object::items(&extension, "/status/conditions").iter().find(|it| it["type"] == "Progressing");
+        let progressing = object::items(&extension, "/status/conditions").iter().find(|it| it["type"] == "Progressing");
         if let Some(message) = progressing.map(|it| object::text(it, "/message")).filter(|message| *message != shown) {
             output::note("waiting", message);
             message.clone_into(&mut shown);
         }
         tokio::time::sleep(POLL).await;
     }
-    let why: &str = if shown.is_empty() { "no controller has looked at it; is `ratline run` running?" } else { &shown };
+    let why = if shown.is_empty() { "no controller has looked at it; is `ratline run` running?" } else { &shown };
     Err(format!("{key} has not taken over yet, and keeps trying: {why}").into())
 }

@@ -1,7 +1,5 @@
 //! The catalogs that a command reads: those named by `--catalog`, or else the cluster's.
 
-use std::collections::BTreeMap;
-
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::ResourceExt;
 use kube::core::{Selector, SelectorExt};
@@ -11,7 +9,6 @@ use super::pull::Pull;
 use super::{Error, live};
 use crate::api::{AvailabilityMode, ClusterCatalog, marks};
 use crate::catalog::Catalog;
-use crate::cluster::Cluster;
 use crate::resolve::Source;
 use crate::text;
 
@@ -45,7 +42,7 @@ impl Catalogs {
         }
         if self.are_on_cluster() {
             for (name, priority, image) in self.served(selector).await? {
-                let content: Catalog = Catalog::from_image(&self.pull.puller(), &image)
+                let content = Catalog::from_image(&self.pull.puller(), &image)
                     .await
                     .map_err(|error| format!("catalog {name:?}: {}", text::causes(&error)))?;
                 opened.push(Opened { name, priority, content });
@@ -68,12 +65,12 @@ impl Catalogs {
         let offline = |error: Error| -> String {
             format!("{}\nto work without a cluster, pass --catalog DIR|IMAGE", text::causes(&*error))
         };
-        let cluster: Cluster = self.connection.cluster().await.map_err(offline)?;
+        let cluster = self.connection.cluster().await.map_err(offline)?;
         let listed: Vec<ClusterCatalog> = live::all(&cluster).await.map_err(offline)?;
         let selector: Selector = selector.cloned().unwrap_or_default().try_into()?;
         let mut served: Vec<(String, i32, String)> = Vec::new();
         for catalog in listed {
-            let (name, mut labels): (String, BTreeMap<String, String>) = (catalog.name_any(), catalog.labels().clone());
+            let (name, mut labels) = (catalog.name_any(), catalog.labels().clone());
             labels.insert(marks::CATALOG_NAME.to_owned(), name.clone());
             if !selector.matches(&labels) || catalog.spec.availability_mode == AvailabilityMode::Unavailable {
                 continue;

@@ -8,7 +8,6 @@ use serde::Serialize;
 use super::Error;
 use super::output::{self, Colour, Format};
 use super::pull::Pull;
-use crate::catalog::Catalog;
 use crate::resolve::audit::{self, Fault, Finding, Severity};
 use crate::text;
 
@@ -36,8 +35,8 @@ struct Report {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode, Error> {
-    let catalog: Catalog = args.pull.catalog(&args.catalog).await?;
-    let mut report: Report = Report::default();
+    let catalog = args.pull.catalog(&args.catalog).await?;
+    let mut report = Report::default();
     for name in catalog.packages() {
         report.packages += 1;
         match catalog.package(name) {
@@ -55,22 +54,22 @@ pub async fn run(args: Args) -> Result<ExitCode, Error> {
     }
     report.findings.sort_by_key(|finding| finding.severity);
     args.output.print(&report, describe)?;
-    let failed: bool = report.findings.iter().any(|finding| args.strict || finding.severity == Severity::Error);
+    let failed = report.findings.iter().any(|finding| args.strict || finding.severity == Severity::Error);
     Ok(if failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
 fn describe(Report { packages, channels, bundles, findings }: &Report) -> io::Result<String> {
-    let mut out: String = String::new();
+    let mut out = String::new();
     for Finding { severity, package, channel, message, .. } in findings {
-        let label: String = match severity {
+        let label = match severity {
             Severity::Error => output::paint(Colour::Red, "error"),
             Severity::Warning => output::paint(Colour::Yellow, "warning"),
         };
-        let channel: String = channel.as_ref().map(|name| format!(", channel {name}")).unwrap_or_default();
+        let channel = channel.as_ref().map(|name| format!(", channel {name}")).unwrap_or_default();
         out += &format!("{label}: {}\n", text::printable(&format!("{package}{channel}: {message}")));
     }
-    let errors: usize = findings.iter().filter(|finding| finding.severity == Severity::Error).count();
+    let errors = findings.iter().filter(|finding| finding.severity == Severity::Error).count();
     let count = |count: usize, noun: &str| -> String { format!("{count} {noun}{}", if count == 1 { "" } else { "s" }) };
-    let size: [String; 3] = [count(*packages, "package"), count(*channels, "channel"), count(*bundles, "bundle")];
+    let size = [count(*packages, "package"), count(*channels, "channel"), count(*bundles, "bundle")];
     Ok(format!("{out}{}: {}, {}\n", size.join(", "), count(errors, "error"), count(findings.len() - errors, "warning")))
 }

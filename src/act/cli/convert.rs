@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::manifests::{self, Format};
 use super::{Error, output};
-use crate::convert::{self, Converted};
+use crate::convert::{self};
 use crate::limits::Limits;
 
 #[derive(clap::Args)]
@@ -33,7 +33,7 @@ pub fn run(args: &Args) -> Result<ExitCode, Error> {
     if documents.is_empty() {
         return Err("the input holds no objects".into());
     }
-    let converted: Converted<Vec<Value>> = convert::all(documents, args.namespace.as_deref())?;
+    let converted = convert::all(documents, args.namespace.as_deref())?;
     for warning in &converted.warnings {
         output::note("warning", warning);
     }

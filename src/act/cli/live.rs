@@ -1,7 +1,5 @@
 //! An extension on the cluster, with its record.
 
-use std::sync::Arc;
-
 use futures::TryStreamExt;
 use kube::{Resource, ResourceExt};
 use serde::de::DeserializeOwned;
@@ -9,7 +7,7 @@ use serde_json::json;
 
 use super::Error;
 use crate::api::ClusterExtension;
-use crate::cluster::{Cluster, Kind, Selection};
+use crate::cluster::{Cluster, Selection};
 use crate::record::Record;
 use crate::{release, text};
 
@@ -24,7 +22,7 @@ impl Records {
     /// `None` if nothing was ever installed.
     pub async fn of(&self, cluster: &Cluster, extension: &ClusterExtension) -> Result<Option<Record>, Error> {
         let (namespace, name): (&str, String) = (&self.controller_namespace, extension.name_any());
-        let secret: String = release::record_key(namespace, &name).to_string();
+        let secret = release::record_key(namespace, &name).to_string();
         match release::read(cluster, namespace, &name).await? {
             Some(found) => Ok(Some(found.record.map_err(|error| format!("the record in {secret} {error}"))?)),
             None if extension.status.as_ref().is_some_and(|status| status.install.is_some()) => {
@@ -37,7 +35,7 @@ impl Records {
 
 /// Every ClusterExtension, or every ClusterCatalog.
 pub async fn all<T: Resource<DynamicType = ()> + DeserializeOwned>(cluster: &Cluster) -> Result<Vec<T>, Error> {
-    let kind: Arc<Kind> = cluster.kind_of(&json!({"apiVersion": T::api_version(&()), "kind": T::kind(&())})).await?;
+    let kind = cluster.kind_of(&json!({"apiVersion": T::api_version(&()), "kind": T::kind(&())})).await?;
     Ok(cluster.list(&kind, Selection::default()).try_collect().await?)
 }
 
@@ -47,7 +45,7 @@ pub async fn extension(cluster: &Cluster, name: &str) -> Result<ClusterExtension
         Some(found) => Ok(all.swap_remove(found)),
         None if all.is_empty() => Err(format!("there is no ClusterExtension {name:?}, nor any other").into()),
         None => {
-            let others: String = text::list(all.iter().map(ResourceExt::name_any), ", ", 10);
+            let others = text::list(all.iter().map(ResourceExt::name_any), ", ", 10);
             Err(format!("there is no ClusterExtension {name:?}, only {others}").into())
         }
     }

@@ -25,7 +25,7 @@ impl Format {
                 }
             }
             Self::Json => {
-                let mut list: Value = json!({"apiVersion": "v1", "kind": "List"});
+                let mut list = json!({"apiVersion": "v1", "kind": "List"});
                 object::set(&mut list, &["items"], objects);
                 output::print(&(serde_json::to_string_pretty(&list)? + "\n"))?;
             }
@@ -50,6 +50,6 @@ pub(super) fn read(file: &Path, limits: &Limits) -> Result<Vec<Value>, Error> {
 
 /// Parses a `--namespace` flag.
 pub(super) fn namespace(name: &str) -> Result<String, &'static str> {
-    let advice: &str = "a namespace has at most 63 lower-case letters, digits and inner dashes";
+    let advice = "a namespace has at most 63 lower-case letters, digits and inner dashes";
     bundle::is_label(name).then(|| name.to_owned()).ok_or(advice)
 }

@@ -6,7 +6,6 @@ use super::Error;
 use super::connect::Connection;
 use super::output::Format;
 use crate::apply::migrate::{self, Migrated};
-use crate::cluster::Cluster;
 use crate::text;
 
 #[derive(clap::Args)]
@@ -26,16 +25,16 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode, Error> {
-    let cluster: Cluster = args.connection.cluster().await?;
-    let writer: Cluster = if args.dry_run { cluster.dry_run() } else { cluster.clone() };
+    let cluster = args.connection.cluster().await?;
+    let writer = if args.dry_run { cluster.dry_run() } else { cluster.clone() };
     let waived: Vec<&str> = args.waive.iter().map(String::as_str).collect();
-    let migrated: Migrated = migrate::migrate(&cluster, &writer, &args.crd, &waived).await?;
+    let migrated = migrate::migrate(&cluster, &writer, &args.crd, &waived).await?;
     args.output.print(&migrated, |Migrated { storage, dropped, objects }| {
-        let outcome: String = match dropped.join(", ").as_str() {
+        let outcome = match dropped.join(", ").as_str() {
             "" => format!("all objects are already stored at {storage}"),
             dropped => format!("{objects} object(s) rewritten at {storage}; {dropped} left status.storedVersions"),
         };
-        let suffix: &str = if args.dry_run { " (dry run)" } else { "" };
+        let suffix = if args.dry_run { " (dry run)" } else { "" };
         Ok(text::printable(&format!("{}: {outcome}{suffix}", args.crd)) + "\n")
     })?;
     Ok(ExitCode::SUCCESS)

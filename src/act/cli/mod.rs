@@ -25,7 +25,6 @@ mod run;
 mod search;
 mod status;
 
-use std::ffi::OsString;
 use std::io;
 use std::path::Path;
 use std::process::ExitCode;
@@ -99,15 +98,15 @@ impl Command {
 
 /// Runs a short-lived command.
 pub fn block_on(command: impl Future<Output = Result<ExitCode, Error>>) -> Result<ExitCode, Error> {
-    let runtime: tokio::runtime::Runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(command)
 }
 
 pub fn main() -> ExitCode {
-    let program: OsString = std::env::args_os().next().unwrap_or_default();
-    let plugin: bool = Path::new(&program).file_stem().is_some_and(|name| name == "kubectl-ratline");
-    let command: clap::Command = Cli::command().bin_name(if plugin { "kubectl ratline" } else { "ratline" });
-    let cli: Cli = Cli::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit());
+    let program = std::env::args_os().next().unwrap_or_default();
+    let plugin = Path::new(&program).file_stem().is_some_and(|name| name == "kubectl-ratline");
+    let command = Cli::command().bin_name(if plugin { "kubectl ratline" } else { "ratline" });
+    let cli = Cli::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit());
     cli.command.run().unwrap_or_else(|error| {
         if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
             return ExitCode::SUCCESS;

@@ -41,14 +41,14 @@ pub enum Colour {
 
 /// `text` made printable, and coloured if stdout is a terminal and `NO_COLOR` is not set.
 pub fn paint(colour: Colour, text: &str) -> String {
-    let text: String = text::printable(text);
-    let wanted: bool = io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    let text = text::printable(text);
+    let wanted = io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     if wanted { format!("\x1b[{}m{text}\x1b[0m", colour as u8) } else { text }
 }
 
 /// Writes `text` to stdout as it is. Unlike `print!`, it does not panic on a closed pipe.
 pub fn print(text: &str) -> io::Result<()> {
-    let mut stdout: io::StdoutLock = io::stdout().lock();
+    let mut stdout = io::stdout().lock();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         result => result,
@@ -59,7 +59,7 @@ pub fn print(text: &str) -> io::Result<()> {
 pub fn note(label: &str, message: &str) {
     let lines: Vec<String> = message.lines().map(text::printable).collect();
     // Some of OLM v1's messages open with the word "error" already.
-    let label: String = if message.starts_with(&format!("{label} ")) { String::new() } else { format!("{label}: ") };
+    let label = if message.starts_with(&format!("{label} ")) { String::new() } else { format!("{label}: ") };
     // With stderr gone there is nowhere left to report to.
     let _ = writeln!(io::stderr(), "{label}{}", lines.join("\n  "));
 }
@@ -70,6 +70,6 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
     for row in std::iter::once(header.map(str::to_owned)).chain(rows) {
         writeln!(writer, "{}", row.map(|cell| text::printable(&cell)).join("\t"))?;
     }
-    let aligned: Vec<u8> = writer.into_inner().map_err(|error| io::Error::other(error.to_string()))?;
+    let aligned = writer.into_inner().map_err(|error| io::Error::other(error.to_string()))?;
     Ok(String::from_utf8_lossy(&aligned).lines().flat_map(|line| [line.trim_end(), "\n"]).collect())
 }

@@ -3,10 +3,10 @@
 use std::process::ExitCode;
 
 use super::manifests::Format;
-use super::query::{Asked, Query};
+use super::query::Query;
 use super::renderer::{self, Rendered, Renderer};
 use super::{Error, render};
-use crate::bundle::{Bundle, Config, Rendering};
+use crate::bundle::{Bundle, Rendering};
 use crate::limits::Limits;
 use crate::preflight::permissions::{self, Rights};
 use crate::resolve;
@@ -53,28 +53,27 @@ pub async fn run(args: Args) -> Result<ExitCode, Error> {
 
 async fn of_bundle(args: &Args, place: &str) -> Result<Needs, Error> {
     let limits: &Limits = &args.query.catalogs.pull.limits;
-    let config: Config =
+    let config =
         args.rendering.config.as_deref().map(|file| render::read_config(file, limits)).transpose()?.unwrap_or_default();
-    let bundle: Bundle = Bundle::parse(&args.query.catalogs.pull.bundle(place).await?, limits)?;
-    let namespace: String = args.rendering.namespace.clone().unwrap_or_else(|| bundle.package().to_owned());
-    let (watch, account): (String, String) =
-        (bundle.watch_scope(&config, &namespace, None)?, installer(bundle.package()));
+    let bundle = Bundle::parse(&args.query.catalogs.pull.bundle(place).await?, limits)?;
+    let namespace = args.rendering.namespace.clone().unwrap_or_else(|| bundle.package().to_owned());
+    let (watch, account) = (bundle.watch_scope(&config, &namespace, None)?, installer(bundle.package()));
     let Rendering { objects, webhook_services } = bundle.render(&namespace, &watch, &config)?;
     Ok(Needs { rights: permissions::least(&objects, &webhook_services, &namespace), namespace, account })
 }
 
 /// The installed bundle counts too: it is repaired until the first hop, pruned after it, and may be rolled back to.
 async fn of_path(args: &Args) -> Result<Needs, Error> {
-    let asked: Asked = args.query.load(args.package.as_deref()).await?;
-    let path: resolve::Path = resolve::resolve(&asked.request, &asked.sources)?;
-    let mut renderer: Renderer = Renderer::new(&args.rendering, &args.query.catalogs.pull, &asked)?;
-    let namespace: String = renderer.namespace.to_owned();
+    let asked = args.query.load(args.package.as_deref()).await?;
+    let path = resolve::resolve(&asked.request, &asked.sources)?;
+    let mut renderer = Renderer::new(&args.rendering, &args.query.catalogs.pull, &asked)?;
+    let namespace = renderer.namespace.to_owned();
     let least = |rendered: Rendered| permissions::least(&rendered.objects, &rendered.webhook_services, &namespace);
-    let mut rights: Rights = least(renderer.installed().await?);
+    let mut rights = least(renderer.installed().await?);
     for hop in &path.hops {
         rights.0.extend(least(renderer.hop(&hop.bundle).await?).0);
     }
-    let named: Option<&str> = asked.live.as_ref().and_then(|live| live.spec.account());
+    let named = asked.live.as_ref().and_then(|live| live.spec.account());
     Ok(Needs { rights, namespace, account: named.map_or_else(|| installer(&asked.request.package), str::to_owned) })
 }
 

@@ -26,9 +26,9 @@ pub struct Pull {
 
 impl Pull {
     pub fn puller(&self) -> Puller {
-        let style: ProgressStyle = ProgressStyle::with_template("{wide_msg} {bar:30} {bytes}/{total_bytes}")
+        let style = ProgressStyle::with_template("{wide_msg} {bar:30} {bytes}/{total_bytes}")
             .unwrap_or_else(|_| ProgressStyle::default_bar());
-        let bar: ProgressBar = ProgressBar::with_draw_target(None, ProgressDrawTarget::stderr())
+        let bar = ProgressBar::with_draw_target(None, ProgressDrawTarget::stderr())
             .with_style(style)
             .with_finish(ProgressFinish::AndClear);
         let report = move |image: &str, done: u64, total: u64| {
@@ -64,7 +64,7 @@ impl Pull {
 /// Whether `place` is on disk, as opposed to an image. An image needs a tag or a digest, so that a mistyped folder is
 /// never asked of a public registry.
 fn is_local(place: &str) -> Result<bool, Error> {
-    let exists: bool = Path::new(place).exists();
+    let exists = Path::new(place).exists();
     if !exists && !place.rsplit('/').next().is_some_and(|name| name.contains(':')) {
         return Err(format!("there is no folder {place}; an image needs a tag or a digest").into());
     }
@@ -73,17 +73,15 @@ fn is_local(place: &str) -> Result<bool, Error> {
 
 /// What a bundle image built from this folder would hold.
 pub fn read_bundle(folder: &Path, limits: &Limits) -> Result<Files, Error> {
-    let mut files: Files = Files::new();
+    let mut files = Files::new();
     // One byte past the limit is enough for the parser to refuse the bundle.
-    let mut budget: u64 = limits.max_bundle_bytes.saturating_add(1);
+    let mut budget = limits.max_bundle_bytes.saturating_add(1);
     for part in ["manifests", "metadata"] {
         for entry in ignore::WalkBuilder::new(folder.join(part)).standard_filters(false).follow_links(true).build() {
-            let entry: ignore::DirEntry =
-                entry.map_err(|error| format!("{} is no bundle: {error}", folder.display()))?;
+            let entry = entry.map_err(|error| format!("{} is no bundle: {error}", folder.display()))?;
             if entry.path().is_file() {
                 let mut bytes: Vec<u8> = Vec::new();
-                let read: std::io::Result<usize> =
-                    File::open(entry.path()).and_then(|file| file.take(budget).read_to_end(&mut bytes));
+                let read = File::open(entry.path()).and_then(|file| file.take(budget).read_to_end(&mut bytes));
                 budget -= read.map_err(|error| format!("{}: {error}", entry.path().display()))? as u64;
                 files.insert(entry.path().strip_prefix(folder)?.to_string_lossy().into_owned(), bytes);
             }

@@ -2,20 +2,18 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-
 use super::catalogs::Catalogs;
 use super::live::{self, Records};
 use super::{Error, output};
-use crate::api::{ClusterExtension, ClusterExtensionSpec};
+use crate::api::ClusterExtensionSpec;
 use crate::bundle::Files;
 use crate::cluster::Cluster;
 use crate::fbc::Bundle;
-use crate::record::{Record, Release};
-use crate::release::{self, Archive};
+use crate::record::Release;
+use crate::release::{self};
 use crate::resolve::{Approval, Installed, Request, Source};
 use crate::step;
-use crate::version::{self, Range, Version};
+use crate::version::{self, Version};
 
 #[derive(clap::Args)]
 pub struct Query {
@@ -64,8 +62,7 @@ pub struct Live {
 impl Live {
     /// A release's files as the controller stored them, if they are intact.
     pub async fn files(&self, release: &Release) -> Result<Option<Files>, Error> {
-        let stored: Option<Archive> =
-            release::fetch(&self.cluster, &self.controller_namespace, &self.name, &release.files).await?;
+        let stored = release::fetch(&self.cluster, &self.controller_namespace, &self.name, &release.files).await?;
         Ok(stored.map(|archive| archive.unpack()).transpose()?)
     }
 }
@@ -81,8 +78,8 @@ impl Query {
 
     /// Reads the extension and the catalogs. `package` is needed only without an extension.
     pub async fn load(&self, package: Option<&str>) -> Result<Asked, Error> {
-        let range: Option<Range> = self.version.as_deref().map(str::parse).transpose()?;
-        let live: Option<Live> = match &self.extension {
+        let range = self.version.as_deref().map(str::parse).transpose()?;
+        let live = match &self.extension {
             Some(name) => Some(self.live(name).await?),
             None => None,
         };
@@ -102,17 +99,16 @@ impl Query {
         if self.approved_version.is_some() {
             request.approval = Approval::Manual(self.approved_version.clone());
         }
-        let selector: Option<&LabelSelector> =
-            live.as_ref().and_then(|live| live.spec.source.catalog.selector.as_ref());
-        let sources: Vec<Source> = self.catalogs.sources(selector, &request.package).await?;
+        let selector = live.as_ref().and_then(|live| live.spec.source.catalog.selector.as_ref());
+        let sources = self.catalogs.sources(selector, &request.package).await?;
         request.installed = self.start(&request, &sources)?.or(request.installed);
         Ok(Asked { request, sources, live })
     }
 
     async fn live(&self, name: &str) -> Result<Live, Error> {
-        let cluster: Cluster = self.catalogs.connection.cluster().await?;
-        let extension: ClusterExtension = live::extension(&cluster, name).await?;
-        let record: Option<Record> = self.records.of(&cluster, &extension).await?;
+        let cluster = self.catalogs.connection.cluster().await?;
+        let extension = live::extension(&cluster, name).await?;
+        let record = self.records.of(&cluster, &extension).await?;
         if extension.spec.is_paused() {
             output::note("warning", &format!("{name} is paused, so it takes no hop until spec.paused is cleared"));
         }
@@ -141,17 +137,17 @@ impl Query {
                 if found.is_empty() {
                     found.extend(bundles().filter(|bundle| version::compare(&bundle.version, version).is_eq()));
                 }
-                let name: String = found.first().map_or(format!("{}.v{version}", request.package), |b| b.name.clone());
+                let name = found.first().map_or(format!("{}.v{version}", request.package), |b| b.name.clone());
                 if !sources.is_empty() && (found.is_empty() || found.iter().any(|bundle| bundle.name != name)) {
-                    let count: &str = if found.is_empty() { "no bundle has" } else { "several bundles have" };
-                    let message: String =
+                    let count = if found.is_empty() { "no bundle has" } else { "several bundles have" };
+                    let message =
                         format!("{count} version {version}; taking it to be {name} (--installed-bundle names another)");
                     output::note("warning", &message);
                 }
                 (name, version.clone())
             }
         };
-        let catalog: Option<String> = request.installed.as_ref().and_then(|installed| installed.catalog.clone());
+        let catalog = request.installed.as_ref().and_then(|installed| installed.catalog.clone());
         Ok(Some(Installed { name, version, catalog }))
     }
 }

@@ -3,8 +3,6 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use serde_json::Value;
-
 use super::manifests::{self, Format};
 use super::pull::Pull;
 use super::{Error, output};
@@ -32,21 +30,21 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<ExitCode, Error> {
     let limits: &Limits = &args.pull.limits;
-    let config: Config = args.config.as_deref().map(|file| read_config(file, limits)).transpose()?.unwrap_or_default();
-    let bundle: Bundle = Bundle::parse(&args.pull.bundle(&args.bundle).await?, limits)?;
+    let config = args.config.as_deref().map(|file| read_config(file, limits)).transpose()?.unwrap_or_default();
+    let bundle = Bundle::parse(&args.pull.bundle(&args.bundle).await?, limits)?;
     // The controller refuses a bundle whose requirements it cannot evaluate.
     requirements::collect(&bundle, &[])?;
     for manifest in bundle.left_out() {
         output::note("warning", &format!("left out {manifest}"));
     }
-    let watch: String = bundle.watch_scope(&config, &args.namespace, None)?;
+    let watch = bundle.watch_scope(&config, &args.namespace, None)?;
     args.output.print(bundle.render(&args.namespace, &watch, &config)?.objects)?;
     Ok(ExitCode::SUCCESS)
 }
 
 /// A file that holds `spec.config.inline`. An empty one sets nothing.
 pub(super) fn read_config(file: &Path, limits: &Limits) -> Result<Config, Error> {
-    let documents: Vec<Value> = manifests::read(file, limits)?;
+    let documents = manifests::read(file, limits)?;
     if documents.len() > 1 {
         return Err(format!("{}: it has {} documents; merge them into one", file.display(), documents.len()).into());
     }

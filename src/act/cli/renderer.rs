@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde_json::Value;
 
 use super::pull::{self, Pull};
-use super::query::{Asked, Live};
+use super::query::Asked;
 use super::{Error, manifests, output, render};
 use crate::bundle::{Bundle, Config, Files, Rendering, WebhookService};
 use crate::image::Puller;
@@ -51,12 +51,12 @@ pub struct Rendered {
 
 impl<'a> Renderer<'a> {
     pub fn new(options: &'a Options, pull: &Pull, asked: &'a Asked) -> Result<Self, Error> {
-        let live: Option<&Live> = asked.live.as_ref();
-        let config: Config = match &options.config {
+        let live = asked.live.as_ref();
+        let config = match &options.config {
             Some(file) => render::read_config(file, &pull.limits)?,
             None => Config::parse(live.and_then(|live| live.spec.inline_config()))?,
         };
-        let namespace: Option<&String> = options.namespace.as_ref().or(live.map(|live| &live.spec.namespace));
+        let namespace = options.namespace.as_ref().or(live.map(|live| &live.spec.namespace));
         Ok(Self {
             options,
             asked,
@@ -76,11 +76,10 @@ impl<'a> Renderer<'a> {
         if let Some(live) = live
             && let Some(release) = live.installed.as_ref().filter(|release| release.name == *name)
         {
-            let (stored, config): (Option<Files>, Config) =
-                (live.files(release).await?, Config::parse(release.config.as_ref())?);
+            let (stored, config) = (live.files(release).await?, Config::parse(release.config.as_ref())?);
             return self.render(version, &release.image, stored, &config, None).await;
         }
-        let image: Option<&str> = sources.iter().find_map(|source| Some(source.package.bundle(name)?.image.as_str()));
+        let image = sources.iter().find_map(|source| Some(source.package.bundle(name)?.image.as_str()));
         if image.is_none() && self.options.bundles.is_none() {
             output::note("warning", &format!("no catalog has {name}, so the first hop is taken as a new install"));
             return Ok(Rendered::default());
@@ -102,23 +101,23 @@ impl<'a> Renderer<'a> {
         requires: Option<&[fbc::Property]>,
     ) -> Result<Rendered, Error> {
         let outcome: Result<Rendered, Error> = async {
-            let files: Files = match (stored, &self.options.bundles) {
+            let files = match (stored, &self.options.bundles) {
                 (Some(files), _) => files,
                 (None, Some(folder)) => pull::read_bundle(&folder.join(version.to_string()), &self.limits)?,
                 (None, None) => self.puller.bundle(image).await?.files,
             };
-            let bundle: Bundle = Bundle::parse(&files, &self.limits)?;
+            let bundle = Bundle::parse(&files, &self.limits)?;
             if bundle.package() != self.asked.request.package {
                 return Err(format!("it is of another package, {:?}", bundle.package()).into());
             }
             requires.map(|requires| requirements::collect(&bundle, requires)).transpose()?;
             let scope = |recorded: Option<&str>| bundle.watch_scope(config, self.namespace, recorded);
-            let watch: String = match scope(self.watch.as_deref()) {
+            let watch = match scope(self.watch.as_deref()) {
                 Err(_) if self.any_scope => scope(None).or_else(|_| scope(Some(&format!("not-{}", self.namespace))))?,
                 watch => watch?,
             };
-            let watch: &str = self.watch.insert(watch);
-            let related_images: Vec<String> = bundle.related_images().to_vec();
+            let watch = self.watch.insert(watch);
+            let related_images = bundle.related_images().to_vec();
             let Rendering { objects, webhook_services } = bundle.render(self.namespace, watch, config)?;
             Ok(Rendered { objects, webhook_services, related_images })
         }

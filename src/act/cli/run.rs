@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::Builder;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
@@ -50,9 +50,9 @@ pub fn run(args: Args) -> Result<ExitCode, Error> {
         .with(Targets::new().with_target("ratline", args.log_level))
         .try_init()?;
 
-    let runtime: Runtime = Builder::new_multi_thread().worker_threads(ASYNC_THREADS).enable_all().build()?;
-    let outcome: Result<(), Error> = runtime.block_on(async {
-        let puller: Puller = Puller::new(&args.options.images, args.options.limits)?;
+    let runtime = Builder::new_multi_thread().worker_threads(ASYNC_THREADS).enable_all().build()?;
+    let outcome = runtime.block_on(async {
+        let puller = Puller::new(&args.options.images, args.options.limits)?;
         Ok(controller::run(args.options, puller, args.connection.config().await?).await?)
     });
     // An unpack that is under way is abandoned; the next start clears away what it left.

@@ -61,7 +61,7 @@ struct Offer {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode, Error> {
-    let word: String = args.word.as_deref().unwrap_or_default().to_lowercase();
+    let word = args.word.as_deref().unwrap_or_default().to_lowercase();
     let mut packages: Vec<Listing> = Vec::new();
     for Opened { name: catalog, content, .. } in args.catalogs.open(None).await? {
         for name in content.packages() {
@@ -78,14 +78,14 @@ pub async fn run(args: Args) -> Result<ExitCode, Error> {
         return Err(format!("no package matches {word:?}").into());
     }
     packages.sort_by(|a, b| a.name.cmp(&b.name));
-    let several: bool = packages.iter().any(|package| package.catalog != packages[0].catalog);
+    let several = packages.iter().any(|package| package.catalog != packages[0].catalog);
     let table = if args.versions || packages.len() == 1 { versions } else { overview };
     args.output.print(&Found { packages }, |found| table(&found.packages, several))?;
     Ok(ExitCode::SUCCESS)
 }
 
 fn matches(package: &Package, word: &str) -> bool {
-    let title: Option<&Summary> = package.bundles.last().and_then(|bundle| bundle.summary.as_ref());
+    let title = package.bundles.last().and_then(|bundle| bundle.summary.as_ref());
     title
         .map(|summary| &summary.display_name)
         .into_iter()
@@ -97,8 +97,7 @@ fn matches(package: &Package, word: &str) -> bool {
 fn embedded(catalog: &Catalog, package: &Package) -> Result<HashMap<String, Summary>, Error> {
     let mut summaries: HashMap<String, Summary> = HashMap::new();
     if package.bundles.iter().any(|bundle| bundle.summary.is_none()) {
-        let filter: Filter =
-            Filter { schema: "olm.bundle".to_owned(), package: package.name.clone(), name: String::new() };
+        let filter = Filter { schema: "olm.bundle".to_owned(), package: package.name.clone(), name: String::new() };
         for line in catalog.select(&filter)?.into_iter().flat_map(|bytes| catalog.read(bytes).split(b'\n')) {
             let bundle: Value = serde_json::from_slice(&line?).unwrap_or_default();
             summaries.extend(Summary::from_embedded(&bundle).map(|it| (object::text(&bundle, "/name").to_owned(), it)));
@@ -113,8 +112,7 @@ fn list(package: &Package, embedded: &HashMap<String, Summary>, catalog: &str) -
         channel.entries.iter().for_each(|entry| channels.entry(&entry.name).or_default().push(name.clone()));
     }
     let offer = |bundle: &Arc<Bundle>| -> Offer {
-        let (installable, notes): (Option<bool>, Vec<String>) =
-            judge(bundle, bundle.summary.as_ref().or(embedded.get(&bundle.name)));
+        let (installable, notes) = judge(bundle, bundle.summary.as_ref().or(embedded.get(&bundle.name)));
         Offer {
             version: bundle.version.clone(),
             bundle: bundle.name.clone(),
@@ -137,8 +135,8 @@ fn list(package: &Package, embedded: &HashMap<String, Summary>, catalog: &str) -
 /// Whether the bundle can be installed, as far as its catalog entry shows, and on what terms.
 fn judge(bundle: &Bundle, summary: Option<&Summary>) -> (Option<bool>, Vec<String>) {
     let lacks = |mode: &str| summary.is_some_and(|summary| !summary.install_modes.iter().any(|it| it == mode));
-    let needs_watch: bool = lacks("AllNamespaces") && lacks("OwnNamespace");
-    let obstacles: [(bool, &str); 4] = [
+    let needs_watch = lacks("AllNamespaces") && lacks("OwnNamespace");
+    let obstacles = [
         (bundle.image.is_empty(), "has no image"),
         (summary.is_some_and(|summary| summary.owns_api_services), "owns APIServices"),
         (needs_watch && lacks("SingleNamespace"), "has no supported install mode"),
@@ -164,8 +162,8 @@ fn has_cel(constraint: &Value) -> bool {
 }
 
 fn verdict(package: &Listing, offer: &Offer) -> String {
-    let word: &str = offer.installable.map_or("unknown", |installable| if installable { "yes" } else { "no" });
-    let deprecated: Option<&str> = (package.deprecated || offer.deprecated).then_some("deprecated");
+    let word = offer.installable.map_or("unknown", |installable| if installable { "yes" } else { "no" });
+    let deprecated = (package.deprecated || offer.deprecated).then_some("deprecated");
     text::list([word].into_iter().chain(deprecated).chain(offer.notes.iter().map(String::as_str)), ", ", 4)
 }
 
@@ -178,7 +176,7 @@ fn channel_names(package: &Listing, names: &[String]) -> String {
 /// A row for each package, with the version that a first install would take.
 fn overview(packages: &[Listing], several_catalogs: bool) -> io::Result<String> {
     let rows = packages.iter().filter_map(|package| {
-        let best: &Offer = package.versions.iter().min_by_key(|offer| offer.deprecated)?;
+        let best = package.versions.iter().min_by_key(|offer| offer.deprecated)?;
         Some((package, best, &package.channels))
     });
     table("LATEST", rows, several_catalogs)
@@ -195,7 +193,7 @@ fn table<'a>(
     several_catalogs: bool,
 ) -> io::Result<String> {
     let rows = rows.map(|(package, offer, channels)| {
-        let catalog: String = if several_catalogs { package.catalog.clone() } else { String::new() };
+        let catalog = if several_catalogs { package.catalog.clone() } else { String::new() };
         [
             package.name.clone(),
             offer.version.to_string(),

@@ -15,10 +15,8 @@ use super::connect::Connection;
 use super::live::{self, Records};
 use super::output::{self, Colour, Format};
 use crate::api::conditions::{Reason, Type};
-use crate::api::{BundleId, ClusterExtension, ClusterExtensionStatus, UpgradeStatus};
-use crate::cluster::Cluster;
+use crate::api::{BundleId, ClusterExtension, UpgradeStatus};
 use crate::record::{Past, Record, Release};
-use crate::version::Version;
 use crate::{resolve, text};
 
 #[derive(clap::Args)]
@@ -69,10 +67,10 @@ struct Edit {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode, Error> {
-    let cluster: Cluster = args.connection.cluster().await?;
+    let cluster = args.connection.cluster().await?;
     let standing = async |extension: ClusterExtension| -> Standing {
         // Someone who may not read Secrets still gets all but the history.
-        let record: Option<Record> = args.records.of(&cluster, &extension).await.unwrap_or_else(|error| {
+        let record = args.records.of(&cluster, &extension).await.unwrap_or_else(|error| {
             output::note("warning", &text::causes(&*error));
             None
         });
@@ -90,8 +88,8 @@ pub async fn run(args: Args) -> Result<ExitCode, Error> {
 
 impl Standing {
     fn new(extension: ClusterExtension, record: Option<Record>) -> Self {
-        let status: ClusterExtensionStatus = extension.status.clone().unwrap_or_default();
-        let mut standing: Self = Self {
+        let status = extension.status.clone().unwrap_or_default();
+        let mut standing = Self {
             name: extension.name_any(),
             package: extension.spec.package().to_owned(),
             namespace: extension.spec.namespace.clone(),
@@ -119,12 +117,11 @@ impl Standing {
                 Vec::new(),
             );
         };
-        let waiting: Option<&Condition> = find(Type::UpgradeAvailable).filter(|it| Reason::AwaitingApproval.is_of(it));
-        let wanted: Option<Version> = waiting.and_then(|it| resolve::version_to_approve(&it.message));
-        let approve: Option<Edit> =
-            wanted.map(|version| edit("approve it", json!({"upgrade": {"approvedVersion": version}})));
-        let unhealthy: Option<&Condition> = find(Type::Available).filter(|it| it.status == "False");
-        let known: [Reason; 5] = [
+        let waiting = find(Type::UpgradeAvailable).filter(|it| Reason::AwaitingApproval.is_of(it));
+        let wanted = waiting.and_then(|it| resolve::version_to_approve(&it.message));
+        let approve = wanted.map(|version| edit("approve it", json!({"upgrade": {"approvedVersion": version}})));
+        let unhealthy = find(Type::Available).filter(|it| it.status == "False");
+        let known = [
             Reason::RollingOut,
             Reason::Succeeded,
             Reason::Paused,
@@ -140,14 +137,14 @@ impl Standing {
             Some(Reason::Paused) => stuck(&progress.message, vec![edit("resume", json!({"paused": false}))]),
             Some(Reason::ProgressDeadlineExceeded | Reason::RolledBack) => {
                 let stay = self.installed.iter().map(|BundleId { version, .. }| {
-                    let mut spec: Value = json!({"source": {"catalog": {"version": version}}});
+                    let mut spec = json!({"source": {"catalog": {"version": version}}});
                     // A range cannot tell one build of a version from the next; an approval can.
                     if self.upgrade.as_ref().is_some_and(|upgrade| upgrade.target.version.contains('+')) {
                         spec["upgrade"] = json!({"approval": "Manual", "approvedVersion": version});
                     }
                     edit(&format!("stay on {version}"), spec)
                 });
-                let more_hops: bool = self.upgrade.as_ref().is_some_and(|upgrade| upgrade.hops > 1);
+                let more_hops = self.upgrade.as_ref().is_some_and(|upgrade| upgrade.hops > 1);
                 let go_on =
                     more_hops.then(|| edit("go on past this hop", json!({"upgrade": {"onFailure": "Continue"}})));
                 stuck(&progress.message, stay.chain(go_on).collect())
@@ -170,11 +167,11 @@ impl Standing {
 
     fn advice(&self) -> String {
         let Some(Stuck { why, edits }) = &self.stuck else { return String::new() };
-        let mut out: String = format!("\n{}\n", output::paint(Colour::Yellow, &format!("{} is stuck:", self.name)));
+        let mut out = format!("\n{}\n", output::paint(Colour::Yellow, &format!("{} is stuck:", self.name)));
         out.extend(why.lines().map(|line| format!("  {}\n", text::printable(line))));
         for Edit { to, patch } in edits {
-            let patch: String = patch.to_string().replace('\'', r"'\''");
-            let command: String = format!("kubectl patch clusterextension {} --type merge -p '{patch}'", self.name);
+            let patch = patch.to_string().replace('\'', r"'\''");
+            let command = format!("kubectl patch clusterextension {} --type merge -p '{patch}'", self.name);
             out += &format!("To {}:\n  {}\n", text::printable(to), text::printable(&command));
         }
         out
@@ -187,8 +184,8 @@ fn version(bundle: Option<&BundleId>) -> String {
 
 fn overview(Listing { extensions }: &Listing) -> io::Result<String> {
     let rows = extensions.iter().map(|it| {
-        let target: String = version(it.upgrade.as_ref().map(|upgrade| &upgrade.target));
-        let (progress, outlook): (String, String) = (it.reason(Type::Progressing), it.reason(Type::UpgradeAvailable));
+        let target = version(it.upgrade.as_ref().map(|upgrade| &upgrade.target));
+        let (progress, outlook) = (it.reason(Type::Progressing), it.reason(Type::UpgradeAvailable));
         [
             it.name.clone(),
             it.package.clone(),
@@ -199,16 +196,15 @@ fn overview(Listing { extensions }: &Listing) -> io::Result<String> {
             outlook,
         ]
     });
-    let table: String =
-        output::table(["NAME", "PACKAGE", "INSTALLED", "TARGET", "HEALTH", "PROGRESS", "UPGRADE"], rows)?;
+    let table = output::table(["NAME", "PACKAGE", "INSTALLED", "TARGET", "HEALTH", "PROGRESS", "UPGRADE"], rows)?;
     Ok(table + &extensions.iter().map(Standing::advice).collect::<String>())
 }
 
 fn describe(it: &Standing) -> io::Result<String> {
     let said = |kind: Type| -> Option<String> {
-        let condition: &Condition = kind.find(&it.conditions)?;
-        let word: &str = if kind == Type::Available { it.health() } else { &condition.reason };
-        let first_line: &str = condition.message.lines().next().unwrap_or_default();
+        let condition = kind.find(&it.conditions)?;
+        let word = if kind == Type::Available { it.health() } else { &condition.reason };
+        let first_line = condition.message.lines().next().unwrap_or_default();
         Some(if first_line.is_empty() {
             word.to_owned()
         } else {
@@ -217,12 +213,12 @@ fn describe(it: &Standing) -> io::Result<String> {
     };
     let bundle = |BundleId { name, version }: &BundleId| -> String { format!("{version} ({name})") };
     let path = |upgrade: &UpgradeStatus| -> String {
-        let more: &str =
+        let more =
             if usize::try_from(upgrade.hops).is_ok_and(|hops| hops > upgrade.path.len()) { " -> ..." } else { "" };
         text::list(upgrade.path.iter().map(|hop| &hop.version), " -> ", usize::MAX) + more
     };
-    let deprecated: bool = Type::Deprecated.find(&it.conditions).is_some_and(|condition| condition.status == "True");
-    let facts: [(&str, Option<String>); 10] = [
+    let deprecated = Type::Deprecated.find(&it.conditions).is_some_and(|condition| condition.status == "True");
+    let facts = [
         ("Package:", Some(it.package.clone())),
         ("Namespace:", Some(it.namespace.clone())),
         ("Installed:", Some(it.installed.as_ref().map_or_else(|| "nothing".to_owned(), bundle))),
@@ -235,10 +231,10 @@ fn describe(it: &Standing) -> io::Result<String> {
         ("Notice:", said(Type::Deprecated).filter(|_| deprecated)),
     ];
     let facts = facts.into_iter().filter_map(|(label, value)| Some([label.to_owned(), value?]));
-    let mut out: String = output::table(["Name:", &it.name], facts)?;
+    let mut out = output::table(["Name:", &it.name], facts)?;
     if !it.history.is_empty() {
         let steps = it.history.iter().map(|Past { kind, version, began, ended, outcome, .. }| {
-            let took: String = format!("{}s", ended.duration_since(*began).as_secs());
+            let took = format!("{}s", ended.duration_since(*began).as_secs());
             [format!("{ended:.0}"), format!("{kind:?}"), version.to_string(), format!("{outcome:?}"), took]
         });
         out += &format!("\n{}", output::table(["ENDED", "STEP", "VERSION", "OUTCOME", "TOOK"], steps)?);

@@ -47,8 +47,7 @@ impl Kind {
 
     /// The path of one object or, with no name, of its collection.
     pub(super) fn path(&self, namespace: &str, name: &str) -> String {
-        let scope: [&str; 2] =
-            if self.namespaced && !namespace.is_empty() { ["namespaces", namespace] } else { [""; 2] };
+        let scope = if self.namespaced && !namespace.is_empty() { ["namespaces", namespace] } else { [""; 2] };
         path(&self.group, &[&self.version, scope[0], scope[1], &self.plural, name])
     }
 }
@@ -61,7 +60,7 @@ impl fmt::Display for Kind {
 
 /// Names come from bundles, so each is escaped to stay one segment. Empty segments are left out.
 fn path(group: &str, segments: &[&str]) -> String {
-    let root: &str = if group.is_empty() { "api" } else { "apis" };
+    let root = if group.is_empty() { "api" } else { "apis" };
     let escape = |segment: &&str| -> String {
         form_urlencoded::byte_serialize(segment.as_bytes()).collect::<String>().replace('+', "%20")
     };
@@ -99,7 +98,7 @@ impl Cluster {
     }
 
     async fn kind_at(&self, group: &str, version: &str, kind: &str) -> Result<Option<Arc<Kind>>, Error> {
-        let key: [String; 3] = [group, version, kind].map(str::to_owned);
+        let key = [group, version, kind].map(str::to_owned);
         if let Some(known) = self.discovery.read().await.get(&key) {
             return Ok(Some(known.clone()));
         }

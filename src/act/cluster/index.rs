@@ -88,14 +88,13 @@ impl<T: Clone + PartialEq + Send + Sync + 'static> Index<T> {
         summarize: fn(&Brief) -> T,
         changed: impl Fn(&str, &T) + Send + Sync + 'static,
     ) -> Self {
-        let state: watch::Sender<State<T>> =
-            watch::Sender::new(State { objects: BTreeMap::new(), watched: 0, sync: Progress::Starting });
-        let mut events: BoxStream<'static, watcher::Result<Event<Brief>>> = if selection.metadata_only {
+        let state = watch::Sender::new(State { objects: BTreeMap::new(), watched: 0, sync: Progress::Starting });
+        let mut events = if selection.metadata_only {
             events::<true>(cluster, &kind, selection)
         } else {
             events::<false>(cluster, &kind, selection)
         };
-        let shared: watch::Sender<State<T>> = state.clone();
+        let shared = state.clone();
         let task = async move {
             let mut listed: BTreeMap<Name, (u64, T)> = BTreeMap::new();
             while let Some(event) = events.next().await {
@@ -118,7 +117,7 @@ impl<T: Clone + PartialEq + Send + Sync + 'static> Index<T> {
                             .send_modify(|state| state.replace(&mut BTreeMap::new(), Progress::Gone, &changed));
                     }
                     Err(error) => {
-                        let cause: String = format!("cannot watch {kind}: {}", text::causes(&error));
+                        let cause = format!("cannot watch {kind}: {}", text::causes(&error));
                         tracing::debug!("{cause}");
                         shared.send_modify(|state| state.fail(cause));
                         tokio::time::sleep(RETRY).await;
@@ -131,7 +130,7 @@ impl<T: Clone + PartialEq + Send + Sync + 'static> Index<T> {
 
     /// Waits for the first list. `false` if the kind is no longer served.
     pub async fn synced(&self) -> Result<bool, String> {
-        let mut state: watch::Receiver<State<T>> = self.state.subscribe();
+        let mut state = self.state.subscribe();
         let started =
             async { state.wait_for(|state| state.sync != Progress::Starting).await.map(|state| state.sync.clone()) };
         match tokio::time::timeout(SYNC_DEADLINE, started).await {
@@ -147,7 +146,7 @@ impl<T: Clone + PartialEq + Send + Sync + 'static> Index<T> {
 
     /// The objects of a namespace whose names begin with `prefix`, and that `wanted` accepts.
     pub fn select(&self, namespace: &str, prefix: &str, wanted: impl Fn(&T) -> bool) -> Vec<(String, T)> {
-        let state: watch::Ref<State<T>> = self.state.borrow();
+        let state = self.state.borrow();
         let from = state.objects.range((namespace.to_owned(), prefix.to_owned())..);
         let matching = from.take_while(|((space, name), _)| space == namespace && name.starts_with(prefix));
         matching
@@ -158,9 +157,9 @@ impl<T: Clone + PartialEq + Send + Sync + 'static> Index<T> {
 
     /// Takes in the reply to one of our own requests, and returns its summary.
     pub fn note(&self, object: &Brief) -> T {
-        let (summary, version): (T, u64) = ((self.summarize)(object), version(&object.metadata));
+        let (summary, version) = ((self.summarize)(object), version(&object.metadata));
         self.state.send_modify(|state| {
-            let known: u64 = state.objects.get(&name(&object.metadata)).map_or(0, |(known, _)| *known);
+            let known = state.objects.get(&name(&object.metadata)).map_or(0, |(known, _)| *known);
             if version > state.watched.max(known) {
                 state.objects.insert(name(&object.metadata), (version, summary.clone()));
             }
@@ -176,9 +175,9 @@ impl<T: Clone + PartialEq + Send + Sync + 'static> Index<T> {
 
 impl<T: PartialEq> State<T> {
     fn update(&mut self, metadata: &ObjectMeta, new: Option<T>, changed: &impl Fn(&str, &T)) {
-        let name: Name = name(metadata);
+        let name = name(metadata);
         self.watched = version(metadata);
-        let old: Option<&(u64, T)> = self.objects.get(&name);
+        let old = self.objects.get(&name);
         if old.is_some_and(|(known, _)| *known > self.watched) {
             return;
         }
@@ -224,7 +223,7 @@ fn events<const METADATA_ONLY: bool>(
     kind: &Kind,
     selection: Selection,
 ) -> BoxStream<'static, watcher::Result<Event<Brief>>> {
-    let api: Api<Watched<METADATA_ONLY>> = match selection.namespace {
+    let api = match selection.namespace {
         "" => Api::all_with(cluster.client(), kind),
         namespace => Api::namespaced_with(cluster.client(), namespace, kind),
     };

@@ -19,7 +19,7 @@ use kube::client::Body;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::Semaphore;
 use url::form_urlencoded;
 
 use crate::api::marks::MANAGER;
@@ -87,7 +87,7 @@ impl<'a> Call<'a> {
     }
 
     fn write(action: String, method: Method, path: String, content_type: &'a str, body: &'a Value) -> Self {
-        let query: Vec<(&str, &str)> = vec![("fieldManager", MANAGER)];
+        let query = vec![("fieldManager", MANAGER)];
         Self { action, method, path, query, accept: JSON, body: Some((content_type, body)) }
     }
 }
@@ -95,7 +95,7 @@ impl<'a> Call<'a> {
 impl Cluster {
     /// Give the client's config to [`Cluster::tune`] first.
     pub fn new(client: kube::Client) -> Self {
-        let in_flight: Arc<Semaphore> = Arc::new(Semaphore::new(IN_FLIGHT));
+        let in_flight = Arc::new(Semaphore::new(IN_FLIGHT));
         Self { client, discovery: Arc::default(), in_flight, user: None, dry_run: false }
     }
 
@@ -132,7 +132,7 @@ impl Cluster {
 
     async fn get_as<T: DeserializeOwned>(&self, key: &ObjectKey, accept: &str) -> Result<Option<T>, Error> {
         let Some(kind) = self.kind(&key.group, &key.kind).await? else { return Ok(None) };
-        let call: Call = Call::get(format!("get {key}"), kind.path(&key.namespace, &key.name));
+        let call = Call::get(format!("get {key}"), kind.path(&key.namespace, &key.name));
         self.send(Call { accept, ..call }).await.map(Some).or_else(Error::none_if_absent)
     }
 
@@ -144,7 +144,7 @@ impl Cluster {
     ) -> impl Stream<Item = Result<T, Error>> + 'a {
         let pages = stream::try_unfold(Some(String::new()), move |token: Option<String>| async move {
             let Some(token) = token else { return Ok(None) };
-            let call: Call = Call {
+            let call = Call {
                 query: vec![("limit", PAGE), ("labelSelector", selection.labels), ("continue", &token)],
                 accept: if selection.metadata_only { METADATA_LIST } else { JSON },
                 ..Call::get(format!("list {kind}"), kind.path(selection.namespace, ""))
@@ -160,38 +160,36 @@ impl Cluster {
     ///
     /// A `uid` or `resourceVersion` in the object's metadata is a precondition.
     pub async fn apply<T: DeserializeOwned>(&self, object: &Value) -> Result<T, Error> {
-        let (key, path): (ObjectKey, String) = self.locate(object).await?;
-        let mut call: Call =
-            Call::write(format!("apply {key}"), Method::PATCH, path, "application/apply-patch+yaml", object);
+        let (key, path) = self.locate(object).await?;
+        let mut call = Call::write(format!("apply {key}"), Method::PATCH, path, "application/apply-patch+yaml", object);
         call.query.push(("force", "true"));
         self.send(call).await
     }
 
     pub async fn create<T: DeserializeOwned>(&self, object: &Value) -> Result<T, Error> {
-        let key: ObjectKey = ObjectKey::of(object);
-        let path: String = self.kind_of(object).await?.path(&key.namespace, "");
+        let key = ObjectKey::of(object);
+        let path = self.kind_of(object).await?.path(&key.namespace, "");
         self.send(Call::write(format!("create {key}"), Method::POST, path, JSON, object)).await
     }
 
     /// Replaces the object if its `resourceVersion` is still current.
     pub async fn replace<T: DeserializeOwned>(&self, object: &Value) -> Result<T, Error> {
-        let (key, path): (ObjectKey, String) = self.locate(object).await?;
+        let (key, path) = self.locate(object).await?;
         self.send(Call::write(format!("update {key}"), Method::PUT, path, JSON, object)).await
     }
 
     /// Replaces the object's status if its `resourceVersion` is still current.
     pub async fn replace_status<T: DeserializeOwned>(&self, object: &Value) -> Result<T, Error> {
-        let (key, path): (ObjectKey, String) = self.locate(object).await?;
+        let (key, path) = self.locate(object).await?;
         self.send(Call::write(format!("update the status of {key}"), Method::PUT, path + "/status", JSON, object)).await
     }
 
     /// A JSON patch if `patch` is a list, else a merge patch; `None` if the object is absent.
     pub async fn patch<T: DeserializeOwned>(&self, key: &ObjectKey, patch: &Value) -> Result<Option<T>, Error> {
         let Some(kind) = self.kind(&key.group, &key.kind).await? else { return Ok(None) };
-        let format: &str =
-            if patch.is_array() { "application/json-patch+json" } else { "application/merge-patch+json" };
-        let path: String = kind.path(&key.namespace, &key.name);
-        let call: Call = Call::write(format!("patch {key}"), Method::PATCH, path, format, patch);
+        let format = if patch.is_array() { "application/json-patch+json" } else { "application/merge-patch+json" };
+        let path = kind.path(&key.namespace, &key.name);
+        let call = Call::write(format!("patch {key}"), Method::PATCH, path, format, patch);
         self.send(call).await.map(Some).or_else(Error::none_if_absent)
     }
 
@@ -216,21 +214,21 @@ impl Cluster {
             // With a body, the API server ignores the query.
             object::set(&mut options, &["dryRun"], json!(["All"]));
         }
-        let path: String = kind.path(&key.namespace, &key.name);
-        let call: Call = Call::write(format!("delete {key}"), Method::DELETE, path, JSON, &options);
+        let path = kind.path(&key.namespace, &key.name);
+        let call = Call::write(format!("delete {key}"), Method::DELETE, path, JSON, &options);
         self.send::<IgnoredAny>(Call { query: Vec::new(), ..call }).await.map(Some).or_else(Error::none_if_absent)?;
         Ok(())
     }
 
     /// The API server's `gitVersion`.
     pub async fn version(&self) -> Result<String, Error> {
-        let info: Value = self.send(Call::get("read the server's version".to_owned(), "/version".to_owned())).await?;
+        let info = self.send(Call::get("read the server's version".to_owned(), "/version".to_owned())).await?;
         Ok(object::text(&info, "/gitVersion").to_owned())
     }
 
     async fn locate(&self, object: &Value) -> Result<(ObjectKey, String), Error> {
-        let key: ObjectKey = ObjectKey::of(object);
-        let path: String = self.kind_of(object).await?.path(&key.namespace, &key.name);
+        let key = ObjectKey::of(object);
+        let path = self.kind_of(object).await?.path(&key.namespace, &key.name);
         Ok((key, path))
     }
 
@@ -238,12 +236,12 @@ impl Cluster {
         let mut retries: u32 = 0;
         let reply: bytes::Bytes = loop {
             let attempt = async {
-                let _permit: Option<SemaphorePermit> = self.in_flight.acquire().await.ok();
+                let _permit = self.in_flight.acquire().await.ok();
                 tokio::time::timeout(DEADLINE, self.exchange(&call)).await.unwrap_or(Err(error::Cause::Deadline))
             };
             match attempt.await {
                 Err(error::Cause::Refused(status)) if status.code == 429 && retries < THROTTLE_RETRIES => {
-                    let asked: u32 = status.details.map_or(0, |details| details.retry_after_seconds.min(10));
+                    let asked = status.details.map_or(0, |details| details.retry_after_seconds.min(10));
                     tokio::time::sleep(Duration::from_secs(asked.into()) + Duration::from_millis(50 << retries)).await;
                     retries += 1;
                 }
@@ -254,10 +252,10 @@ impl Cluster {
     }
 
     async fn exchange(&self, call: &Call<'_>) -> Result<bytes::Bytes, error::Cause> {
-        let dry: Option<&(&str, &str)> = (self.dry_run && call.body.is_some()).then_some(&("dryRun", "All"));
+        let dry = (self.dry_run && call.body.is_some()).then_some(&("dryRun", "All"));
         let pairs = call.query.iter().chain(dry).filter(|(_, value)| !value.is_empty());
-        let query: String = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
-        let uri: String = if query.is_empty() { call.path.clone() } else { format!("{}?{query}", call.path) };
+        let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
+        let uri = if query.is_empty() { call.path.clone() } else { format!("{}?{query}", call.path) };
         let mut request = Request::builder().method(&call.method).uri(uri).header("accept", call.accept);
         if let Some(user) = &self.user {
             request = request.header("impersonate-user", &**user);
@@ -270,7 +268,7 @@ impl Cluster {
             None => Body::empty(),
         };
         let (head, body) = self.client.send(request.body(body)?).await?.into_parts();
-        let reply: bytes::Bytes = body.collect_bytes().await?;
+        let reply = body.collect_bytes().await?;
         if head.status.is_success() { Ok(reply) } else { Err(error::Cause::refusal(head.status, &reply)) }
     }
 }
@@ -282,7 +280,7 @@ fn in_background(uid: &str) -> Value {
 /// JSON that is also YAML, which is how the API server reads an apply patch. YAML forbids or folds some characters
 /// that JSON lets stand, so those are escaped. They can only occur inside strings.
 fn encode(body: &Value) -> Result<Vec<u8>, serde_json::Error> {
-    let json: String = serde_json::to_string(body)?;
+    let json = serde_json::to_string(body)?;
     let special =
         |c: char| matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
     if !json.contains(special) {

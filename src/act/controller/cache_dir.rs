@@ -19,7 +19,7 @@ pub struct CacheDir {
 impl CacheDir {
     pub fn lock(path: &Path) -> io::Result<Self> {
         fs::create_dir_all(path)?;
-        let mut file: File = File::options().create(true).read(true).append(true).open(path.join("identity"))?;
+        let mut file = File::options().create(true).read(true).append(true).open(path.join("identity"))?;
         for tries_left in (0..LOCK_TRIES).rev() {
             match file.try_lock() {
                 Ok(()) => break,
@@ -30,9 +30,9 @@ impl CacheDir {
         }
         let mut stored: Vec<u8> = Vec::new();
         file.read_to_end(&mut stored)?;
-        let mut identity: String = String::from_utf8_lossy(&stored).into_owned();
+        let mut identity = String::from_utf8_lossy(&stored).into_owned();
         if identity.is_empty() || identity.len() > 253 || !identity.chars().all(|c| c.is_ascii_graphic()) {
-            let host: String = std::env::var("HOSTNAME").unwrap_or_else(|_| "ratline".to_owned());
+            let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "ratline".to_owned());
             identity = format!("{host}_{:016x}", fastrand::u64(..));
             // On a full disk the process still runs; its successor then waits for the Lease to run out.
             let _ = file.set_len(0).and_then(|()| file.write_all(identity.as_bytes()));

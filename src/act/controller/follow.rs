@@ -16,7 +16,7 @@ pub(super) fn follow<K>(shared: &Shared, namespace: &str, name: &str) -> impl St
 where
     K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + DeserializeOwned + Debug + Send + 'static,
 {
-    let what: String = format!("{} {namespace}/{name}", K::kind(&()));
+    let what = format!("{} {namespace}/{name}", K::kind(&()));
     let events = watcher::watch_object(Api::namespaced(shared.cluster.client(), namespace), name).default_backoff();
     events.filter_map(move |event| {
         let warn = |error: &watcher::Error| tracing::warn!("cannot watch {what}: {}", text::causes(error));

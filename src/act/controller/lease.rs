@@ -32,9 +32,9 @@ impl Fence {
     /// Lets a request through if it only reads, is for the Lease or its namespace, or is within this process's tenure. It is asked as
     /// the request leaves, so work that was frozen in mid-step is stopped too.
     pub fn admit(&self, request: Request<Body>) -> Result<Request<Body>, &'static str> {
-        let path: &str = request.uri().path();
-        let for_lease: bool = path.starts_with("/apis/coordination.k8s.io/") || path == "/api/v1/namespaces";
-        let allowed: bool = request.method() == Method::GET || for_lease || self.is_open();
+        let path = request.uri().path();
+        let for_lease = path.starts_with("/apis/coordination.k8s.io/") || path == "/api/v1/namespaces";
+        let allowed = request.method() == Method::GET || for_lease || self.is_open();
         if allowed { Ok(request) } else { Err("this process does not hold the Lease") }
     }
 
@@ -62,7 +62,7 @@ pub struct Candidate {
 impl Candidate {
     /// `client` is not shared with other work's queue, so a renewal never waits behind it.
     pub fn new(client: kube::Client, namespace: &str, identity: String, fence: Fence) -> Self {
-        let key: ObjectKey = ObjectKey::new("coordination.k8s.io", "Lease", namespace, NAME);
+        let key = ObjectKey::new("coordination.k8s.io", "Lease", namespace, NAME);
         Self {
             cluster: Cluster::new(client),
             key,
@@ -84,7 +84,7 @@ impl Candidate {
             if !self.fence.is_open() {
                 self.step_down();
             }
-            let sent: Instant = Instant::now();
+            let sent = Instant::now();
             match tokio::time::timeout(ATTEMPT_DEADLINE, self.attempt()).await {
                 Ok(Ok(true)) => {
                     self.fence.set(Some(sent + TENURE));
@@ -100,7 +100,7 @@ impl Candidate {
 
     /// Stops writing, and frees the Lease so that a follower need not wait it out.
     pub async fn resign(mut self) {
-        let was_leader: bool = self.fence.is_open();
+        let was_leader = self.fence.is_open();
         self.step_down();
         let free = async {
             let lease: Option<Value> = self.cluster.get(&self.key).await?;
@@ -138,7 +138,7 @@ impl Candidate {
             None => self.cluster.get(&self.key).await?,
         };
         let Some(lease) = lease else { return self.create().await };
-        let holder: &str = object::text(&lease, "/spec/holderIdentity");
+        let holder = object::text(&lease, "/spec/holderIdentity");
         if !holder.is_empty() && holder != self.identity && !self.has_run_out(&lease) {
             return Ok(false);
         }
@@ -147,13 +147,12 @@ impl Candidate {
     }
 
     async fn create(&mut self) -> Result<bool, cluster::Error> {
-        let metadata: Value = json!({"namespace": self.key.namespace, "name": NAME});
-        let lease: Value =
-            self.claim(json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata}));
+        let metadata = json!({"namespace": self.key.namespace, "name": NAME});
+        let lease = self.claim(json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata}));
         self.held = Some(match self.cluster.create(&lease).await {
             // Run outside the cluster, ratline may be the first to need its namespace.
             Err(error) if error.code() == Some(404) => {
-                let namespace: Value =
+                let namespace =
                     json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.key.namespace}});
                 self.cluster.create::<IgnoredAny>(&namespace).await?;
                 self.cluster.create(&lease).await?
@@ -164,19 +163,17 @@ impl Candidate {
     }
 
     fn has_run_out(&mut self, lease: &Value) -> bool {
-        let version: &str = object::text(lease, "/metadata/resourceVersion");
-        let since: Instant =
-            self.seen.take().filter(|(seen, _)| seen == version).map_or_else(Instant::now, |(_, since)| since);
+        let version = object::text(lease, "/metadata/resourceVersion");
+        let since = self.seen.take().filter(|(seen, _)| seen == version).map_or_else(Instant::now, |(_, since)| since);
         self.seen = Some((version.to_owned(), since));
         since.elapsed() >= lease["spec"]["leaseDurationSeconds"].as_u64().map_or(DURATION, Duration::from_secs)
     }
 
     fn claim(&self, mut lease: Value) -> Value {
-        let now: Value = json!(MicroTime(Timestamp::now()));
+        let now = json!(MicroTime(Timestamp::now()));
         if lease["spec"]["holderIdentity"] != *self.identity {
-            let transitions: u64 = lease["spec"]["leaseTransitions"].as_u64().map_or(0, |before| before + 1);
-            let spec: Value =
-                json!({"holderIdentity": self.identity, "acquireTime": now, "leaseTransitions": transitions});
+            let transitions = lease["spec"]["leaseTransitions"].as_u64().map_or(0, |before| before + 1);
+            let spec = json!({"holderIdentity": self.identity, "acquireTime": now, "leaseTransitions": transitions});
             object::set(&mut lease, &["spec"], spec);
         }
         object::set(&mut lease, &["spec", "renewTime"], now);

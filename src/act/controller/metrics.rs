@@ -115,7 +115,7 @@ impl Metrics {
             expiry.get_or_create(&labels([("certificate", "catalog")])).set(at.as_second());
         }
 
-        let mut registry: Registry = Registry::with_prefix("ratline");
+        let mut registry = Registry::with_prefix("ratline");
         registry.register("reconciles", "Reconciles, by resource and result", self.reconciles.clone());
         registry.register("reconcile_seconds", "How long reconciles take", self.reconcile_seconds.0.clone());
         registry.register("pulls", "Image pulls, by content and result", self.pulls.clone());
@@ -131,7 +131,7 @@ impl Metrics {
         ] {
             registry.register(name, help, family);
         }
-        let mut text: String = String::new();
+        let mut text = String::new();
         prometheus_client::encoding::text::encode(&mut text, &registry)?;
         Ok(text)
     }

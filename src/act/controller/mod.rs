@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 use kube::client::ClientBuilder;
 use tokio::net::TcpListener;
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tower::filter::FilterLayer;
 
@@ -27,7 +27,6 @@ use crate::cluster::Cluster;
 use crate::image::{self, Puller};
 use crate::limits::Limits;
 use cache_dir::CacheDir;
-use catalogs::Catalogs;
 use follow::follow;
 use lease::{Candidate, Fence};
 use metrics::Metrics;
@@ -89,27 +88,26 @@ pub struct Shared {
 /// Runs until SIGTERM or SIGINT.
 pub async fn run(options: Options, puller: Puller, config: kube::Config) -> Result<(), Error> {
     let Options { namespace, cache_dir, metrics_listen, olm_namespaces, catalogs, limits, .. } = options;
-    let mut terminate: Signal = signal(SignalKind::terminate()).map_err(Error::Signals)?;
-    let mut interrupt: Signal = signal(SignalKind::interrupt()).map_err(Error::Signals)?;
-    let cache_dir: PathBuf = cache_dir
+    let mut terminate = signal(SignalKind::terminate()).map_err(Error::Signals)?;
+    let mut interrupt = signal(SignalKind::interrupt()).map_err(Error::Signals)?;
+    let cache_dir = cache_dir
         .unwrap_or_else(|| std::env::home_dir().unwrap_or_else(std::env::temp_dir).join(".cache/ratline/controller"));
-    let lock: CacheDir = CacheDir::lock(&cache_dir).map_err(|error| Error::CacheDir(cache_dir.clone(), error))?;
+    let lock = CacheDir::lock(&cache_dir).map_err(|error| Error::CacheDir(cache_dir.clone(), error))?;
 
-    let fence: Fence = Fence::default();
-    let gate: Fence = fence.clone();
+    let fence = Fence::default();
+    let gate = fence.clone();
     let fenced = FilterLayer::new(move |request| gate.admit(request));
-    let client: kube::Client = ClientBuilder::try_from(Cluster::tune(config))?.with_layer(&fenced).build();
-    let mut candidate: Candidate = Candidate::new(client.clone(), &namespace, lock.identity.clone(), fence);
+    let client = ClientBuilder::try_from(Cluster::tune(config))?.with_layer(&fenced).build();
+    let mut candidate = Candidate::new(client.clone(), &namespace, lock.identity.clone(), fence);
     let (cluster, leader, metrics) = (Cluster::new(client), candidate.leader(), Arc::default());
-    let shared: Shared = Shared { cluster, namespace, olm_namespaces, cache_dir, puller, limits, leader, metrics };
+    let shared = Shared { cluster, namespace, olm_namespaces, cache_dir, puller, limits, leader, metrics };
 
-    let probes: Probes =
-        Probes { metrics: shared.metrics.clone(), leader: shared.leader.clone(), catalogs: Arc::default() };
+    let probes = Probes { metrics: shared.metrics.clone(), leader: shared.leader.clone(), catalogs: Arc::default() };
     if let Some(address) = metrics_listen {
         tokio::spawn(axum::serve(listen(&address).await?, probes.clone().router()).into_future());
     }
     tracing::info!(version = env!("CARGO_PKG_VERSION"), namespace = shared.namespace, "started");
-    let outcome: Result<(), Error> = tokio::select! {
+    let outcome = tokio::select! {
         outcome = reconcile(catalogs, shared, probes) => outcome,
         () = candidate.campaign() => Ok(()),
         _ = terminate.recv() => Ok(()),
@@ -120,9 +118,9 @@ pub async fn run(options: Options, puller: Puller, config: kube::Config) -> Resu
 }
 
 async fn reconcile(options: catalogs::Options, shared: Shared, probes: Probes) -> Result<(), Error> {
-    let catalogs: Catalogs = catalogs::start(options, shared.clone()).await?;
+    let catalogs = catalogs::start(options, shared.clone()).await?;
     probes.catalogs.get_or_init(|| catalogs.clone());
-    let mut leader: watch::Receiver<bool> = shared.leader.clone();
+    let mut leader = shared.leader.clone();
     // Each tenure starts from the cluster alone: someone else may have held the Lease in between.
     while leader.wait_for(|leader| *leader).await.is_ok() {
         tokio::select! {
@@ -135,6 +133,6 @@ async fn reconcile(options: catalogs::Options, shared: Shared, probes: Probes) -
 
 /// `:PORT` stands for all addresses, as in the Go programs that ratline replaces.
 async fn listen(address: &str) -> Result<TcpListener, Error> {
-    let full: String = if address.starts_with(':') { format!("0.0.0.0{address}") } else { address.to_owned() };
+    let full = if address.starts_with(':') { format!("0.0.0.0{address}") } else { address.to_owned() };
     TcpListener::bind(full).await.map_err(|error| Error::Listen(address.to_owned(), error))
 }

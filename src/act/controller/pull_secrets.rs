@@ -48,7 +48,7 @@ pub(super) async fn start(options: Options, shared: &Shared, changed: impl Fn() 
 async fn keep_current(options: Options, shared: Shared, changed: impl Fn(), read: oneshot::Sender<()>) {
     let mut accounts = pin!(follow::<ServiceAccount>(&shared, &shared.namespace, &options.service_account));
     let mut watched: Watched = Watched::new(&shared, options.global_pull_secret.iter().cloned().collect(), None);
-    let (mut read, mut account_is_read): (Option<oneshot::Sender<()>>, bool) = (Some(read), false);
+    let (mut read, mut account_is_read) = (Some(read), false);
     loop {
         tokio::select! {
             Some(account) = accounts.next() => {
@@ -83,22 +83,22 @@ impl Watched {
     /// What `old` had read stays in use until it has been read again.
     fn new(shared: &Shared, names: Vec<Name>, old: Option<Self>) -> Self {
         let known = |name: &Name| {
-            let old: &Self = old.as_ref()?;
+            let old = old.as_ref()?;
             old.names.iter().zip(&old.secrets).find(|(held, _)| *held == name)?.1.clone()
         };
         let watch = |(place, (namespace, name)): (usize, &Name)| {
             follow::<Secret>(shared, namespace, name).map(move |secret| (place, secret)).boxed()
         };
-        let events: SelectAll<_> = stream::select_all(names.iter().enumerate().map(watch));
+        let events = stream::select_all(names.iter().enumerate().map(watch));
         Self { secrets: names.iter().map(known).collect(), names, events }
     }
 }
 
 fn keyring<'a>(secrets: impl Iterator<Item = &'a Secret>) -> Keyring {
-    let mut keyring: Keyring = Keyring::default();
+    let mut keyring = Keyring::default();
     for secret in secrets {
         let config = secret.data.as_ref().and_then(|data| data.get(".dockerconfigjson").or(data.get(".dockercfg")));
-        let added: Result<(), String> = match config {
+        let added = match config {
             Some(config) => keyring.add(&config.0).map_err(|error| error.to_string()),
             None => Err("it has neither .dockerconfigjson nor .dockercfg".to_owned()),
         };

@@ -51,8 +51,8 @@ impl Entry {
             return Some(Credential::Password { user: self.username?, password: self.password? });
         };
         // `base64` wraps long lines, and Go's decoder lets that through.
-        let pair: Vec<u8> = STANDARD_PAD_INDIFFERENT.decode(auth.replace(['\r', '\n'], "")).ok()?;
-        let (user, password): (&str, &str) = str::from_utf8(&pair).ok()?.split_once(':')?;
+        let pair = STANDARD_PAD_INDIFFERENT.decode(auth.replace(['\r', '\n'], "")).ok()?;
+        let (user, password) = str::from_utf8(&pair).ok()?.split_once(':')?;
         Some(Credential::Password { user: user.to_owned(), password: password.to_owned() })
     }
 }
@@ -64,12 +64,12 @@ impl Keyring {
         struct Config {
             auths: Option<BTreeMap<String, Entry>>,
         }
-        let config: &[u8] = config.strip_prefix("\u{feff}".as_bytes()).unwrap_or(config);
+        let config = config.strip_prefix("\u{feff}".as_bytes()).unwrap_or(config);
         let entries: BTreeMap<String, Entry> = serde_json::from_slice(config)
             .and_then(|Config { auths }| auths.map_or_else(|| serde_json::from_slice(config), Ok))
             .map_err(|error| Malformed { line: error.line(), column: error.column() })?;
         for (key, entry) in entries {
-            let (host, path): (String, String) = split_key(&key);
+            let (host, path) = split_key(&key);
             self.0.extend(entry.credential().map(|credential| Key { host, path, credential }));
         }
         Ok(())
@@ -77,8 +77,8 @@ impl Keyring {
 
     /// The credentials for `image`, the most specific first.
     pub(super) fn matching(&self, image: &Reference) -> Vec<Credential> {
-        let registry: String = image.registry.to_ascii_lowercase();
-        let repository: String = format!("{}/", image.repository);
+        let registry = image.registry.to_ascii_lowercase();
+        let repository = format!("{}/", image.repository);
         let covers = |key: &&Key| host_matches(&key.host, &registry) && repository.starts_with(&key.path);
         let mut keys: Vec<&Key> = self.0.iter().filter(covers).collect();
         keys.sort_by_key(|key| (!key.host.contains('*'), key.path.len()));
@@ -88,13 +88,13 @@ impl Keyring {
 
 /// The host of a key, and its path with a final slash unless empty. A key may be a URL of the registry's API.
 fn split_key(key: &str) -> (String, String) {
-    let bare: &str = key.split_once("://").map_or(key, |(_, bare)| bare);
-    let slashed: String = format!("{}/", bare.trim_end_matches('/'));
-    let (host, mut path): (&str, &str) = slashed.split_once('/').unwrap_or_default();
+    let bare = key.split_once("://").map_or(key, |(_, bare)| bare);
+    let slashed = format!("{}/", bare.trim_end_matches('/'));
+    let (host, mut path) = slashed.split_once('/').unwrap_or_default();
     if bare != key || matches!(path, "v1/" | "v2/") {
         path = path.strip_prefix("v1/").or(path.strip_prefix("v2/")).unwrap_or(path);
     }
-    let host: &str = if matches!(host, "index.docker.io" | "registry-1.docker.io") { DOCKER_HUB } else { host };
+    let host = if matches!(host, "index.docker.io" | "registry-1.docker.io") { DOCKER_HUB } else { host };
     (host.to_ascii_lowercase(), path.to_owned())
 }
 
@@ -112,8 +112,8 @@ fn host_matches(pattern: &str, host: &str) -> bool {
 
 /// What `docker login` or `podman login` stored for `image`. This may run a credential helper.
 pub(super) fn from_login(image: &Reference) -> Option<Credential> {
-    let server: &str = if image.registry == DOCKER_HUB { "https://index.docker.io/v1/" } else { &image.registry };
-    let stored: DockerCredential = docker_credential::get_credential(server)
+    let server = if image.registry == DOCKER_HUB { "https://index.docker.io/v1/" } else { &image.registry };
+    let stored = docker_credential::get_credential(server)
         .or_else(|_| docker_credential::get_podman_credential(&image.registry))
         .ok()?;
     Some(match stored {

@@ -116,9 +116,9 @@ impl Fault {
 impl From<reqwest::Error> for Fault {
     fn from(error: reqwest::Error) -> Self {
         // A redirect's URL is often signed, which makes it a credential.
-        let host: Option<String> = error.url().map(|url| url.origin().ascii_serialization());
-        let cause: String = text::causes(&error.without_url());
-        let hint: &str = if cause.contains("invalid peer certificate") {
+        let host = error.url().map(|url| url.origin().ascii_serialization());
+        let cause = text::causes(&error.without_url());
+        let hint = if cause.contains("invalid peer certificate") {
             "; a private CA belongs in --pull-cas-dir"
         } else if cause.contains("InvalidContentType") {
             "; a registry without TLS must be named by --plain-http"

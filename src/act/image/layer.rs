@@ -28,16 +28,16 @@ pub(super) fn read<T>(
     progress: &(dyn Fn(u64) + Sync),
     consume: impl FnOnce(&mut dyn Read) -> Result<T, Fault>,
 ) -> Result<T, Fault> {
-    let runtime: Handle = Handle::current();
-    let response: reqwest::Response = runtime.block_on(session.get(&format!("blobs/{}", layer.digest)))?;
-    let (hasher, chunk): (Hasher, Bytes) = (layer.digest.hasher(), Bytes::new());
-    let mut blob: Blob<'_> = Blob { session, runtime, response, layer, progress, hasher, chunk, size: 0, fault: None };
-    let outcome: Result<T, Fault> = if layer.size < PIPELINE_FROM_BYTES {
+    let runtime = Handle::current();
+    let response = runtime.block_on(session.get(&format!("blobs/{}", layer.digest)))?;
+    let (hasher, chunk) = (layer.digest.hasher(), Bytes::new());
+    let mut blob = Blob { session, runtime, response, layer, progress, hasher, chunk, size: 0, fault: None };
+    let outcome = if layer.size < PIPELINE_FROM_BYTES {
         decompress(&mut blob).map_err(Fault::Archive).and_then(|mut tar| consume(&mut tar))
     } else {
-        let (sender, blocks): (SyncSender<_>, Receiver<_>) = mpsc::sync_channel(BLOCKS_AHEAD);
+        let (sender, blocks) = mpsc::sync_channel(BLOCKS_AHEAD);
         thread::scope(|scope| {
-            let blob: &mut Blob<'_> = &mut blob;
+            let blob = &mut blob;
             scope.spawn(move || send_blocks(blob, &sender).map_err(|error| sender.send(Err(error))));
             consume(&mut Blocks { blocks, current: Cursor::default() })
         })
@@ -79,7 +79,7 @@ impl Blob<'_> {
     fn verify(mut self) -> Result<(), Fault> {
         self.fault.take().map_or(Ok(()), Err)?;
         while self.advance()? {}
-        let intact: bool = self.hasher.finish() == self.layer.digest;
+        let intact = self.hasher.finish() == self.layer.digest;
         intact.then_some(()).ok_or_else(|| Fault::Corrupt(self.layer.digest.clone()))
     }
 }
@@ -103,7 +103,7 @@ impl BufRead for Blob<'_> {
 
 impl Read for Blob<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count: usize = self.fill_buf()?.read(buffer)?;
+        let count = self.fill_buf()?.read(buffer)?;
         self.consume(count);
         Ok(count)
     }
@@ -133,7 +133,7 @@ impl<R: BufRead> Read for Zstd<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while self.decoder.can_collect() == 0 {
             if !self.decoder.is_finished() {
-                let one: BlockDecodingStrategy = BlockDecodingStrategy::UptoBlocks(1);
+                let one = BlockDecodingStrategy::UptoBlocks(1);
                 self.decoder.decode_blocks(&mut self.input, one).map_err(io::Error::other)?;
             } else if self.input.fill_buf()?.is_empty() {
                 return Ok(0);
@@ -156,8 +156,8 @@ impl<R: BufRead> Read for Zstd<R> {
 fn send_blocks(blob: &mut Blob<'_>, sender: &SyncSender<io::Result<Vec<u8>>>) -> io::Result<()> {
     let mut tar: Box<dyn Read + '_> = decompress(blob)?;
     loop {
-        let mut block: Vec<u8> = vec![0; BLOCK_BYTES];
-        let count: usize = tar.read(&mut block)?;
+        let mut block = vec![0; BLOCK_BYTES];
+        let count = tar.read(&mut block)?;
         block.truncate(count);
         if count == 0 || sender.send(Ok(block)).is_err() {
             return Ok(());

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::Fault;
-use super::reference::{Digest, Hasher, Target};
+use super::reference::{Digest, Target};
 use super::registry::Session;
 
 pub(super) const ACCEPT: &str = "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, \
@@ -51,7 +51,7 @@ impl Manifest {
     pub(super) async fn for_platform(mut self, session: &Session<'_>) -> Result<Self, Fault> {
         for _ in 0..=MAX_NESTED_INDEXES {
             let Some(entries) = &self.manifests else { return Ok(self) };
-            let digest: &Digest = choose(entries, architecture())?;
+            let digest = choose(entries, architecture())?;
             self = fetch(session, &format!("manifests/{digest}"), Some(digest)).await?.1;
         }
         Err(Fault::Protocol(format!("the image nests more than {MAX_NESTED_INDEXES} indexes")))
@@ -77,7 +77,7 @@ impl Manifest {
     }
 
     pub(super) fn check_kind(&self) -> Result<(), Fault> {
-        let known: bool = self.manifests.is_some() || self.config.is_some();
+        let known = self.manifests.is_some() || self.config.is_some();
         known.then_some(()).ok_or_else(|| Fault::Protocol("the manifest is neither OCI nor Docker schema 2".to_owned()))
     }
 }
@@ -89,14 +89,14 @@ async fn fetch<T: DeserializeOwned>(
     expected: Option<&Digest>,
 ) -> Result<(Digest, T), Fault> {
     let response: reqwest::Response = session.get(path).await?;
-    let announced: Option<&str> = response.headers().get("docker-content-digest").and_then(|value| value.to_str().ok());
+    let announced = response.headers().get("docker-content-digest").and_then(|value| value.to_str().ok());
     let expected: Option<Digest> = expected.cloned().or_else(|| announced?.to_owned().try_into().ok());
-    let limit: u64 = session.puller.limits.max_manifest_bytes;
+    let limit = session.puller.limits.max_manifest_bytes;
     let too_big = || Fault::Limit { what: format!("the size of {path}"), limit, flag: "max-manifest-bytes" };
-    let body: Vec<u8> = session.body(response, limit).await?.ok_or_else(too_big)?;
-    let mut hasher: Hasher = expected.as_ref().map(Digest::hasher).unwrap_or_default();
+    let body = session.body(response, limit).await?.ok_or_else(too_big)?;
+    let mut hasher = expected.as_ref().map(Digest::hasher).unwrap_or_default();
     hasher.update(&body);
-    let digest: Digest = hasher.finish();
+    let digest = hasher.finish();
     if let Some(expected) = expected.filter(|expected| *expected != digest) {
         return Err(Fault::Corrupt(expected));
     }
@@ -113,7 +113,7 @@ fn choose<'a>(entries: &'a [Descriptor], architecture: &str) -> Result<&'a Diges
             entry.platform.as_ref().map_or(("", ""), |platform| (&platform.os, &platform.architecture)) == wanted
         })
     };
-    let entry: Option<&Descriptor> = find(("linux", architecture)).or_else(|| find(("", "")));
+    let entry = find(("linux", architecture)).or_else(|| find(("", "")));
     let missing = || Fault::Protocol(format!("the image index has no entry for linux/{architecture}"));
     entry.map(|entry| &entry.digest).ok_or_else(missing)
 }

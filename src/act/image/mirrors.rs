@@ -63,12 +63,12 @@ impl Registries {
     /// The places to ask for `image`, in order. A blocked registry is left out, but its mirrors are not: that is how
     /// a cluster is told never to contact the source.
     pub(super) fn locate(&self, image: &Reference) -> Result<Vec<Location>, Invalid> {
-        let name: String = image.to_string();
+        let name = image.to_string();
         let covering = self.tables.iter().filter_map(|table| Some((table, strip_scope(&name, table.prefix())?)));
         let Some((table, rest)) = covering.max_by_key(|(table, _)| specificity(table.prefix())) else {
             return Ok(vec![Location { reference: image.clone(), insecure: false }]);
         };
-        let by_digest: bool = image.digest().is_some();
+        let by_digest = image.digest().is_some();
         let mirrors = table.mirror.iter().filter(|mirror| match mirror.pull_from_mirror {
             PullFrom::All => by_digest || !table.mirror_by_digest_only,
             PullFrom::DigestOnly => by_digest,
@@ -81,7 +81,7 @@ impl Registries {
             };
             Ok(Location { reference, insecure })
         };
-        let origin: Option<(&String, bool)> = (!table.blocked).then_some((&table.location, table.insecure));
+        let origin = (!table.blocked).then_some((&table.location, table.insecure));
         mirrors.map(|mirror| (&mirror.location, mirror.insecure)).chain(origin).map(rewrite).collect()
     }
 }

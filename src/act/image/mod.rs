@@ -26,7 +26,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::runtime::Handle;
 use tokio::time::Instant;
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::sync::CancellationToken;
 
 use self::credentials::Credential;
 pub use self::credentials::Keyring;
@@ -111,9 +111,9 @@ impl Puller {
         reference: &str,
         work: impl FnMut(Image<'_>) -> Result<T, Fault> + Send + 'static,
     ) -> Result<T, Error> {
-        let image: Reference = parse(reference)?;
-        let (puller, abandoned): (Self, CancellationToken) = (self.clone(), CancellationToken::new());
-        let _abandon_on_drop: DropGuard = abandoned.clone().drop_guard();
+        let image = parse(reference)?;
+        let (puller, abandoned) = (self.clone(), CancellationToken::new());
+        let _abandon_on_drop = abandoned.clone().drop_guard();
         blocking(move || puller.0.try_each(&image, &abandoned, work)).await
     }
 }
@@ -144,14 +144,14 @@ impl Inner {
         for Location { reference, insecure } in &self.options.locate(image)? {
             let credentials: &[Credential] = &self.credentials(reference);
             let mut attempt = |security: Security| {
-                let deadline: Instant = Instant::now() + Duration::from_secs(self.options.pull_timeout_seconds);
+                let deadline = Instant::now() + Duration::from_secs(self.options.pull_timeout_seconds);
                 let session: &Session<'_> =
                     &Session { puller: self, reference, security, trust, credentials, deadline, abandoned };
-                let (digest, manifest): (Digest, Manifest) = Handle::current().block_on(Manifest::fetch(session))?;
+                let (digest, manifest) = Handle::current().block_on(Manifest::fetch(session))?;
                 manifest.check_kind()?;
                 work(Image { session, pinned: image.at(digest), manifest })
             };
-            let outcome: Result<T, Fault> = if self.options.plain_http.contains(&reference.registry) {
+            let outcome = if self.options.plain_http.contains(&reference.registry) {
                 attempt(Security::Plain)
             } else if *insecure {
                 match attempt(Security::Unverified) {
@@ -161,11 +161,11 @@ impl Inner {
             } else {
                 attempt(Security::Verified)
             };
-            let fault: Fault = match outcome {
+            let fault = match outcome {
                 Ok(value) => return Ok(value),
                 Err(fault) => fault,
             };
-            let go_on: bool = !fault.lies_in_content() && !matches!(fault, Fault::Abandoned | Fault::Disk(_));
+            let go_on = !fault.lies_in_content() && !matches!(fault, Fault::Abandoned | Fault::Disk(_));
             attempts.push(Attempt { mirror: (reference != image).then(|| reference.name()), fault });
             if !go_on {
                 break;
@@ -175,7 +175,7 @@ impl Inner {
     }
 
     fn credentials(&self, image: &Reference) -> Vec<Credential> {
-        let mut found: Vec<Credential> = self.keyring.read().unwrap_or_else(PoisonError::into_inner).matching(image);
+        let mut found = self.keyring.read().unwrap_or_else(PoisonError::into_inner).matching(image);
         found.extend(self.progress.as_ref().and_then(|_| credentials::from_login(image)));
         found
     }
@@ -218,7 +218,7 @@ impl Image<'_> {
                 flag: "max-unpacked-bytes",
             });
         }
-        let (name, mut done): (String, u64) = (self.pinned.name(), 0);
+        let (name, mut done) = (self.pinned.name(), 0);
         for layer in layers {
             let report = |bytes: u64| progress.iter().for_each(|progress| progress(&name, done + bytes, total));
             if !layer::read(self.session, layer, &report, |tar| tree.apply(tar, keep))? {
@@ -230,10 +230,10 @@ impl Image<'_> {
     }
 
     fn bundle(self) -> Result<PulledBundle, Fault> {
-        let limits: Limits = self.session.puller.limits;
+        let limits = self.session.puller.limits;
         let charge = |total: &mut u64, size: u64| {
             *total = total.saturating_add(size);
-            let (what, limit): (&str, u64) = ("the size of the bundle's files", limits.max_bundle_bytes);
+            let (what, limit) = ("the size of the bundle's files", limits.max_bundle_bytes);
             let refusal = || Fault::Limit { what: what.to_owned(), limit, flag: "max-bundle-bytes" };
             (*total <= limit).then_some(()).ok_or_else(refusal)
         };
@@ -245,12 +245,12 @@ impl Image<'_> {
             Ok(Bytes::from(bytes))
         };
         let mut tree: Tree<Bytes> = Tree::new(vec!["manifests".into(), "metadata".into()], limits);
-        let image: Self = self.for_platform()?;
+        let image = self.for_platform()?;
         image.unpack(&mut tree, &mut keep, |_| false, |_| ())?;
         // Counted again, because each link to a file becomes a copy of it.
         let mut files: Vec<(String, Bytes)> = Vec::new();
         for path in tree.paths() {
-            let content: &Bytes = tree.file(path)?;
+            let content = tree.file(path)?;
             charge(&mut kept, content.len() as u64)?;
             files.push((path.to_string_lossy().into_owned(), content.clone()));
         }

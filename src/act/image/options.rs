@@ -52,7 +52,7 @@ impl Default for Options {
 impl Options {
     /// Refuses files that are malformed, and a policy that demands signatures of any image.
     pub(super) fn check(&self) -> Result<(), Error> {
-        let (path, policy): (PathBuf, Policy) = self.policy()?;
+        let (path, policy) = self.policy()?;
         if policy.demands_signatures() {
             return Err(Error::Signatures(path));
         }
@@ -63,13 +63,13 @@ impl Options {
     /// The places that `image` may be pulled from, in order: at least one.
     pub(super) fn locate(&self, image: &Reference) -> Result<Vec<Location>, Error> {
         let forbidden = |path: PathBuf| Error::Forbidden { reference: image.to_string(), path };
-        let (path, policy): (PathBuf, Policy) = self.policy()?;
+        let (path, policy) = self.policy()?;
         match policy.rule(image) {
             Rule::InsecureAcceptAnything => {}
             Rule::Reject => return Err(forbidden(path)),
             Rule::Signed => return Err(Error::Signatures(path)),
         }
-        let (path, registries): (PathBuf, Registries) = self.registries()?;
+        let (path, registries) = self.registries()?;
         match registries.locate(image) {
             Ok(locations) if locations.is_empty() => Err(forbidden(path)),
             Ok(locations) => Ok(locations),
@@ -80,28 +80,27 @@ impl Options {
     pub(super) fn trust(&self) -> Result<Trust, Error> {
         let Some(dir) = &self.pull_cas_dir else { return Ok(Trust::default()) };
         let files = |extension: &str| list(dir, extension).map_err(|cause| Error::configuration(dir, cause));
-        let mut trust: Trust = Trust::default();
+        let mut trust = Trust::default();
         for path in files("crt")? {
             trust.add_authorities(read(&path)?).map_err(|cause| Error::configuration(path, cause))?;
         }
         for path in files("cert")? {
-            let pair: String = format!("{}\n{}", read(&path)?, read(&path.with_extension("key"))?);
+            let pair = format!("{}\n{}", read(&path)?, read(&path.with_extension("key"))?);
             trust.add_identity(pair).map_err(|cause| Error::configuration(path, cause))?;
         }
         Ok(trust)
     }
 
     fn policy(&self) -> Result<(PathBuf, Policy), Error> {
-        let (path, text): (PathBuf, Option<String>) = containers_file(self.signature_policy.as_deref(), "policy.json")?;
+        let (path, text) = containers_file(self.signature_policy.as_deref(), "policy.json")?;
         Ok((path, text.as_deref().map(Policy::parse).unwrap_or_default()))
     }
 
     fn registries(&self) -> Result<(PathBuf, Registries), Error> {
-        let (path, text): (PathBuf, Option<String>) =
-            containers_file(self.registries_conf.as_deref(), "registries.conf")?;
-        let mut registries: Registries = Registries::default();
+        let (path, text) = containers_file(self.registries_conf.as_deref(), "registries.conf")?;
+        let mut registries = Registries::default();
         registries.add(&text.unwrap_or_default()).map_err(|cause| Error::configuration(&path, cause))?;
-        let drop_ins: PathBuf = path.with_added_extension("d");
+        let drop_ins = path.with_added_extension("d");
         if drop_ins.is_dir() {
             for file in list(&drop_ins, "conf").map_err(|cause| Error::configuration(&drop_ins, cause))? {
                 registries.add(&read(&file)?).map_err(|cause| Error::configuration(file, cause))?;
@@ -114,16 +113,16 @@ impl Options {
 /// The file that a flag names, which must exist; else the user's or the system's, which need not.
 fn containers_file(flag: Option<&Path>, name: &str) -> Result<(PathBuf, Option<String>), Error> {
     let users = || std::env::home_dir().map(|home| home.join(".config/containers").join(name));
-    let path: PathBuf = flag
+    let path = flag
         .map(Path::to_owned)
         .or_else(|| users().filter(|path| path.exists()))
         .unwrap_or_else(|| Path::new("/etc/containers").join(name));
-    let text: Option<String> = (flag.is_some() || path.exists()).then(|| read(&path)).transpose()?;
+    let text = (flag.is_some() || path.exists()).then(|| read(&path)).transpose()?;
     Ok((path, text))
 }
 
 fn read(path: &Path) -> Result<String, Error> {
-    let text: String = fs::read_to_string(path).map_err(|cause| Error::configuration(path, cause))?;
+    let text = fs::read_to_string(path).map_err(|cause| Error::configuration(path, cause))?;
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 

@@ -6,10 +6,10 @@
 
 use std::collections::HashMap;
 use std::pin::pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::Semaphore;
 
 const PLACES: usize = 4;
 const LONGEST_STAY: Duration = Duration::from_millis(100);
@@ -20,8 +20,8 @@ pub(super) struct Pace(Mutex<HashMap<String, Weak<Semaphore>>>);
 
 impl Pace {
     pub(super) async fn run<T>(&self, registry: &str, pull: impl Future<Output = T>) -> T {
-        let places: Arc<Semaphore> = self.places(registry);
-        let place: Option<SemaphorePermit<'_>> = places.acquire().await.ok();
+        let places = self.places(registry);
+        let place = places.acquire().await.ok();
         let mut pull = pin!(pull);
         if let Ok(outcome) = tokio::time::timeout(LONGEST_STAY, &mut pull).await {
             return outcome;
@@ -31,9 +31,9 @@ impl Pace {
     }
 
     fn places(&self, registry: &str) -> Arc<Semaphore> {
-        let mut registries: MutexGuard<'_, _> = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut registries = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         registries.get(registry).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let places: Arc<Semaphore> = Arc::new(Semaphore::new(PLACES));
+            let places = Arc::new(Semaphore::new(PLACES));
             registries.retain(|_, places| places.strong_count() > 0);
             registries.insert(registry.to_owned(), Arc::downgrade(&places));
             places

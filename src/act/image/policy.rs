@@ -34,7 +34,7 @@ impl Policy {
     pub(super) fn parse(text: &str) -> Self {
         serde_json::from_str(text).unwrap_or_else(|error| {
             tracing::warn!(%error, "the signature policy cannot be parsed");
-            let signed: bool = text.contains("signedBy") || text.contains("sigstoreSigned");
+            let signed = text.contains("signedBy") || text.contains("sigstoreSigned");
             Self { default: Vec::from_iter(signed.then_some(Rule::Signed)), ..Self::default() }
         })
     }
@@ -45,11 +45,11 @@ impl Policy {
 
     /// The severest rule of the most specific scope that covers `image`.
     pub(super) fn rule(&self, image: &Reference) -> Rule {
-        let name: String = image.to_string();
+        let name = image.to_string();
         let scopes: &BTreeMap<String, Vec<Rule>> = &self.transports.docker;
         let covering = scopes.iter().filter(|(scope, _)| strip_scope(&name, scope).is_some());
-        let scoped: Option<&Vec<Rule>> = covering.max_by_key(|(scope, _)| specificity(scope)).map(|(_, rules)| rules);
-        let rules: &[Rule] = scoped.or(scopes.get("")).unwrap_or(&self.default);
+        let scoped = covering.max_by_key(|(scope, _)| specificity(scope)).map(|(_, rules)| rules);
+        let rules = scoped.or(scopes.get("")).unwrap_or(&self.default);
         rules.iter().copied().max().unwrap_or(Rule::InsecureAcceptAnything)
     }
 }

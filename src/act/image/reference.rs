@@ -42,8 +42,8 @@ impl TryFrom<String> for Digest {
     type Error = Invalid;
 
     fn try_from(text: String) -> Result<Self, Invalid> {
-        let (algorithm, hex): (&str, &str) = text.split_once(':').ok_or(Invalid::Digest)?;
-        let valid: bool = matches!((algorithm, hex.len()), ("sha256", 64) | ("sha512", 128))
+        let (algorithm, hex) = text.split_once(':').ok_or(Invalid::Digest)?;
+        let valid = matches!((algorithm, hex.len()), ("sha256", 64) | ("sha512", 128))
             && hex.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
         valid.then_some(Self(text)).ok_or(Invalid::Digest)
     }
@@ -123,15 +123,14 @@ impl FromStr for Reference {
             Some((named, digest)) => (named, Some(digest.to_owned().try_into()?)),
             None => (text, None),
         };
-        let (name, tag): (&str, &str) =
-            named.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).unwrap_or((named, "latest"));
-        let (registry, path): (&str, &str) = match name.split_once('/') {
+        let (name, tag) = named.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).unwrap_or((named, "latest"));
+        let (registry, path) = match name.split_once('/') {
             Some(("index.docker.io", path)) => (DOCKER_HUB, path),
             Some((first, path)) if looks_like_host(first) => (first, path),
             _ => (DOCKER_HUB, name),
         };
-        let official: bool = registry == DOCKER_HUB && !path.contains('/');
-        let repository: String = if official { format!("library/{path}") } else { path.to_owned() };
+        let official = registry == DOCKER_HUB && !path.contains('/');
+        let repository = if official { format!("library/{path}") } else { path.to_owned() };
         if !is_registry(registry) {
             return Err(Invalid::Registry);
         }
@@ -141,7 +140,7 @@ impl FromStr for Reference {
         if !is_tag(tag) {
             return Err(Invalid::Tag);
         }
-        let target: Target = digest.map_or_else(|| Target::Tag(tag.to_owned()), Target::Digest);
+        let target = digest.map_or_else(|| Target::Tag(tag.to_owned()), Target::Digest);
         Ok(Self { registry: registry.to_owned(), repository, target })
     }
 }
@@ -159,7 +158,7 @@ impl fmt::Display for Reference {
 /// a whole reference, as in `registries.conf` and `policy.json`.
 pub(super) fn strip_scope<'a>(reference: &'a str, scope: &str) -> Option<&'a str> {
     if let Some(domain) = scope.strip_prefix('*') {
-        let (host, rest): (&str, &str) = reference.split_at_checked(reference.find([':', '/'])?)?;
+        let (host, rest) = reference.split_at_checked(reference.find([':', '/'])?)?;
         return host.ends_with(domain).then_some(rest);
     }
     // After a bare host, a colon starts a port, and that is another registry.
@@ -177,14 +176,13 @@ fn looks_like_host(first: &str) -> bool {
 }
 
 fn is_registry(registry: &str) -> bool {
-    let (host, port): (&str, &str) =
-        registry.rsplit_once(':').filter(|(_, port)| !port.contains(']')).unwrap_or((registry, "443"));
+    let (host, port) = registry.rsplit_once(':').filter(|(_, port)| !port.contains(']')).unwrap_or((registry, "443"));
     let is_label = |label: &str| {
         !label.is_empty()
             && label.trim_matches('-') == label
             && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
     };
-    let is_host: bool = match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
+    let is_host = match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
         Some(address) => address.parse::<std::net::Ipv6Addr>().is_ok(),
         None => host.split('.').all(is_label),
     };

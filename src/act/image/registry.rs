@@ -5,7 +5,7 @@
 //! plain HTTP. Every wait has a deadline.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
@@ -69,17 +69,16 @@ pub(super) struct Session<'a> {
 impl Session<'_> {
     /// The successful response for `manifests/…` or `blobs/…`, its body still unread.
     pub(super) async fn get(&self, path: &str) -> Result<Response, Fault> {
-        let url: Url = self.url(path)?;
-        let known: Known = self.known(|known| known.clone());
+        let url = self.url(path)?;
+        let known = self.known(|known| known.clone());
         if let Some((status, until)) = known.busy.filter(|(_, until)| *until > Instant::now()) {
             return Err(Fault::Busy { status, wait: until.saturating_duration_since(Instant::now()) });
         }
-        let grant: Option<Grant> =
-            known.grant.filter(|grant| grant.chosen_from == self.credentials && grant.expires > Instant::now());
-        let mut challenge: Option<Challenge> = known.challenge;
+        let grant = known.grant.filter(|grant| grant.chosen_from == self.credentials && grant.expires > Instant::now());
+        let mut challenge = known.challenge;
         if grant.is_some() || challenge.is_none() {
-            let response: Response = self.follow(&url, grant.as_ref().map(|grant| &grant.proof)).await?;
-            let challenged: bool = is_denial(response.status()) && response.url().origin() == url.origin();
+            let response = self.follow(&url, grant.as_ref().map(|grant| &grant.proof)).await?;
+            let challenged = is_denial(response.status()) && response.url().origin() == url.origin();
             challenge = read_challenge(response.headers()).or(challenge).filter(|_| challenged);
             if challenge.is_none() {
                 return self.accept(response, path);
@@ -87,8 +86,8 @@ impl Session<'_> {
         }
         // Whatever happens next, the registry is asked afresh after a failure: it may have changed its ways.
         self.known(|known| *known = Known::default());
-        let mut outcome: Result<Response, Fault> = Err(self.denied(StatusCode::UNAUTHORIZED));
-        let anonymous: Option<Option<&Credential>> = self.credentials.is_empty().then_some(None);
+        let mut outcome = Err(self.denied(StatusCode::UNAUTHORIZED));
+        let anonymous = self.credentials.is_empty().then_some(None);
         for credential in self.credentials.iter().map(Some).chain(anonymous) {
             if let (Some(challenge), Err(Fault::Denied { .. })) = (&challenge, &outcome) {
                 outcome = self.get_as(&url, path, challenge, credential).await;
@@ -124,15 +123,15 @@ impl Session<'_> {
         challenge: &Challenge,
         credential: Option<&Credential>,
     ) -> Result<Response, Fault> {
-        let (proof, lifetime): (Proof, Duration) = match (challenge, credential) {
+        let (proof, lifetime) = match (challenge, credential) {
             (Challenge::Bearer { realm, service }, _) => self.token(realm, service.as_deref(), credential).await?,
             (Challenge::Basic, Some(Credential::Password { user, password })) => {
                 (Proof::Password(user.clone(), password.clone()), Duration::from_secs(86_400))
             }
             (Challenge::Basic, _) => return Err(self.denied(StatusCode::UNAUTHORIZED)),
         };
-        let response: Response = self.accept(self.follow(url, Some(&proof)).await?, path)?;
-        let grant: Grant = Grant { proof, chosen_from: self.credentials.to_vec(), expires: Instant::now() + lifetime };
+        let response = self.accept(self.follow(url, Some(&proof)).await?, path)?;
+        let grant = Grant { proof, chosen_from: self.credentials.to_vec(), expires: Instant::now() + lifetime };
         self.known(|known| (known.challenge, known.grant) = (Some(challenge.clone()), Some(grant)));
         Ok(response)
     }
@@ -149,50 +148,49 @@ impl Session<'_> {
             access_token: Option<String>,
             expires_in: Option<u64>,
         }
-        let scope: String = format!("repository:{}:pull", self.reference.repository);
+        let scope = format!("repository:{}:pull", self.reference.repository);
         let query = [("scope", scope.as_str())].into_iter().chain(service.map(|service| ("service", service)));
-        let response: Response = if let Some(Credential::IdentityToken(token)) = credential {
-            let form: String = url::form_urlencoded::Serializer::new(String::new())
+        let response = if let Some(Credential::IdentityToken(token)) = credential {
+            let form = url::form_urlencoded::Serializer::new(String::new())
                 .extend_pairs([("grant_type", "refresh_token"), ("client_id", "ratline"), ("refresh_token", token)])
                 .extend_pairs(query)
                 .finish();
             let post = |client: &Client| {
-                let request: RequestBuilder = client.post(realm.clone()).body(form.clone());
+                let request = client.post(realm.clone()).body(form.clone());
                 request.header(header::CONTENT_TYPE, "application/x-www-form-urlencoded")
             };
             self.send(realm, post).await?
         } else {
-            let mut url: Url = realm.clone();
+            let mut url = realm.clone();
             url.query_pairs_mut().extend_pairs(query);
-            let proof: Option<Proof> = match credential {
+            let proof = match credential {
                 Some(Credential::Password { user, password }) => Some(Proof::Password(user.clone(), password.clone())),
                 _ => None,
             };
             self.follow(&url, proof.as_ref()).await?
         };
-        let body: Option<Vec<u8>> = self.body(self.accept(response, "token service")?, MAX_TOKEN_BYTES).await?;
+        let body = self.body(self.accept(response, "token service")?, MAX_TOKEN_BYTES).await?;
         let no_token = || Fault::Protocol("the registry's token service sent no token".to_owned());
         let answer: Answer = body.and_then(|body| serde_json::from_slice(&body).ok()).ok_or_else(no_token)?;
-        let token: String =
-            answer.token.filter(|token| !token.is_empty()).or(answer.access_token).ok_or_else(no_token)?;
+        let token = answer.token.filter(|token| !token.is_empty()).or(answer.access_token).ok_or_else(no_token)?;
         // The protocol's default is a minute. The margin keeps a token from expiring on its way.
-        let lifetime: Duration = Duration::from_secs(answer.expires_in.unwrap_or(60).min(86_400)) * 9 / 10;
+        let lifetime = Duration::from_secs(answer.expires_in.unwrap_or(60).min(86_400)) * 9 / 10;
         Ok((Proof::Token(token), lifetime))
     }
 
     async fn follow(&self, start: &Url, proof: Option<&Proof>) -> Result<Response, Fault> {
-        let mut url: Url = start.clone();
+        let mut url = start.clone();
         for _ in 0..MAX_REDIRECTS {
             let get = |client: &Client| {
-                let request: RequestBuilder = client.get(url.clone()).header(header::ACCEPT, manifest::ACCEPT);
+                let request = client.get(url.clone()).header(header::ACCEPT, manifest::ACCEPT);
                 match proof.filter(|_| url.origin() == start.origin()) {
                     Some(Proof::Password(user, password)) => request.basic_auth(user, Some(password)),
                     Some(Proof::Token(token)) => request.bearer_auth(token),
                     None => request,
                 }
             };
-            let response: Response = self.send(&url, get).await?;
-            let location: Option<&str> = response.headers().get(header::LOCATION).and_then(|to| to.to_str().ok());
+            let response = self.send(&url, get).await?;
+            let location = response.headers().get(header::LOCATION).and_then(|to| to.to_str().ok());
             match location.filter(|_| response.status().is_redirection()).and_then(|to| url.join(to).ok()) {
                 Some(next) => url = next,
                 None => return Ok(response),
@@ -202,16 +200,16 @@ impl Session<'_> {
     }
 
     async fn send(&self, url: &Url, request: impl Fn(&Client) -> RequestBuilder) -> Result<Response, Fault> {
-        let security: Security = match (url.scheme(), self.security) {
+        let security = match (url.scheme(), self.security) {
             ("https", Security::Unverified) => Security::Unverified,
             ("https", _) => Security::Verified,
             ("http", Security::Plain | Security::Unverified) => Security::Plain,
             _ => {
-                let origin: String = url.origin().ascii_serialization();
+                let origin = url.origin().ascii_serialization();
                 return Err(Fault::Protocol(format!("the registry pointed to {origin}, which is not HTTPS")));
             }
         };
-        let mut outcome: Result<Response, Fault> = Err(Fault::Transport(String::new()));
+        let mut outcome = Err(Fault::Transport(String::new()));
         // Only the handshake shows which client certificate a registry takes.
         for client in self.puller.transport.clients(self.trust, security)? {
             if matches!(outcome, Err(Fault::Transport(_))) {
@@ -222,7 +220,7 @@ impl Session<'_> {
     }
 
     async fn in_time<T>(&self, work: impl Future<Output = reqwest::Result<T>>) -> Result<T, Fault> {
-        let stall: u64 = self.puller.options.pull_stall_seconds;
+        let stall = self.puller.options.pull_stall_seconds;
         tokio::select! {
             biased;
             () = self.abandoned.cancelled() => Err(Fault::Abandoned),
@@ -251,14 +249,14 @@ impl Session<'_> {
 
     fn url(&self, path: &str) -> Result<Url, Fault> {
         let Reference { registry, repository, .. } = self.reference;
-        let scheme: &str = if self.security == Security::Plain { "http" } else { "https" };
-        let host: &str = if registry == DOCKER_HUB { "registry-1.docker.io" } else { registry };
+        let scheme = if self.security == Security::Plain { "http" } else { "https" };
+        let host = if registry == DOCKER_HUB { "registry-1.docker.io" } else { registry };
         Url::parse(&format!("{scheme}://{host}/v2/{repository}/{path}"))
             .map_err(|error| Fault::Transport(format!("{host}: {error}")))
     }
 
     fn known<T>(&self, visit: impl FnOnce(&mut Known) -> T) -> T {
-        let mut memory: MutexGuard<'_, _> = self.puller.memory.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut memory = self.puller.memory.0.lock().unwrap_or_else(PoisonError::into_inner);
         visit(memory.entry(self.reference.name()).or_default())
     }
 }
@@ -285,7 +283,7 @@ fn read_challenge(headers: &HeaderMap) -> Option<Challenge> {
 }
 
 fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
-    let value: &str = headers.get(header::RETRY_AFTER)?.to_str().ok()?;
+    let value = headers.get(header::RETRY_AFTER)?.to_str().ok()?;
     let wait: Duration = match value.parse() {
         Ok(seconds) => Duration::from_secs(seconds),
         Err(_) => httpdate::parse_http_date(value).ok()?.duration_since(now).ok()?,

@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use reqwest::{Certificate, Client, ClientBuilder, Identity, redirect};
+use reqwest::{Certificate, Client, Identity, redirect};
 
 use super::Fault;
 use crate::text;
@@ -18,12 +18,12 @@ pub(super) struct Trust {
 
 impl Trust {
     pub(super) fn add_authorities(&mut self, pem: String) -> Result<(), &'static str> {
-        let valid: bool = Certificate::from_pem_bundle(pem.as_bytes()).is_ok_and(|found| !found.is_empty());
+        let valid = Certificate::from_pem_bundle(pem.as_bytes()).is_ok_and(|found| !found.is_empty());
         valid.then(|| self.authorities.push(pem)).ok_or("holds no PEM certificate")
     }
 
     pub(super) fn add_identity(&mut self, pem: String) -> Result<(), &'static str> {
-        let valid: bool = Identity::from_pem(pem.as_bytes()).is_ok();
+        let valid = Identity::from_pem(pem.as_bytes()).is_ok();
         valid.then(|| self.identities.push(pem)).ok_or("is not a PEM certificate with its PEM key beside it")
     }
 }
@@ -55,7 +55,7 @@ impl Transport {
         } else {
             trust.identities.iter().map(|identity| build(trust, security, Some(identity))).collect()
         };
-        let clients: Vec<Client> = clients.map_err(|error| {
+        let clients = clients.map_err(|error| {
             Fault::Transport(format!("cannot set up TLS: {}; check --pull-cas-dir", text::causes(&error)))
         })?;
         built.insert(security, clients.clone());
@@ -65,7 +65,7 @@ impl Transport {
 
 fn build(trust: &Trust, security: Security, identity: Option<&str>) -> reqwest::Result<Client> {
     // Redirects are followed by the caller, which knows where credentials may go.
-    let mut builder: ClientBuilder = Client::builder()
+    let mut builder = Client::builder()
         .user_agent(concat!("ratline/", env!("CARGO_PKG_VERSION")))
         .redirect(redirect::Policy::none())
         .pool_max_idle_per_host(4);

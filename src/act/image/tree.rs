@@ -7,7 +7,7 @@ use std::io::{self, Read};
 use std::ops::Bound;
 use std::path::{Component, Path, PathBuf};
 
-use tar::{Archive, Entries, Entry, EntryType};
+use tar::{Archive, Entry, EntryType};
 
 use super::Fault;
 use crate::limits::Limits;
@@ -50,7 +50,7 @@ impl<T: Clone> Tree<T> {
 
     /// The file at `path`, through any links.
     pub(crate) fn file(&self, path: &Path) -> Result<&T, Fault> {
-        let mut target: &Path = path;
+        let mut target = path;
         for _ in 0..MAX_LINK_HOPS {
             match self.nodes.get(target) {
                 Some((_, Node::File(file))) => return Ok(file),
@@ -64,12 +64,12 @@ impl<T: Clone> Tree<T> {
     /// Applies the next layer, and says whether it holds anything that could change the tree.
     pub(super) fn apply(&mut self, tar: &mut dyn Read, keep: &mut Keep<'_, T>) -> Result<bool, Fault> {
         self.layer += 1;
-        let allowance: Cell<u64> = Cell::new(MAX_HEADER_BYTES);
-        let mut archive: Archive<Allowed<'_>> = Archive::new(Allowed { tar, allowance: &allowance });
-        let entries: Entries<'_, Allowed<'_>> = archive.entries().map_err(Fault::Archive)?;
-        let mut relevant: bool = false;
+        let allowance = Cell::new(MAX_HEADER_BYTES);
+        let mut archive = Archive::new(Allowed { tar, allowance: &allowance });
+        let entries = archive.entries().map_err(Fault::Archive)?;
+        let mut relevant = false;
         for entry in entries {
-            let mut entry: Entry<'_, Allowed<'_>> = entry.map_err(Fault::Archive)?;
+            let mut entry = entry.map_err(Fault::Archive)?;
             self.count(&entry, MAX_HEADER_BYTES - allowance.get())?;
             allowance.set(u64::MAX);
             relevant |= self.add(&mut entry, keep)?;
@@ -81,7 +81,7 @@ impl<T: Clone> Tree<T> {
 
     /// Refuses on the header's word, before the content is read.
     fn count(&mut self, entry: &Entry<'_, impl Read>, header_bytes: u64) -> Result<(), Fault> {
-        let names: usize = entry.path_bytes().len() + entry.link_name_bytes().map_or(0, |name| name.len());
+        let names = entry.path_bytes().len() + entry.link_name_bytes().map_or(0, |name| name.len());
         self.files += 1 + names / PATH_BYTES_PER_FILE;
         self.bytes = self.bytes.saturating_add(header_bytes).saturating_add(entry.size());
         let Limits { max_files, max_unpacked_bytes, .. } = self.limits;
@@ -96,11 +96,11 @@ impl<T: Clone> Tree<T> {
     }
 
     fn add(&mut self, entry: &mut Entry<'_, impl Read>, keep: &mut Keep<'_, T>) -> Result<bool, Fault> {
-        let written: PathBuf = entry.path().map_err(Fault::Archive)?.into_owned();
-        let path: PathBuf = normalize(&written).ok_or(Fault::Escape(written))?;
+        let written = entry.path().map_err(Fault::Archive)?.into_owned();
+        let path = normalize(&written).ok_or(Fault::Escape(written))?;
         let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else { return Ok(false) };
         if let Some(hidden) = name.to_str().and_then(|name| name.strip_prefix(".wh.")) {
-            let hidden: PathBuf = if hidden == ".wh..opq" { folder.to_owned() } else { folder.join(hidden) };
+            let hidden = if hidden == ".wh..opq" { folder.to_owned() } else { folder.join(hidden) };
             self.remove_under(&hidden, self.layer);
             return Ok(self.roots.iter().any(|root| root.starts_with(&hidden) || hidden.starts_with(root)));
         }
@@ -108,10 +108,10 @@ impl<T: Clone> Tree<T> {
             return Ok(false);
         }
         let link = |from: &Path| -> Result<PathBuf, Fault> {
-            let target: PathBuf = from.join(entry.link_name().map_err(Fault::Archive)?.unwrap_or_default());
+            let target = from.join(entry.link_name().map_err(Fault::Archive)?.unwrap_or_default());
             Ok(normalize(&target).unwrap_or(target))
         };
-        let node: Option<Node<T>> = match entry.header().entry_type() {
+        let node = match entry.header().entry_type() {
             EntryType::Directory => {
                 self.nodes.remove(&path);
                 return Ok(!self.roots.contains(&path));
@@ -119,7 +119,7 @@ impl<T: Clone> Tree<T> {
             EntryType::XGlobalHeader => return Ok(false),
             EntryType::Symlink => Some(Node::Link(link(folder)?)),
             EntryType::Link => {
-                let target: PathBuf = link(Path::new(""))?;
+                let target = link(Path::new(""))?;
                 Some(self.nodes.get(&target).map(|(_, node)| node.clone()).unwrap_or(Node::Link(target)))
             }
             EntryType::Char | EntryType::Block | EntryType::Fifo => None,
@@ -144,7 +144,7 @@ impl<T: Clone> Tree<T> {
 
 /// `path` from the image's root, with no `.` or `..`. `None` if it climbs above the root.
 pub(crate) fn normalize(path: &Path) -> Option<PathBuf> {
-    let mut normal: PathBuf = PathBuf::new();
+    let mut normal = PathBuf::new();
     for component in path.components() {
         match component {
             Component::Normal(name) => normal.push(name),
@@ -162,8 +162,8 @@ struct Allowed<'a> {
 
 impl Read for Allowed<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count: usize = self.tar.read(buffer)?;
-        let left: Option<u64> = self.allowance.get().checked_sub(count as u64);
+        let count = self.tar.read(buffer)?;
+        let left = self.allowance.get().checked_sub(count as u64);
         self.allowance.set(left.ok_or_else(|| io::Error::other("an entry's header is larger than 1 MiB"))?);
         Ok(count)
     }

@@ -45,9 +45,9 @@ impl Archive {
     }
 
     pub fn unpack(&self) -> io::Result<Files> {
-        let mut files: Files = Files::new();
+        let mut files = Files::new();
         for entry in tar::Archive::new(GzDecoder::new(self.bytes.as_slice())).entries()? {
-            let mut entry: tar::Entry<GzDecoder<&[u8]>> = entry?;
+            let mut entry = entry?;
             let mut content: Vec<u8> = Vec::new();
             entry.read_to_end(&mut content)?;
             files.insert(entry.path()?.to_string_lossy().into_owned(), content);

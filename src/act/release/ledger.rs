@@ -39,11 +39,11 @@ impl Ledger {
 
     /// Makes the extension's entry what its record says, and says whether that can unblock another extension.
     pub fn enter(&mut self, extension: &str, record: Option<&Record>) -> bool {
-        let before: Entry = self.extensions.remove(extension).unwrap_or_default();
+        let before = self.extensions.remove(extension).unwrap_or_default();
         for claim in &before.claims {
             self.holders.remove(claim);
         }
-        let installed: Option<(String, Version)> =
+        let installed =
             record.and_then(|record| Some((record.package.clone(), record.installed.as_ref()?.version.clone())));
         if let Some(record) = record {
             self.take(extension, record.inventory.keys()).installed = installed.clone();
@@ -59,7 +59,7 @@ impl Ledger {
 
     fn take<'a>(&mut self, extension: &str, keys: impl Iterator<Item = &'a ObjectKey>) -> &mut Entry {
         let holder: Arc<str> = extension.into();
-        let entry: &mut Entry = self.extensions.entry(extension.to_owned()).or_default();
+        let entry = self.extensions.entry(extension.to_owned()).or_default();
         for hash in keys.map(|key| self.hasher.hash_one(key)) {
             self.holders.entry(hash).or_insert_with(|| {
                 entry.claims.push(hash);

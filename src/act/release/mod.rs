@@ -8,7 +8,7 @@ mod archive;
 mod ledger;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use archive::Archive;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -19,9 +19,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::cluster::index::{Brief, Index};
-use crate::cluster::{self, Cluster, Kind, Selection};
+use crate::cluster::{self, Cluster, Selection};
 use crate::object::{self, ObjectKey};
-use crate::record::{Record, Release, Stored, Unreadable};
+use crate::record::{Record, Stored, Unreadable};
 
 const RECORD: &str = "ratline.release.";
 const BUNDLE: &str = "ratline.bundle.";
@@ -106,7 +106,7 @@ async fn read_part(cluster: &Cluster, key: &ObjectKey) -> Result<Option<Vec<u8>>
 
 impl From<Secret> for Found {
     fn from(Secret { metadata, data }: Secret) -> Self {
-        let record: Result<Record, Unreadable> = match data.get(RELEASE_JSON) {
+        let record = match data.get(RELEASE_JSON) {
             Some(json) => Record::parse(&json.0),
             None => Err(Unreadable::Damaged(format!("it has no {RELEASE_JSON}"))),
         };
@@ -123,7 +123,7 @@ impl From<Secret> for Found {
 
 /// The keys for people and scripts. They name the installed bundle, never a pending one.
 fn plain_keys(record: &Record) -> [(&'static str, Option<String>); 3] {
-    let installed: Option<&Release> = record.installed.as_ref();
+    let installed = record.installed.as_ref();
     [
         ("packageName", Some(record.package.clone())),
         ("bundleName", installed.map(|release| release.name.clone())),
@@ -146,18 +146,18 @@ impl Store {
         namespace: &str,
         changed: impl Fn(&str) + Send + Sync + 'static,
     ) -> Result<Self, Error> {
-        let kind: Arc<Kind> = cluster.kind_of(&json!({"apiVersion": "v1", "kind": "Secret"})).await?;
+        let kind = cluster.kind_of(&json!({"apiVersion": "v1", "kind": "Secret"})).await?;
         let identify = |Brief { metadata, .. }: &Brief| Identity {
             uid: metadata.uid.clone().unwrap_or_default(),
             version: metadata.resource_version.clone().unwrap_or_default(),
             image: metadata.annotations.as_ref().and_then(|annotations| annotations.get(IMAGE_ANNOTATION).cloned()),
         };
-        let selection: Selection = Selection { namespace, labels: "", metadata_only: true };
-        let secrets: Index<Identity> = Index::start(cluster, kind, selection, identify, move |name, _| {
+        let selection = Selection { namespace, labels: "", metadata_only: true };
+        let secrets = Index::start(cluster, kind, selection, identify, move |name, _| {
             name.strip_prefix(RECORD).into_iter().for_each(&changed);
         });
         secrets.synced().await.map_err(Error::Watch)?;
-        let store: Self =
+        let store =
             Self { cluster: cluster.clone(), namespace: namespace.to_owned(), secrets, ledger: Mutex::default() };
         let names = store.secrets.select(namespace, RECORD, |_| true).into_iter().map(|(name, _)| name);
         let loads = stream::iter(names).map(Ok).try_for_each_concurrent(16, async |name: String| {
@@ -177,7 +177,7 @@ impl Store {
     }
 
     pub async fn load(&self, extension: &str) -> Result<Option<Found>, cluster::Error> {
-        let found: Option<Found> = read(&self.cluster, &self.namespace, extension).await?;
+        let found = read(&self.cluster, &self.namespace, extension).await?;
         self.ledger().enter(extension, found.as_ref().and_then(|found| found.record.as_ref().ok()));
         Ok(found)
     }
@@ -192,8 +192,8 @@ impl Store {
         let keys = plain_keys(record).into_iter().chain([(RELEASE_JSON, Some(json!(record).to_string()))]);
         let data: BTreeMap<&str, ByteString> =
             keys.filter_map(|(key, value)| Some((key, ByteString(value?.into())))).collect();
-        let mut secret: Value = self.secret(extension, &record_key(&self.namespace, extension).name, json!(data));
-        let reply: Brief = match version {
+        let mut secret = self.secret(extension, &record_key(&self.namespace, extension).name, json!(data));
+        let reply = match version {
             Some(version) => {
                 object::set(&mut secret, &["metadata", "resourceVersion"], version);
                 self.cluster.replace(&secret).await?
@@ -213,7 +213,7 @@ impl Store {
             if let Some(damaged) = self.secrets.get(&self.namespace, &name) {
                 self.cluster.delete(&self.key(&name), &damaged.uid).await?;
             }
-            let mut secret: Value = self.secret(extension, &name, json!({PART: ByteString(part.to_vec())}));
+            let mut secret = self.secret(extension, &name, json!({PART: ByteString(part.to_vec())}));
             object::set(&mut secret, &["immutable"], true);
             object::set(&mut secret, &["metadata", "annotations", IMAGE_ANNOTATION], image);
             self.secrets.note(&self.cluster.create(&secret).await?);
@@ -238,13 +238,13 @@ impl Store {
 
     /// The files that were stored from `image`, for a record that has lost their name.
     pub fn find(&self, extension: &str, image: &str) -> Option<Stored> {
-        let parts: Vec<Part> = self.parts(extension);
+        let parts = self.parts(extension);
         let digest: &str = &parts.iter().find(|part| part.secret.image.as_deref() == Some(image))?.digest;
         Some(Stored { digest: digest.to_owned(), parts: parts.iter().filter(|part| part.digest == digest).count() })
     }
 
     fn parts(&self, extension: &str) -> Vec<Part> {
-        let prefix: String = format!("{BUNDLE}{extension}.");
+        let prefix = format!("{BUNDLE}{extension}.");
         let part = |(name, secret): (String, Identity)| {
             // With more dots, the name is of another extension, whose own name begins with this one's.
             let (digest, _) = name.strip_prefix(&prefix)?.split_once('.').filter(|(_, rest)| !rest.contains('.'))?;
@@ -256,7 +256,7 @@ impl Store {
     /// Deletes the stored bundles, and then the record.
     pub async fn remove(&self, extension: &str) -> Result<(), cluster::Error> {
         self.collect(extension, None).await?;
-        let key: ObjectKey = record_key(&self.namespace, extension);
+        let key = record_key(&self.namespace, extension);
         if let Some(uid) = self.cluster.metadata(&key).await?.and_then(|metadata| metadata.uid) {
             self.cluster.delete(&key, &uid).await?;
         }
@@ -268,15 +268,14 @@ impl Store {
     }
 
     fn secret(&self, extension: &str, name: &str, data: Value) -> Value {
-        let metadata: Value =
-            json!({"namespace": self.namespace, "name": name, "labels": {EXTENSION_LABEL: extension}});
-        let mut secret: Value = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata});
+        let metadata = json!({"namespace": self.namespace, "name": name, "labels": {EXTENSION_LABEL: extension}});
+        let mut secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata});
         object::set(&mut secret, &["data"], data);
         secret
     }
 }
 
 fn part_names(extension: &str, stored: &Stored) -> impl Iterator<Item = String> + use<> {
-    let prefix: String = format!("{BUNDLE}{extension}.{}", stored.digest);
+    let prefix = format!("{BUNDLE}{extension}.{}", stored.digest);
     (0..stored.parts).map(move |part| format!("{prefix}.{part}"))
 }

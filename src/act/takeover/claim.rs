@@ -27,7 +27,7 @@ fn is_old_label(key: &str, value: &str) -> bool {
 }
 
 fn is_old_annotation(key: &str) -> bool {
-    let prefixes: [&str; 4] = [
+    let prefixes = [
         "meta.helm.sh/",
         "operatorframework.io/installed-alongside-",
         "cert-manager.io/inject-ca-from",
@@ -49,8 +49,8 @@ pub(super) fn patch(metadata: &ObjectMeta, extension: &str) -> Option<Value> {
     let annotations = metadata.annotations.iter().flatten().map(|(key, _)| key);
     let annotations: Map<String, Value> =
         annotations.filter(|key| is_old_annotation(key)).map(|key| (key.clone(), Value::Null)).collect();
-    let is_owned: bool = metadata.owner_references.is_some();
-    let managers: Option<Vec<ManagedFieldsEntry>> = inherit(metadata.managed_fields.as_deref().unwrap_or_default());
+    let is_owned = metadata.owner_references.is_some();
+    let managers = inherit(metadata.managed_fields.as_deref().unwrap_or_default());
     if new_labels.is_empty() && annotations.is_empty() && !is_owned && managers.is_none() {
         return None;
     }
@@ -67,7 +67,7 @@ pub(super) fn patch(metadata: &ObjectMeta, extension: &str) -> Option<Value> {
 fn inherit(entries: &[ManagedFieldsEntry]) -> Option<Vec<ManagedFieldsEntry>> {
     let name = |entry: &ManagedFieldsEntry| entry.manager.clone().unwrap_or_default();
     let wrote_label = |entry: &&ManagedFieldsEntry| {
-        let labels: Option<&Value> = entry.fields_v1.as_ref().map(|fields| &fields.0["f:metadata"]["f:labels"]);
+        let labels = entry.fields_v1.as_ref().map(|fields| &fields.0["f:metadata"]["f:labels"]);
         [OWNER_NAME, "olm.owner", "olm.managed"]
             .iter()
             .any(|key| labels.is_some_and(|l| l.get(format!("f:{key}")).is_some()))
@@ -77,12 +77,12 @@ fn inherit(entries: &[ManagedFieldsEntry]) -> Option<Vec<ManagedFieldsEntry>> {
     let is_olms = |entry: &ManagedFieldsEntry| entry.subresource.is_none() && olm.contains(&name(entry));
     let is_ours = |entry: &ManagedFieldsEntry| name(entry) == MANAGER && entry.operation.as_deref() == Some("Apply");
 
-    let first: &ManagedFieldsEntry = entries.iter().find(|entry| is_olms(entry))?;
+    let first = entries.iter().find(|entry| is_olms(entry))?;
     let (merged, mut kept): (Vec<ManagedFieldsEntry>, Vec<ManagedFieldsEntry>) =
         entries.iter().cloned().partition(|entry| is_olms(entry) || is_ours(entry));
-    let mut fields: Value = json!({});
+    let mut fields = json!({});
     merged.into_iter().filter_map(|entry| entry.fields_v1).for_each(|more| unite(&mut fields, more.0));
-    let (manager, operation): (Option<String>, Option<String>) = (Some(MANAGER.to_owned()), Some("Apply".to_owned()));
+    let (manager, operation) = (Some(MANAGER.to_owned()), Some("Apply".to_owned()));
     kept.push(ManagedFieldsEntry { manager, operation, fields_v1: Some(FieldsV1(fields)), ..first.clone() });
     Some(kept)
 }

@@ -5,7 +5,6 @@ use std::io::Read;
 
 use flate2::read::GzDecoder;
 use serde::Deserialize;
-use serde_json::Value;
 
 use crate::document;
 use crate::limits::Limits;
@@ -39,9 +38,8 @@ struct Stored {
 impl Revision {
     pub(super) fn decode(gzipped: &[u8], limits: &Limits) -> Result<Self, String> {
         // A release holds its objects twice: in the manifest, and in base64 as the chart's templates.
-        let most: u64 = limits.max_bundle_bytes.saturating_mul(3);
-        let mut reader: std::io::BufReader<std::io::Take<GzDecoder<&[u8]>>> =
-            std::io::BufReader::new(GzDecoder::new(gzipped).take(most));
+        let most = limits.max_bundle_bytes.saturating_mul(3);
+        let mut reader = std::io::BufReader::new(GzDecoder::new(gzipped).take(most));
         let stored: Stored = serde_json::from_reader(&mut reader).map_err(|error| match reader.get_ref().limit() {
             0 => format!("it unpacks to more than three times --max-bundle-bytes ({most} bytes)"),
             _ => error.to_string(),
@@ -53,10 +51,9 @@ impl Revision {
         if let Some(release) = label("bundle-release").ok().filter(|release| !release.is_empty()) {
             version.build = release.parse().map_err(|error| format!("its release is invalid: {error}"))?;
         }
-        let bundle: Known =
+        let bundle =
             Known { name: label("bundle-name")?.clone(), version, image: label("bundle-reference").ok().cloned() };
-        let objects: Vec<Value> =
-            document::parse(stored.manifest.as_bytes(), limits).map_err(|error| error.to_string())?;
+        let objects = document::parse(stored.manifest.as_bytes(), limits).map_err(|error| error.to_string())?;
         Ok(Self { bundle, objects: objects.iter().map(ObjectKey::of).collect() })
     }
 }
@@ -67,8 +64,8 @@ impl Revision {
 /// when OLM was stopped just after a revision; it then names `previous`, the bundle of the revision before.
 pub(super) fn installed(status: Option<Known>, deployed: Option<&Known>, previous: Option<&Known>) -> Option<Known> {
     let (Some(status), Some(deployed)) = (&status, deployed) else { return status.or(deployed.cloned()) };
-    let is_past: bool = previous.is_some_and(|previous| previous.name == status.name);
-    let is_ahead: bool =
+    let is_past = previous.is_some_and(|previous| previous.name == status.name);
+    let is_ahead =
         !is_past && status.name != deployed.name && version::compare(&status.version, &deployed.version).is_gt();
     Some(if is_ahead { status } else { deployed }.clone())
 }
@@ -85,7 +82,7 @@ mod tests {
         Known { name: format!("db.v{version}"), version: version.parse().unwrap(), image: None }
     }
 
-    fn gzip(release: &Value) -> Vec<u8> {
+    fn gzip(release: &serde_json::Value) -> Vec<u8> {
         let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
         writeln!(encoder, "{release}").unwrap();
         encoder.finish().unwrap()

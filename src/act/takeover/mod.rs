@@ -15,7 +15,7 @@ use futures::TryStreamExt;
 use futures::future::try_join_all;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::de::IgnoredAny;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use crate::api::marks;
 use crate::apply::ownership::{self, Collision, Owner, Ownership};
@@ -77,11 +77,11 @@ impl Predecessor {
         owner: Owner<'_>,
         keys: &[ObjectKey],
     ) -> Result<(), apply::Error> {
-        let found: Vec<Option<ObjectMeta>> = try_join_all(keys.iter().map(|key| cluster.metadata(key))).await?;
+        let found = try_join_all(keys.iter().map(|key| cluster.metadata(key))).await?;
         let collision = |(key, metadata): (&ObjectKey, Option<ObjectMeta>)| {
-            let metadata: ObjectMeta = metadata?;
+            let metadata = metadata?;
             let Ownership::Foreign(holder) = owner.judge(&metadata, false) else { return None };
-            let is_olms: bool = match &self.origin {
+            let is_olms = match &self.origin {
                 _ if ownership::extension(&metadata).is_some() => false,
                 Origin::OlmV0 { csv, .. } => v0::made(csv, key, &metadata),
                 Origin::OlmV1 => v1::made(key, &metadata, &self.objects),
@@ -99,9 +99,8 @@ impl Predecessor {
             |name: &str| config.is_some_and(|config| !config["deploymentConfig"]["annotations"][name].is_null());
         let deployments = desired.manifests.iter().filter(|manifest| manifest.key.kind == DEPLOYMENT);
         let differences = deployments.filter_map(|manifest| {
-            let live: &Value = self.pods.get(&manifest.key.name)?;
-            let rendered: &Map<String, Value> =
-                manifest.object["spec"]["template"]["metadata"]["annotations"].as_object()?;
+            let live = self.pods.get(&manifest.key.name)?;
+            let rendered = manifest.object["spec"]["template"]["metadata"]["annotations"].as_object()?;
             let differing = rendered.iter().filter(|(name, value)| live[name] != **value && !asked(name));
             let patch: BTreeMap<String, Option<String>> =
                 differing.map(|(name, _)| (name.clone(), live[name].as_str().map(str::to_owned))).collect();
@@ -134,7 +133,7 @@ pub async fn finish(
     origin: &Origin,
 ) -> Result<(), Error> {
     let Record { namespace, package, inventory, .. } = record;
-    let claims: Claims = Claims { cluster, writer, extension, record };
+    let claims = Claims { cluster, writer, extension, record };
     match origin {
         Origin::OlmV0 { subscription, csv } => {
             v0::unsubscribe(cluster, namespace, subscription, csv).await?;
@@ -147,7 +146,7 @@ pub async fn finish(
             claims.claim(|_| true).await?;
             // Ahead of pruning, or cert-manager could issue a certificate over one of ours.
             for key in inventory.keys().filter(|key| ISSUANCE.contains(&(&key.group, &key.kind))) {
-                let live: Option<ObjectMeta> = cluster.metadata(key).await?;
+                let live = cluster.metadata(key).await?;
                 if let Some(live) = live.filter(|live| ownership::extension(live) == Some(extension)) {
                     writer.delete(key, &live.uid.unwrap_or_default()).await?;
                 }
@@ -173,8 +172,8 @@ impl Claims<'_> {
 
     async fn claim_one(&self, key: &ObjectKey) -> Result<(), cluster::Error> {
         let Some(live) = self.cluster.metadata(key).await? else { return Ok(()) };
-        let is_doomed: bool = key.kind != CRD && self.record.inventory.get(key).is_some_and(|item| item.stale);
-        let is_settled: bool = match ownership::extension(&live) {
+        let is_doomed = key.kind != CRD && self.record.inventory.get(key).is_some_and(|item| item.stale);
+        let is_settled = match ownership::extension(&live) {
             // What is about to be pruned needs no more than its labels, nor the account the right to patch it.
             Some(owner) => owner != self.extension || is_doomed,
             None => ownership::annotation(&live, marks::KEPT_FOR).is_some(),

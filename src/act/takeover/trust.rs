@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
@@ -24,8 +23,7 @@ pub(super) async fn hand_over(
     for key in objects.iter().filter(|key| key.kind == "Secret") {
         // The Secret is named for its Service, whose name is cut short if it is long.
         let Some(service) = key.name.strip_suffix("-cert") else { continue };
-        let mut data: BTreeMap<String, ByteString> =
-            reader.get::<Secret>(key).await?.and_then(|s| s.data).unwrap_or_default();
+        let mut data = reader.get::<Secret>(key).await?.and_then(|s| s.data).unwrap_or_default();
         // In spite of its name, OLM v0's key holds the CA's certificate.
         if let (Some(ca), false) = (data.get("olmCAKey").cloned(), data.contains_key("ca.crt")) {
             writer.patch::<IgnoredAny>(key, &json!({"data": {"ca.crt": ca}})).await?;

@@ -74,10 +74,10 @@ pub async fn operator_group(cluster: &Cluster, namespace: &str) -> Result<Option
 
 impl Install {
     pub async fn read(cluster: &Cluster, namespace: &str, name: &str) -> Result<Self, Error> {
-        let own: ObjectKey = key("Subscription", namespace, name);
+        let own = key("Subscription", namespace, name);
         let refuse = |why: String| Error::Subscription(own.to_string(), why);
         let subscription: Value = cluster.get(&own).await?.ok_or_else(|| refuse("it does not exist".to_owned()))?;
-        let installed: ObjectKey = match object::text(&subscription, "/status/installedCSV") {
+        let installed = match object::text(&subscription, "/status/installedCSV") {
             "" => {
                 return Err(refuse(
                     "it has installed nothing; delete it, and apply what `ratline convert` makes of it".to_owned(),
@@ -90,7 +90,7 @@ impl Install {
         if !object::items(&csv, "/spec/apiservicedefinitions/owned").is_empty() {
             return Err(refuse(format!("{installed} owns APIServices, which ratline does not install")));
         }
-        let watch: Option<&str> = csv["metadata"]["annotations"]["olm.targetNamespaces"].as_str();
+        let watch = csv["metadata"]["annotations"]["olm.targetNamespaces"].as_str();
         if let Some(several) = watch.filter(|watch| watch.contains(',')) {
             return Err(refuse(format!(
                 "its operator watches {several}; ratline watches one namespace or all, so change the OperatorGroup first"
@@ -101,9 +101,9 @@ impl Install {
             other.spec.name.as_deref() == subscription["spec"]["name"].as_str()
                 && ObjectKey::named(GROUP, &own.kind, &other.metadata) != own
         };
-        let crds: &[Value] = object::items(&csv, "/spec/customresourcedefinitions/owned");
+        let crds = object::items(&csv, "/spec/customresourcedefinitions/owned");
         if let Some(twin) = all(cluster, &own.kind, "").await?.into_iter().find(is_twin).filter(|_| !crds.is_empty()) {
-            let twin: ObjectKey = ObjectKey::named(GROUP, &own.kind, &twin.metadata);
+            let twin = ObjectKey::named(GROUP, &own.kind, &twin.metadata);
             return Err(refuse(format!(
                 "{twin} shares its CRDs, so OLM v0 would go on changing them; keep one of the two"
             )));
@@ -125,26 +125,26 @@ impl Install {
     }
 
     pub async fn predecessor(self, cluster: &Cluster) -> Result<Predecessor, Error> {
-        let (own, csv): (ObjectKey, ObjectKey) = (ObjectKey::of(&self.subscription), ObjectKey::of(&self.csv));
-        let version: &str = object::text(&self.csv, "/spec/version");
+        let (own, csv) = (ObjectKey::of(&self.subscription), ObjectKey::of(&self.csv));
+        let version = object::text(&self.csv, "/spec/version");
         let invalid = |error: semver::Error| {
             Error::Subscription(own.to_string(), format!("{csv} has the version {version:?}: {error}"))
         };
-        let plans: Vec<Value> = all(cluster, "InstallPlan", &own.namespace).await?;
+        let plans = all(cluster, "InstallPlan", &own.namespace).await?;
         let mut lookups = plans.iter().flat_map(|plan| object::items(plan, "/status/bundleLookups"));
-        let image: Option<String> = lookups
+        let image = lookups
             .find(|lookup| lookup["identifier"] == *csv.name)
             .map(|lookup| object::text(lookup, "/path").to_owned());
         let installed: Option<Known> =
             Some(Known { name: csv.name.clone(), version: version.parse().map_err(invalid)?, image });
-        let origin: Origin = Origin::OlmV0 { subscription: own.name, csv: csv.name };
+        let origin = Origin::OlmV0 { subscription: own.name, csv: csv.name };
         let Self { watch, objects, .. } = self;
         Ok(Predecessor { origin, installed, pending: None, spare_image: None, watch, objects, pods: BTreeMap::new() })
     }
 }
 
 async fn generated(cluster: &Cluster, csv: &ObjectKey) -> Result<Vec<ObjectKey>, Error> {
-    let labels: String = format!("olm.owner={},olm.owner.namespace={}", csv.name, csv.namespace);
+    let labels = format!("olm.owner={},olm.owner.namespace={}", csv.name, csv.namespace);
     let mut keys: Vec<ObjectKey> = Vec::new();
     for kind in GENERATED {
         keys.extend(find(cluster, kind, "", &labels).await?.into_iter().map(|(key, _)| key));
@@ -155,7 +155,7 @@ async fn generated(cluster: &Cluster, csv: &ObjectKey) -> Result<Vec<ObjectKey>,
 /// Fails if OLM is between two versions, of which the CSV is one.
 async fn check_settled(cluster: &Cluster, csv: &ObjectKey, replaces: Option<&str>) -> Result<(), Error> {
     let is_neighbour = |other: &Outline| {
-        let is_copy: bool = label(&other.metadata, "olm.copiedFrom").is_some();
+        let is_copy = label(&other.metadata, "olm.copiedFrom").is_some();
         !is_copy && (other.spec.replaces.as_ref() == Some(&csv.name) || other.metadata.name.as_deref() == replaces)
     };
     match all(cluster, CSV, &csv.namespace).await?.into_iter().find(is_neighbour) {
@@ -173,8 +173,7 @@ pub(super) fn made(csv: &str, key: &ObjectKey, metadata: &ObjectMeta) -> bool {
     let is_mark = |name: &String| {
         name == "olm.managed" || name.starts_with("olm.opgroup.") || name.starts_with("operators.coreos.com/")
     };
-    let of_other_csv: bool =
-        metadata.owner_references.iter().flatten().any(|owner| owner.kind == CSV && owner.name != csv);
+    let of_other_csv = metadata.owner_references.iter().flatten().any(|owner| owner.kind == CSV && owner.name != csv);
     match label(metadata, "olm.owner").filter(|_| label(metadata, "olm.owner.kind").is_none_or(|kind| kind == CSV)) {
         Some(owner) => owner == csv,
         None if of_other_csv => false,
@@ -203,19 +202,17 @@ pub(super) async fn unsubscribe(
 
 /// Deletes the CSV, whose cluster-scoped objects must have lost OLM's labels. Fails until it is gone.
 pub(super) async fn retire(cluster: &Cluster, namespace: &str, csv: &str) -> Result<(), Error> {
-    let own: ObjectKey = key(CSV, namespace, csv);
+    let own = key(CSV, namespace, csv);
     // The CSV itself tells the next stage, so an interrupted run resumes where it was.
     while let Some(live) = cluster.get::<Value>(&own).await? {
         let mut finalizers: Vec<&str> =
             object::items(&live, "/metadata/finalizers").iter().filter_map(Value::as_str).collect();
-        let (held, deleted): (bool, bool) =
-            (finalizers.contains(&FINALIZER), live["metadata"]["deletionTimestamp"].is_string());
-        let mut patch: Value = json!({"metadata": {"resourceVersion": live["metadata"]["resourceVersion"]}});
+        let (held, deleted) = (finalizers.contains(&FINALIZER), live["metadata"]["deletionTimestamp"].is_string());
+        let mut patch = json!({"metadata": {"resourceVersion": live["metadata"]["resourceVersion"]}});
         match (held, deleted) {
             (false, false) => finalizers.push(FINALIZER),
             (true, false) => {
-                let options: Value =
-                    json!({"propagationPolicy": "Orphan", "preconditions": {"uid": live["metadata"]["uid"]}});
+                let options = json!({"propagationPolicy": "Orphan", "preconditions": {"uid": live["metadata"]["uid"]}});
                 cluster.delete_with(&own, options).await?;
                 continue;
             }
@@ -234,8 +231,7 @@ pub(super) async fn retire(cluster: &Cluster, namespace: &str, csv: &str) -> Res
 
 /// Deletes OLM's notes on the operator, and any role or webhook configuration that it made anew on missing its own.
 pub(super) async fn sweep(cluster: &Cluster, namespace: &str, package: &str, csv: &str) -> Result<(), Error> {
-    let notes: [ObjectKey; 2] =
-        [key("OperatorCondition", namespace, csv), key("Operator", "", &format!("{package}.{namespace}"))];
+    let notes = [key("OperatorCondition", namespace, csv), key("Operator", "", &format!("{package}.{namespace}"))];
     let remade =
         generated(cluster, &key(CSV, namespace, csv)).await?.into_iter().filter(|key| key.namespace.is_empty());
     for leftover in remade.chain(notes) {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
@@ -36,7 +36,7 @@ struct Index {
 
 /// Only OLM's own namespaces are looked in: a release names an image to install, so it must not be open to forgery.
 async fn indexes(cluster: &Cluster, homes: &[String], extension: &str) -> Result<Vec<Index>, Error> {
-    let labels: String = format!("owner=operator-controller,type=index,name={extension}");
+    let labels = format!("owner=operator-controller,type=index,name={extension}");
     let index = |(key, metadata): (ObjectKey, ObjectMeta)| {
         Some(Index {
             number: label(&metadata, "version")?.parse().ok()?,
@@ -59,10 +59,9 @@ fn lease(namespace: &str) -> ObjectKey {
 /// Fails while operator-controller may still act on the extension, or if it did so through ClusterObjectSets.
 pub async fn check_stopped(cluster: &Cluster, homes: &[String], extension: &str, now: Timestamp) -> Result<(), Error> {
     for home in homes {
-        let spec: LeaseSpec =
-            cluster.get::<Lease>(&lease(home)).await?.and_then(|lease| lease.spec).unwrap_or_default();
+        let spec = cluster.get::<Lease>(&lease(home)).await?.and_then(|lease| lease.spec).unwrap_or_default();
         let lasts: SignedDuration = SignedDuration::from_secs(spec.lease_duration_seconds.unwrap_or_default().into());
-        let is_fresh: bool =
+        let is_fresh =
             spec.renew_time.or(spec.acquire_time).is_some_and(|renewed| now.duration_since(renewed.0) < lasts);
         if let Some(holder) = spec.holder_identity.filter(|holder| is_fresh && !holder.is_empty()) {
             return Err(Error::Running(lease(home).to_string(), holder));
@@ -89,12 +88,12 @@ async fn revision(cluster: &Cluster, index: Option<&Index>, limits: &Limits) -> 
         let secret: Option<Secret> = cluster.get(&ObjectKey { name: name.to_owned(), ..key.clone() }).await?;
         secret.and_then(|secret| secret.data).ok_or_else(|| damaged(format!("Secret {name} is missing or empty")))
     };
-    let mut first: BTreeMap<String, k8s_openapi::ByteString> = data(&key.name).await?;
+    let mut first = data(&key.name).await?;
     let extra: Option<Vec<String>> = match first.get("extraChunks") {
         Some(names) => serde_json::from_slice(&names.0).map_err(|error| damaged(format!("extraChunks: {error}")))?,
         None => None,
     };
-    let mut gzipped: Vec<u8> = first.remove("chunk").unwrap_or_default().0;
+    let mut gzipped = first.remove("chunk").unwrap_or_default().0;
     for name in extra.iter().flatten().take(MAX_EXTRA_CHUNKS) {
         gzipped.extend(data(name).await?.remove("chunk").unwrap_or_default().0);
     }
@@ -110,21 +109,21 @@ pub async fn survey(
     install: Option<&InstallStatus>,
     limits: &Limits,
 ) -> Result<Option<Predecessor>, Error> {
-    let indexes: Vec<Index> = indexes(cluster, homes, extension).await?;
+    let indexes = indexes(cluster, homes, extension).await?;
     let with = |status: &str| indexes.iter().rfind(|index| index.status == status);
     // Between two writes of an upgrade, the old revision is superseded and the new one is not yet deployed.
-    let current: Option<&Index> = with("deployed").or(with("superseded"));
+    let current = with("deployed").or(with("superseded"));
     let is_later = |index: &&Index| current.is_none_or(|current| index.number > current.number);
-    let deployed: Option<Revision> = revision(cluster, current, limits).await?;
-    let pending: Option<Revision> = revision(cluster, indexes.last().filter(is_later), limits).await?;
+    let deployed = revision(cluster, current, limits).await?;
+    let pending = revision(cluster, indexes.last().filter(is_later), limits).await?;
 
     let status: Option<Known> = install.and_then(|InstallStatus { bundle, .. }| {
         Some(Known { name: bundle.name.clone(), version: bundle.version.parse().ok()?, image: None })
     });
-    let helms: Option<&Known> = deployed.as_ref().map(|revision| &revision.bundle);
-    let disagree: bool = status.as_ref().zip(helms).is_some_and(|(status, helms)| status.name != helms.name);
-    let previous: Option<Revision> = revision(cluster, with("superseded").filter(|_| disagree), limits).await?;
-    let installed: Option<Known> = helm::installed(status, helms, previous.as_ref().map(|revision| &revision.bundle));
+    let helms = deployed.as_ref().map(|revision| &revision.bundle);
+    let disagree = status.as_ref().zip(helms).is_some_and(|(status, helms)| status.name != helms.name);
+    let previous = revision(cluster, with("superseded").filter(|_| disagree), limits).await?;
+    let installed = helm::installed(status, helms, previous.as_ref().map(|revision| &revision.bundle));
     if installed.is_none() && pending.is_none() {
         return Ok(None);
     }
@@ -133,7 +132,7 @@ pub async fn survey(
     for key in deployed.iter().chain(&pending).flat_map(|revision| &revision.objects) {
         // A bundle may give a cluster-scoped object a namespace. With it, the key would look like another object's.
         let Some(kind) = cluster.kind(&key.group, &key.kind).await? else { continue };
-        let namespace: &str = match key.namespace.as_str() {
+        let namespace = match key.namespace.as_str() {
             _ if !kind.namespaced => "",
             "" => &spec.namespace,
             given => given,
@@ -143,30 +142,29 @@ pub async fn survey(
     if objects.is_empty() {
         objects = owned(cluster, extension).await?;
     }
-    let spare_image: Option<String> = helms.and_then(|known| known.image.clone());
-    let pending: Option<Known> = pending.map(|revision| revision.bundle);
-    let pending: Option<Known> = pending.filter(|next| installed.as_ref().is_none_or(|known| known.name != next.name));
+    let spare_image = helms.and_then(|known| known.image.clone());
+    let pending = pending.map(|revision| revision.bundle);
+    let pending = pending.filter(|next| installed.as_ref().is_none_or(|known| known.name != next.name));
     let mut pods: BTreeMap<String, Value> = BTreeMap::new();
     for key in objects.iter().filter(|key| key.kind == DEPLOYMENT) {
         let live: Option<Value> = cluster.get(key).await?;
         pods.extend(live.map(|live| (key.name.clone(), live["spec"]["template"]["metadata"]["annotations"].clone())));
     }
-    let watch: Option<String> = pods.values().find_map(|pod| Some(pod["olm.targetNamespaces"].as_str()?.to_owned()));
+    let watch = pods.values().find_map(|pod| Some(pod["olm.targetNamespaces"].as_str()?.to_owned()));
     Ok(Some(Predecessor { origin: Origin::OlmV1, installed, pending, spare_image, watch, objects, pods }))
 }
 
 /// Whether OLM v1, or what it asked for a certificate, made an object that the bundle renders.
 pub(super) fn made(key: &ObjectKey, metadata: &ObjectMeta, release: &BTreeSet<ObjectKey>) -> bool {
-    let certificate: ObjectKey = ObjectKey::new(super::ISSUANCE[0].0, super::ISSUANCE[0].1, &key.namespace, &key.name);
-    let issuers: [&str; 2] = ["cert-manager.io/certificate-name", "service.beta.openshift.io/originating-service-name"];
-    let is_issued: bool =
-        release.contains(&certificate) || issuers.iter().any(|name| annotation(metadata, name).is_some());
+    let certificate = ObjectKey::new(super::ISSUANCE[0].0, super::ISSUANCE[0].1, &key.namespace, &key.name);
+    let issuers = ["cert-manager.io/certificate-name", "service.beta.openshift.io/originating-service-name"];
+    let is_issued = release.contains(&certificate) || issuers.iter().any(|name| annotation(metadata, name).is_some());
     release.contains(key) || (key.kind == "Secret" && is_issued)
 }
 
 /// With Helm's Secrets gone, the ownerReferences still tell what the garbage collector would take.
 async fn owned(cluster: &Cluster, extension: &str) -> Result<BTreeSet<ObjectKey>, Error> {
-    let labels: String = format!("{}={}", marks::OWNER_NAME, extension);
+    let labels = format!("{}={}", marks::OWNER_NAME, extension);
     let mut objects: BTreeSet<ObjectKey> = BTreeSet::new();
     for kind in bundle::applied_kinds().chain(super::ISSUANCE) {
         let is_owned = |metadata: &ObjectMeta| {

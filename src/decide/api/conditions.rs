@@ -81,7 +81,7 @@ impl Type {
 
     /// The condition of this type.
     pub fn find(self, conditions: &[Condition]) -> Option<&Condition> {
-        let name: String = format!("{self:?}");
+        let name = format!("{self:?}");
         conditions.iter().find(|condition| condition.type_ == name)
     }
 }
@@ -95,8 +95,8 @@ impl Reason {
 impl Statement {
     /// This statement as a condition. It keeps the transition time in `old` unless its status changed.
     pub fn condition(&self, old: &[Condition], generation: Option<i64>, now: Timestamp) -> Condition {
-        let status: String = format!("{:?}", self.status);
-        let unchanged: Option<&Condition> = self.kind.find(old).filter(|condition| condition.status == status);
+        let status = format!("{:?}", self.status);
+        let unchanged = self.kind.find(old).filter(|condition| condition.status == status);
         let lines: Vec<String> = self.message.lines().map(text::printable).collect();
         Condition {
             type_: format!("{:?}", self.kind),

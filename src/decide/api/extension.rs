@@ -327,7 +327,7 @@ impl ClusterExtensionSpec {
     }
 
     pub fn crd_safety(&self) -> CrdUpgradeSafety {
-        let preflight: Option<&PreflightConfig> = self.install.as_ref().and_then(|install| install.preflight.as_ref());
+        let preflight = self.install.as_ref().and_then(|install| install.preflight.as_ref());
         preflight.and_then(|preflight| preflight.crd_upgrade_safety.clone()).unwrap_or_default()
     }
 }

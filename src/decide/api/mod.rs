@@ -49,8 +49,8 @@ pub fn extension_key(name: &str) -> ObjectKey {
 
 /// Both CustomResourceDefinitions, in order of name.
 pub fn definitions() -> Result<Vec<Value>, serde_json::Error> {
-    let mut catalog: Value = serde_json::to_value(ClusterCatalog::crd())?;
-    let mut extension: Value = serde_json::to_value(ClusterExtension::crd())?;
+    let mut catalog = serde_json::to_value(ClusterCatalog::crd())?;
+    let mut extension = serde_json::to_value(ClusterExtension::crd())?;
     // Flux takes a resource with no status for ready. This one is behind its spec until ratline has seen it.
     if let Some(status) = extension.pointer_mut("/spec/versions/0/schema/openAPIV3Schema/properties/status") {
         object::set(status, &["default", "observedGeneration"], -1);

@@ -40,18 +40,18 @@ pub(super) fn dns_subdomain(field: &str) -> Rule {
 }
 
 pub(super) fn exact_version(field: &str) -> Rule {
-    let pre: String = format!("({NUMBER}|[0-9]*[A-Za-z-][0-9A-Za-z-]*)");
-    let pattern: String = format!("({NUMBER})([.]({NUMBER})){{2}}(-{pre}([.]{pre})*)?([+]{IDENTIFIERS})?");
+    let pre = format!("({NUMBER}|[0-9]*[A-Za-z-][0-9A-Za-z-]*)");
+    let pattern = format!("({NUMBER})([.]({NUMBER})){{2}}(-{pre}([.]{pre})*)?([+]{IDENTIFIERS})?");
     matches(&pattern, &format!("{field} must be an exact version, such as 1.2.3"))
 }
 
 /// The ranges that OLM v1 admits, down to where it lets a `*` stand, so that a manifest is valid for both or neither.
 pub(super) fn version_range() -> Rule {
     let term = |[major, minor, patch]: [&str; 3]| -> String {
-        let core: String = format!("({NUMBER}|[{major}])([.]({NUMBER}|[{minor}]))?([.]({NUMBER}|[{patch}]))?");
+        let core = format!("({NUMBER}|[{major}])([.]({NUMBER}|[{minor}]))?([.]({NUMBER}|[{patch}]))?");
         format!(r"(!=|[<>]=?|=[<>]?|~>?|\^)?\s*v?{core}(-{IDENTIFIERS})?([+]{IDENTIFIERS})?\s*")
     };
-    let (first, later): (String, String) = (term(["xX*", "xX", "xX*"]), term(["xX", "xX*", "xX"]));
+    let (first, later) = (term(["xX*", "xX", "xX*"]), term(["xX", "xX*", "xX"]));
     matches(&format!(r"\s*{first}((\s|,|[|][|])\s*{later})*"), "invalid version expression")
 }
 
@@ -77,8 +77,7 @@ pub fn violations(crd: &Value, resource: &Value) -> Vec<String> {
     if resource["kind"] == "ClusterExtension" && object::text(resource, "/metadata/name").len() > MAX_NAME {
         found.push(format!("metadata.name: it may have at most {MAX_NAME} characters"));
     }
-    let mut open: Vec<(String, &Value, &Value)> =
-        vec![(String::new(), &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"], resource)];
+    let mut open = vec![(String::new(), &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"], resource)];
     while let Some((path, schema, value)) = open.pop() {
         let below = |key: &str| if path.is_empty() { key.to_owned() } else { format!("{path}.{key}") };
         match value {
@@ -87,7 +86,7 @@ pub fn violations(crd: &Value, resource: &Value) -> Vec<String> {
             }
             Value::Array(items) => open.extend(items.iter().map(|item| (path.clone(), &schema["items"], item))),
             Value::String(text) => {
-                let most: Option<u64> = schema["maxLength"].as_u64().filter(|most| text.chars().count() as u64 > *most);
+                let most = schema["maxLength"].as_u64().filter(|most| text.chars().count() as u64 > *most);
                 found.extend(most.map(|most| format!("{path}: it may have at most {most} characters")));
                 let failed = object::items(schema, "/x-kubernetes-validations")
                     .iter()

@@ -37,16 +37,16 @@ impl ConfigError {
 
 impl fmt::Display for ConfigError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let lead: &str = if self.0.len() > 1 { "multiple errors found:\n  - " } else { "" };
+        let lead = if self.0.len() > 1 { "multiple errors found:\n  - " } else { "" };
         let problems = self.0.iter().map(|problem| text::printable(&text::shorten(problem, 1000)));
-        let problems: String = text::list(problems, "\n  - ", 20);
+        let problems = text::list(problems, "\n  - ", 20);
         write!(f, "invalid ClusterExtension configuration: invalid configuration: {lead}{problems}")
     }
 }
 
 impl Config {
     pub fn parse(inline: Option<&Value>) -> Result<Self, ConfigError> {
-        let mut config: Self = Self::default();
+        let mut config = Self::default();
         let mut check: Check = Check { problems: Vec::new() };
         for (field, value) in check.fields("spec.config.inline", inline.unwrap_or(&Value::Null)) {
             match field.as_str() {
@@ -72,7 +72,7 @@ impl Check {
     }
 
     fn namespace(&mut self, value: &Value) -> Option<String> {
-        let problem: String = match value {
+        let problem = match value {
             Value::Null => return None,
             Value::String(name) if name.is_empty() || names::is_label(name) => return Some(name.clone()),
             Value::String(name) if name.len() > 63 => {
@@ -89,7 +89,7 @@ impl Check {
     }
 
     fn deployment(&mut self, given: &Value) -> Value {
-        let mut config: Value = given.clone();
+        let mut config = given.clone();
         // YAML reads `cpu: 0.5` as a number, which Kubernetes accepts as a quantity.
         for amounts in ["/resources/limits", "/resources/requests"] {
             tidy::strings(config.pointer_mut(amounts));
@@ -120,7 +120,7 @@ impl Check {
         match serde_path_to_error::deserialize::<_, Option<T>>(given) {
             Ok(typed) => self.compare(path, given, &serde_json::to_value(typed).unwrap_or_default()),
             Err(error) => {
-                let path: String = format!("{path}.{}", error.path()).replace(".[", "[");
+                let path = format!("{path}.{}", error.path()).replace(".[", "[");
                 self.problems.push(format!(
                     "invalid type for field {:?}: {}",
                     path.trim_end_matches('.'),
@@ -163,8 +163,8 @@ impl Check {
         for side in ["limits", "requests"] {
             for (name, amount) in resources[side].as_object().into_iter().flatten() {
                 if !amount.as_str().is_some_and(is_quantity) {
-                    let field: String = format!("{path}.{side}.{name}");
-                    let expected: &str = "must be a quantity such as 500m or 128Mi";
+                    let field = format!("{path}.{side}.{name}");
+                    let expected = "must be a quantity such as 500m or 128Mi";
                     self.problems.push(format!("field {field:?} has invalid value {amount}: {expected}"));
                 }
             }
@@ -173,7 +173,7 @@ impl Check {
 }
 
 fn is_quantity(text: &str) -> bool {
-    let bare: Option<&str> = QUANTITY_SUFFIXES.iter().find_map(|suffix| text.strip_suffix(suffix));
+    let bare = QUANTITY_SUFFIXES.iter().find_map(|suffix| text.strip_suffix(suffix));
     !bare.is_some_and(|number| number.contains(['e', 'E']))
         && bare.unwrap_or(text).parse::<f64>().is_ok_and(|number| number.is_finite() && number >= 0.0)
 }

@@ -78,13 +78,13 @@ impl Csv {
     /// `properties` is the list in `properties.yaml`, which OLM appends to the annotation that pods inherit.
     pub(super) fn read(file: &str, mut csv: Value, properties: Option<&[Property]>, faults: &mut Faults) -> Self {
         tidy::nulls(&mut csv);
-        let csv: &mut Value = &mut csv;
+        let csv = &mut csv;
         for service in object::items(csv, "/spec/apiservicedefinitions/owned") {
-            let name: String = format!("{}.{}", object::text(service, "/version"), object::text(service, "/group"));
+            let name = format!("{}.{}", object::text(service, "/version"), object::text(service, "/group"));
             faults.add(file, Problem::ApiService(name));
         }
         let mut annotations: Map<String, Value> = typed(csv, "/metadata/annotations", file, faults);
-        let mut declared: Vec<Property> = annotated_properties(&annotations).unwrap_or_else(|problem| {
+        let mut declared = annotated_properties(&annotations).unwrap_or_else(|problem| {
             faults.add(file, problem);
             Vec::new()
         });
@@ -136,7 +136,7 @@ impl Csv {
                 report(Problem::DuplicateInCsv { what: "deployment", name: name.clone() });
             }
             if object::items(spec, "/template/spec/containers").is_empty() {
-                let path: String = format!("spec.install.spec.deployments[{index}].spec.template.spec.containers");
+                let path = format!("spec.install.spec.deployments[{index}].spec.template.spec.containers");
                 report(Problem::Field { path, cause: "expected a list of containers".to_owned() });
             }
         }
@@ -168,15 +168,14 @@ pub(super) fn typed<T: DeserializeOwned + Default>(
         return T::default();
     };
     serde_path_to_error::deserialize(part).unwrap_or_else(|error| {
-        let path: String = format!("{}{}", pointer.replace('/', "."), error.path());
+        let path = format!("{}{}", pointer.replace('/', "."), error.path());
         faults.add(file, Problem::Field { path: path.trim_matches('.').to_owned(), cause: error.inner().to_string() });
         T::default()
     })
 }
 
 fn annotated_properties(annotations: &Map<String, Value>) -> Result<Vec<Property>, Problem> {
-    let json: &str =
-        annotations.get(PROPERTIES).and_then(Value::as_str).filter(|json| !json.is_empty()).unwrap_or("[]");
+    let json = annotations.get(PROPERTIES).and_then(Value::as_str).filter(|json| !json.is_empty()).unwrap_or("[]");
     let list: Option<Vec<Declaration>> = serde_json::from_str(json).map_err(|error| Problem::Field {
         path: format!("metadata.annotations.{PROPERTIES:?}"),
         cause: error.to_string(),
@@ -198,9 +197,9 @@ fn required_apis(csv: &mut Value, file: &str, faults: &mut Faults) -> impl Itera
 
 fn min_kube_version(csv: &mut Value, file: &str, faults: &mut Faults) -> Option<Version> {
     let written: String = typed(csv, "/spec/minKubeVersion", file, faults);
-    let version: Option<Version> = kubernetes_version(&written);
+    let version = kubernetes_version(&written);
     if version.is_none() && !written.is_empty() {
-        let cause: String = format!("{written:?} is not a version such as 1.30.0");
+        let cause = format!("{written:?} is not a version such as 1.30.0");
         faults.add(file, Problem::Field { path: "spec.minKubeVersion".to_owned(), cause });
     }
     version
@@ -208,6 +207,6 @@ fn min_kube_version(csv: &mut Value, file: &str, faults: &mut Faults) -> Option<
 
 /// A version of Kubernetes, without its `v` and a vendor's suffix: `v1.30.2-gke.1` is no older than 1.30.2.
 pub(crate) fn kubernetes_version(text: &str) -> Option<Version> {
-    let numbers: &str = text.trim().trim_start_matches('v').split(['-', '+']).next()?;
+    let numbers = text.trim().trim_start_matches('v').split(['-', '+']).next()?;
     numbers.parse().or_else(|_| format!("{numbers}.0").parse()).ok()
 }

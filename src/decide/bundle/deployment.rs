@@ -22,7 +22,7 @@ pub(super) fn render(
     certificate_secret: Option<&str>,
     config: &Value,
 ) -> Value {
-    let mut deployment: Value = json!({
+    let mut deployment = json!({
         "apiVersion": "apps/v1",
         "kind": DEPLOYMENT,
         "metadata": {"name": spec.name, "labels": spec.label, "annotations": config["annotations"]},
@@ -32,7 +32,7 @@ pub(super) fn render(
     object::set(&mut deployment, &["metadata", "namespace"], target.namespace);
     object::set(&mut deployment, &["spec", "revisionHistoryLimit"], 1);
 
-    let own: Option<&Map<String, Value>> = spec.spec["template"]["metadata"]["annotations"].as_object();
+    let own = spec.spec["template"]["metadata"]["annotations"].as_object();
     let weakest_first = [config["annotations"].as_object(), Some(csv_annotations), own].into_iter().flatten();
     let mut annotations: Map<String, Value> = weakest_first.flat_map(Map::clone).collect();
     annotations.insert("olm.targetNamespaces".to_owned(), target.watch.into());
@@ -65,9 +65,8 @@ fn mount_certificate(pod: &mut Value, secret: &str) {
             items.extend(ours);
         });
     };
-    let volumes: [Value; 2] = MOUNTS.map(|(name, _, stem)| {
-        let files: [Value; 2] =
-            ["crt", "key"].map(|end| json!({"key": format!("tls.{end}"), "path": format!("{stem}.{end}")}));
+    let volumes = MOUNTS.map(|(name, _, stem)| {
+        let files = ["crt", "key"].map(|end| json!({"key": format!("tls.{end}"), "path": format!("{stem}.{end}")}));
         json!({"name": name, "secret": {"secretName": secret, "items": files}})
     });
     swap(pod, "volumes", volumes);
@@ -75,7 +74,7 @@ fn mount_certificate(pod: &mut Value, secret: &str) {
         swap(container, "volumeMounts", MOUNTS.map(|(name, path, _)| json!({"name": name, "mountPath": path})));
     }
     // An init container's mount of a volume that is gone would make the Deployment invalid.
-    let [(first, ..), (second, ..)]: [(&str, &str, &str); 2] = MOUNTS;
+    let [(first, ..), (second, ..)] = MOUNTS;
     for container in tidy::items_mut(pod, "/initContainers") {
         for mount in tidy::items_mut(container, "/volumeMounts") {
             if is_replaced(mount) && mount["name"] != second {
@@ -96,8 +95,8 @@ fn configure(pod: &mut Value, config: &Value) {
     edit(pod, "tolerations", |tolerations| append_new(tolerations, object::items(config, "/tolerations")));
     replace_whole(pod, config, "nodeSelector");
     if let Some(parts) = config["affinity"].as_object() {
-        let own: Option<&Map<String, Value>> = pod["affinity"].as_object().filter(|_| !parts.is_empty());
-        let mut affinity: Map<String, Value> = own.cloned().unwrap_or_default();
+        let own = pod["affinity"].as_object().filter(|_| !parts.is_empty());
+        let mut affinity = own.cloned().unwrap_or_default();
         object::remove(pod, "", "affinity");
         affinity.extend(parts.clone());
         affinity.retain(|_, part| !tidy::is_blank(part));

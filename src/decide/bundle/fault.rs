@@ -88,7 +88,7 @@ impl Faults {
 
 impl fmt::Display for Faults {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let lead: &str = if self.0.len() == 1 { " " } else { "\n- " };
+        let lead = if self.0.len() == 1 { " " } else { "\n- " };
         f.write_str("unsupported bundle:")?;
         if self.0.len() > 1 {
             write!(f, " {} faults:", self.0.len())?;

@@ -27,7 +27,7 @@ impl Manifests {
         reader: &mut Reader<'_>,
         faults: &mut Faults,
     ) -> (Self, Option<(&'a str, Value)>) {
-        let mut manifests: Self = Self { complete: true, ..Self::default() };
+        let mut manifests = Self { complete: true, ..Self::default() };
         let mut found: Vec<(&str, Value)> = Vec::new();
         for (file, bytes) in files {
             match file.strip_prefix("manifests/") {
@@ -62,8 +62,8 @@ impl Manifests {
     }
 
     fn add(&mut self, file: &str, mut object: Value, own_kinds: &BTreeSet<[String; 2]>) -> Result<(), Problem> {
-        let ObjectKey { group, kind: written, name, .. }: ObjectKey = ObjectKey::of(&object);
-        let api_version: String = object::text(&object, "/apiVersion").to_owned();
+        let ObjectKey { group, kind: written, name, .. } = ObjectKey::of(&object);
+        let api_version = object::text(&object, "/apiVersion").to_owned();
         let Some(kind) = Kind::named(&written).filter(|kind| kind.origin != Origin::Generated) else {
             return Err(Problem::UnsupportedKind { api_version, kind: written, name });
         };
@@ -109,9 +109,9 @@ impl Manifests {
 /// Adds a file's objects to `found`, with each List replaced by its items.
 fn expand<'a>(file: &'a str, documents: Vec<Value>, found: &mut Vec<(&'a str, Value)>, faults: &mut Faults) {
     for (index, document) in documents.into_iter().enumerate() {
-        let mut waiting: Vec<Value> = vec![document];
+        let mut waiting = vec![document];
         while let Some(mut object) = waiting.pop() {
-            let kind: String = object::text(&object, "/kind").to_owned();
+            let kind = object::text(&object, "/kind").to_owned();
             match (kind.strip_suffix("List"), object.get_mut("items")) {
                 _ if kind.is_empty() => faults.add(file, Problem::NoKind(index + 1)),
                 (Some(item_kind), Some(Value::Array(items))) => {

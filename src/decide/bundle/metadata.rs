@@ -39,7 +39,7 @@ impl Declaration {
     }
 
     fn dependency(self) -> Property {
-        let value: Value = match self.kind.as_str() {
+        let value = match self.kind.as_str() {
             "olm.constraint" => return self.property(),
             "olm.package" => json!({"packageName": self.value["packageName"], "versionRange": self.value["version"]}),
             _ => self.value,
@@ -50,7 +50,7 @@ impl Declaration {
 
 impl Metadata {
     pub(super) fn read(files: &Files, reader: &mut Reader<'_>, faults: &mut Faults) -> Self {
-        let mut metadata: Self = Self { properties: files.contains_key(PROPERTIES).then(Vec::new), ..Self::default() };
+        let mut metadata = Self { properties: files.contains_key(PROPERTIES).then(Vec::new), ..Self::default() };
         if !files.contains_key(ANNOTATIONS) {
             faults.add(ANNOTATIONS, Problem::NoAnnotations);
         }
@@ -76,7 +76,7 @@ impl Metadata {
         }
         for mut document in documents {
             let mut list = |pointer: &str| {
-                let counts: bool = KNOWN.contains(&file) || document.pointer(pointer).is_some_and(Value::is_array);
+                let counts = KNOWN.contains(&file) || document.pointer(pointer).is_some_and(Value::is_array);
                 let list: Vec<Declaration> =
                     if counts { typed(&mut document, pointer, file, faults) } else { Vec::new() };
                 list.into_iter()

@@ -76,14 +76,14 @@ impl Bundle {
         if files.values().map(|bytes| bytes.len() as u64).sum::<u64>() > limits.max_bundle_bytes {
             return Err(Faults::one("manifests/", Problem::TooLarge(limits.max_bundle_bytes)));
         }
-        let mut faults: Faults = Faults::default();
-        let mut reader: Reader<'_> = Reader::new(limits);
-        let metadata: Metadata = Metadata::read(files, &mut reader, &mut faults);
-        let (manifests, csv): (Manifests, Option<(&str, Value)>) = Manifests::read(files, &mut reader, &mut faults);
+        let mut faults = Faults::default();
+        let mut reader = Reader::new(limits);
+        let metadata = Metadata::read(files, &mut reader, &mut faults);
+        let (manifests, csv) = Manifests::read(files, &mut reader, &mut faults);
         let Some((file, csv)) = csv else {
             return Err(faults);
         };
-        let csv: Csv = Csv::read(file, csv, metadata.properties.as_deref(), &mut faults);
+        let csv = Csv::read(file, csv, metadata.properties.as_deref(), &mut faults);
         // Each Deployment gets a copy of the annotations, so a small bundle could render to a huge one.
         let annotations: usize = csv.annotations.iter().map(|(key, value)| key.len() + value.to_string().len()).sum();
         if annotations.saturating_mul(csv.deployments.len()) as u64 > limits.max_bundle_bytes {
@@ -145,7 +145,7 @@ impl Bundle {
             manifests::place(&mut manifest, namespace);
             objects.insert(ObjectKey::of(&manifest), manifest);
         }
-        let webhook_services: Vec<WebhookService> = webhooks::render(csv, target, &mut objects);
+        let webhook_services = webhooks::render(csv, target, &mut objects);
         // A bundle's own ServiceAccount or user role says more than the one made for it, so it stays.
         for fallback in rbac::accounts(csv, namespace).chain(rbac::user_roles(csv)) {
             objects.entry(ObjectKey::of(&fallback)).or_insert(fallback);
@@ -155,7 +155,7 @@ impl Bundle {
         let deployments = csv.deployments.iter().map(|spec| {
             deployment::render(spec, &csv.annotations, target, secrets.get(&spec.name).copied(), &config.deployment)
         });
-        let mut faults: Faults = Faults::default();
+        let mut faults = Faults::default();
         for generated in rbac::grants(csv, target).into_iter().chain(deployments) {
             match objects.entry(ObjectKey::of(&generated)) {
                 Entry::Vacant(free) => drop(free.insert(generated)),

@@ -12,7 +12,7 @@ pub(super) fn join(base: &str, suffix: &str) -> String {
 }
 
 fn join_within_label(base: &str, suffix: &str) -> String {
-    let end: usize = base.floor_char_boundary(MAX_LABEL.saturating_sub(suffix.len() + 1));
+    let end = base.floor_char_boundary(MAX_LABEL.saturating_sub(suffix.len() + 1));
     format!("{}-{suffix}", &base[..end])
 }
 
@@ -27,7 +27,7 @@ pub(super) fn certificate(service: &str) -> String {
 
 /// Compact JSON as Go writes it, which escapes what HTML and JavaScript would misread.
 pub(super) fn go_json(value: &impl Serialize) -> String {
-    let json: String = serde_json::to_string(value).unwrap_or_default();
+    let json = serde_json::to_string(value).unwrap_or_default();
     ['<', '>', '&', '\u{2028}', '\u{2029}']
         .into_iter()
         .fold(json, |json, c| json.replace(c, &format!("\\u{:04x}", u32::from(c))))
@@ -40,7 +40,7 @@ pub(super) fn hash(value: &impl Serialize) -> String {
     while number != [0; 28] {
         let mut remainder: u32 = 0;
         for byte in &mut number {
-            let part: u32 = remainder << 8 | u32::from(*byte);
+            let part = remainder << 8 | u32::from(*byte);
             (*byte, remainder) = ((part / 36) as u8, part % 36);
         }
         digits.extend(char::from_digit(remainder, 36));

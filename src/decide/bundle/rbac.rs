@@ -39,7 +39,7 @@ impl Permission {
 
     /// An operator that watches all namespaces may also see which there are.
     fn promoted(&self) -> Self {
-        let mut promoted: Self = self.clone();
+        let mut promoted = self.clone();
         promoted.rules.get_or_insert_default().push(Rule {
             verbs: Some(["get", "list", "watch"].map(String::from).into()),
             api_groups: vec![String::new()],
@@ -51,13 +51,13 @@ impl Permission {
 
     /// A role and its binding: in the namespace `scope`, or cluster-wide if that is "".
     fn grant(&self, csv: &str, namespace: &str, scope: &str) -> [Value; 2] {
-        let name: String = names::join(&format!("{csv}-{}", self.account()), &names::hash(self));
-        let kind: &str = if scope.is_empty() { "ClusterRole" } else { "Role" };
+        let name = names::join(&format!("{csv}-{}", self.account()), &names::hash(self));
+        let kind = if scope.is_empty() { "ClusterRole" } else { "Role" };
         // A URL lies in no namespace: the API server refuses a Role that names one.
         let rules: Vec<&Rule> =
             self.rules.iter().flatten().filter(|rule| scope.is_empty() || rule.non_resource_urls.is_empty()).collect();
-        let role: Value = json!({"apiVersion": RBAC, "kind": kind, "metadata": {"name": name}, "rules": rules});
-        let binding: Value = json!({
+        let role = json!({"apiVersion": RBAC, "kind": kind, "metadata": {"name": name}, "rules": rules});
+        let binding = json!({
             "apiVersion": RBAC,
             "kind": format!("{kind}Binding"),
             "metadata": {"name": name},
@@ -93,9 +93,9 @@ pub(super) fn grants(csv: &Csv, Target { namespace, watch }: Target<'_>) -> Vec<
 /// OLM v0's roles for each owned API, which Kubernetes adds to the built-in `admin`, `edit` and `view`.
 pub(super) fn user_roles(csv: &Csv) -> impl Iterator<Item = Value> {
     csv.owned.iter().flat_map(|crd| {
-        let (plural, group): (&str, &str) = crd.plural_and_group();
+        let (plural, group) = crd.plural_and_group();
         let on_objects = |verbs: &[&str]| json!({"apiGroups": [group], "resources": [plural], "verbs": verbs});
-        let on_definition: Value = json!({
+        let on_definition = json!({
             "apiGroups": ["apiextensions.k8s.io"],
             "resources": ["customresourcedefinitions"],
             "resourceNames": [crd.name],
@@ -123,7 +123,7 @@ pub(super) fn user_roles(csv: &Csv) -> impl Iterator<Item = Value> {
 
 /// How many single rights a role's rules stand for. The checks of an account's permissions hold each one in memory.
 pub(super) fn count_rights(role: &Value) -> usize {
-    let lists: [&str; 5] = ["/apiGroups", "/resources", "/resourceNames", "/nonResourceURLs", "/verbs"];
+    let lists = ["/apiGroups", "/resources", "/resourceNames", "/nonResourceURLs", "/verbs"];
     let count = |rule: &Value| {
         lists.map(|list| object::items(rule, list).len().max(1)).into_iter().fold(1, usize::saturating_mul)
     };

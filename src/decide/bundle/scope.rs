@@ -11,7 +11,7 @@ pub(super) fn choose(
     configured: Option<&str>,
     recorded: Option<&str>,
 ) -> Result<String, ConfigError> {
-    let watch: &str = match (configured.or(recorded), csv.modes) {
+    let watch = match (configured.or(recorded), csv.modes) {
         (Some(watch), _) => watch,
         (None, Modes { all: true, .. }) => "",
         (None, Modes { own: true, .. }) => namespace,
@@ -23,11 +23,10 @@ pub(super) fn choose(
             )));
         }
     };
-    let target: Target<'_> = Target { namespace, watch };
+    let target = Target { namespace, watch };
     // A silent change of scope would widen the operator's rights, or leave objects unmanaged.
     if let (None, Some(obstacle)) = (configured, obstacle(csv, target)) {
-        let watched: String =
-            if watch.is_empty() { "all namespaces".to_owned() } else { format!("namespace {watch:?}") };
+        let watched = if watch.is_empty() { "all namespaces".to_owned() } else { format!("namespace {watch:?}") };
         return Err(ConfigError::one(format!("the operator watches {watched}, but now {SETTING} {obstacle}")));
     }
     check(csv, target).map(|()| watch.to_owned())
@@ -44,20 +43,20 @@ pub(super) fn check(csv: &Csv, target: Target<'_>) -> Result<(), ConfigError> {
 
 /// What the setting must be instead, and why.
 fn obstacle(csv: &Csv, Target { namespace, watch }: Target<'_>) -> Option<String> {
-    let Modes { all, own, single }: Modes = csv.modes;
+    let Modes { all, own, single } = csv.modes;
     let name: &str = &csv.name;
-    let (supported, mode): (bool, &str) = match watch {
+    let (supported, mode) = match watch {
         "" => (all, "AllNamespaces"),
         _ if watch == namespace => (own, "OwnNamespace"),
         _ => (single, "SingleNamespace"),
     };
     if supported {
-        let converted: &String = csv.webhooks.iter().find_map(|webhook| webhook.converted_crds().next())?;
+        let converted = csv.webhooks.iter().find_map(|webhook| webhook.converted_crds().next())?;
         return (!watch.is_empty()).then(|| {
             format!("must be \"\" (all namespaces), because {name} has a conversion webhook for {converted}")
         });
     }
-    let choices: [(bool, String); 3] = [
+    let choices = [
         (own, format!("{namespace:?} (the install namespace)")),
         (single, format!("different from {namespace:?} (one other namespace)")),
         (all, "\"\" (all namespaces)".to_owned()),

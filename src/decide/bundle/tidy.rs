@@ -31,7 +31,7 @@ pub(super) fn manifest(object: &mut Value, kind: &Kind) {
         _ => {}
     }
     // In a schema, null and [] are values. The list of versions is applied as a whole, so it needs no tidying.
-    let versions: Option<Value> = (kind.name == CRD).then(|| take(object, "/spec/versions")).flatten();
+    let versions = (kind.name == CRD).then(|| take(object, "/spec/versions")).flatten();
     nulls(object);
     metadata(object);
     if kind.origin == Origin::Core {
@@ -112,7 +112,7 @@ fn env(container: &mut Value) {
     let mut slots: Vec<Option<Value>> = Vec::with_capacity(variables.len());
     let mut places: HashMap<String, usize> = HashMap::new();
     for variable in variables.drain(..) {
-        let place: &mut usize = places.entry(by("name")(&variable)).or_insert(slots.len());
+        let place = places.entry(by("name")(&variable)).or_insert(slots.len());
         match slots.get_mut(*place) {
             Some(first) if !object::text(&variable, "/value").contains("$(") => *first = Some(variable),
             first => {

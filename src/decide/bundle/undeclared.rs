@@ -36,8 +36,8 @@ fn remove(value: &mut Value, path: &str) -> bool {
 
 /// What follows a leading `[0]` or `[key="value"]`.
 fn past_selector(path: &str) -> Option<&str> {
-    let mut rest: std::str::Chars<'_> = path.strip_prefix('[')?.chars();
-    let mut quoted: bool = false;
+    let mut rest = path.strip_prefix('[')?.chars();
+    let mut quoted = false;
     loop {
         match rest.next()? {
             '\\' => drop(rest.next()),

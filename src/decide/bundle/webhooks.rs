@@ -70,23 +70,23 @@ impl Webhook {
     }
 
     fn client_config(&self, namespace: &str, default_path: Option<&str>) -> Value {
-        let path: Option<&str> = self.webhook_path.as_deref().or(default_path);
-        let name: String = names::service(&self.deployment_name);
+        let path = self.webhook_path.as_deref().or(default_path);
+        let name = names::service(&self.deployment_name);
         json!({"service": {"name": name, "namespace": namespace, "path": path, "port": self.port()}})
     }
 
     fn configuration(&self, Target { namespace, watch }: Target<'_>) -> Option<Value> {
-        let (kind, own_field): (&str, Option<&str>) = match self.r#type {
+        let (kind, own_field) = match self.r#type {
             Type::Validating => ("ValidatingWebhookConfiguration", None),
             Type::Mutating => ("MutatingWebhookConfiguration", Some("reinvocationPolicy")),
             Type::Conversion => return None,
         };
-        let mut webhook: Value = json!({"name": self.name(), "clientConfig": self.client_config(namespace, None)});
+        let mut webhook = json!({"name": self.name(), "clientConfig": self.client_config(namespace, None)});
         for field in PASSED_ON.into_iter().chain(own_field) {
             object::set(&mut webhook, &[field], self.rest[field].clone());
         }
         if !watch.is_empty() {
-            let watched: Value = json!([{"key": "kubernetes.io/metadata.name", "operator": "In", "values": [watch]}]);
+            let watched = json!([{"key": "kubernetes.io/metadata.name", "operator": "In", "values": [watch]}]);
             object::set(&mut webhook, &["namespaceSelector", "matchExpressions"], watched);
         }
         tidy::nulls(&mut webhook);
@@ -122,7 +122,7 @@ impl Webhook {
 pub(super) fn check(csv: &Csv, manifests: &Manifests, faults: &mut Faults) {
     let mut report = |problem: Problem| faults.add(&csv.file, problem);
     let deployments: BTreeSet<&str> = csv.deployments.iter().map(|deployment| deployment.name.as_str()).collect();
-    let owned: BTreeSet<&str> = csv.owned_names();
+    let owned = csv.owned_names();
     let mut seen: BTreeSet<(Type, &str)> = BTreeSet::new();
     let mut converted: BTreeSet<&str> = BTreeSet::new();
     let mut services: BTreeMap<String, &str> = BTreeMap::new();
@@ -140,7 +140,7 @@ pub(super) fn check(csv: &Csv, manifests: &Manifests, faults: &mut Faults) {
         if services.insert(names::service(deployment), deployment).is_some_and(|other| other != deployment) {
             report(Problem::DuplicateInCsv { what: "webhook Service", name: names::service(deployment) });
         }
-        let (port, target): (u16, Value) = (definition.port(), definition.target_port());
+        let (port, target) = (definition.port(), definition.target_port());
         if *targets.entry((deployment, port)).or_insert(target.clone()) != target {
             report(Problem::WebhookPort { webhook: webhook(), port });
         }
@@ -148,7 +148,7 @@ pub(super) fn check(csv: &Csv, manifests: &Manifests, faults: &mut Faults) {
             report(Problem::WebhookRule { webhook: webhook(), what });
         }
         for crd in definition.converted_crds() {
-            let why: &str = if !owned.contains(crd.as_str()) {
+            let why = if !owned.contains(crd.as_str()) {
                 "the bundle does not own; list it under spec.customresourcedefinitions.owned"
             } else if !converted.insert(crd) {
                 "another webhook converts too; keep one"
@@ -179,11 +179,11 @@ pub(super) fn render(csv: &Csv, target: Target<'_>, objects: &mut BTreeMap<Objec
     let serving = csv.deployments.iter().filter_map(|spec| Some((spec, ports.remove(spec.name.as_str())?)));
     serving
         .map(|(deployment, ports)| {
-            let service: String = names::service(&deployment.name);
-            let secret: String = names::certificate(&service);
+            let service = names::service(&deployment.name);
+            let secret = names::certificate(&service);
             // A manifest of that name is a placeholder for the certificate that the controller puts there.
             objects.remove(&ObjectKey::new("", "Secret", target.namespace, &secret));
-            let object: &mut Value = objects.entry(ObjectKey::new("", "Service", target.namespace, &service)).or_insert(
+            let object = objects.entry(ObjectKey::new("", "Service", target.namespace, &service)).or_insert(
                 json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": service, "namespace": target.namespace}}),
             );
             route(object, deployment, ports);
@@ -194,23 +194,22 @@ pub(super) fn render(csv: &Csv, target: Target<'_>, objects: &mut BTreeMap<Objec
 
 /// Makes a Service lead to a Deployment's webhooks. If it came with the bundle, it keeps its other ports and its names.
 fn route(service: &mut Value, deployment: &Deployment, mut targets: BTreeMap<u16, Value>) {
-    let mut ports: Vec<Value> = object::items(service, "/spec/ports").to_vec();
+    let mut ports = object::items(service, "/spec/ports").to_vec();
     for port in &mut ports {
         let number: Option<u16> = port["port"].as_u64().and_then(|number| number.try_into().ok());
-        let tcp: bool = matches!(object::text(port, "/protocol"), "" | "TCP");
+        let tcp = matches!(object::text(port, "/protocol"), "" | "TCP");
         if let Some(target) = number.filter(|_| tcp).and_then(|number| targets.remove(&number)) {
             object::set(port, &["targetPort"], target);
         }
     }
     ports.extend(targets.into_iter().map(|(port, target)| json!({"port": port, "targetPort": target})));
     for port in ports.iter_mut().filter(|port| object::text(port, "/name").is_empty()) {
-        let name: String = port["port"].to_string();
+        let name = port["port"].to_string();
         object::set(port, &["name"], name);
     }
     object::set(service, &["spec", "ports"], ports);
     // A Service cannot select by expression, but the pods' own labels meet any selector that the Deployment has.
-    let labels: [Option<&Value>; 2] =
-        ["/selector/matchLabels", "/template/metadata/labels"].map(|labels| deployment.spec.pointer(labels));
+    let labels = ["/selector/matchLabels", "/template/metadata/labels"].map(|labels| deployment.spec.pointer(labels));
     if let Some(selector) = labels.into_iter().flatten().find(|labels| !tidy::is_blank(labels)) {
         object::set(service, &["spec", "selector"], selector.clone());
     }

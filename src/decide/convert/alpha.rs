@@ -8,7 +8,7 @@ use super::{Converted, Error};
 const ENFORCEMENT: [&str; 4] = ["install", "preflight", "crdUpgradeSafety", "enforcement"];
 
 pub(super) fn extension(old: &Value, namespace: Option<&str>) -> Result<Converted<Value>, Error> {
-    let mut draft: Draft<'_> = Draft::of(old);
+    let mut draft = Draft::of(old);
     if let Some(namespace) = namespace {
         draft.set(&["namespace"], namespace);
     }
@@ -26,7 +26,7 @@ pub(super) fn extension(old: &Value, namespace: Option<&str>) -> Result<Converte
         draft.set(&["source", "catalog", "selector"], selector);
     }
     if let Some(policy) = draft.take(&["/upgradeConstraintPolicy", "/source/catalog/upgradeConstraintPolicy"]) {
-        let policy: Value = renamed(policy, [("Enforce", "CatalogProvided"), ("Ignore", "SelfCertified")]);
+        let policy = renamed(policy, [("Enforce", "CatalogProvided"), ("Ignore", "SelfCertified")]);
         draft.set(&["source", "catalog", "upgradeConstraintPolicy"], policy);
     }
     for safety in ["/preflight/crdUpgradeSafety", "/install/preflight/crdUpgradeSafety"] {
@@ -39,13 +39,13 @@ pub(super) fn extension(old: &Value, namespace: Option<&str>) -> Result<Converte
             draft.set(&ENFORCEMENT, renamed(policy, [("Enabled", "Strict"), ("Disabled", "None")]));
         }
     }
-    let watched: Option<Value> = draft.take(&["/watchNamespaces"]);
+    let watched = draft.take(&["/watchNamespaces"]);
     draft.watch("spec.watchNamespaces", watched);
     draft.extension()
 }
 
 pub(super) fn catalog(old: &Value) -> Result<Converted<Value>, Error> {
-    let mut draft: Draft<'_> = Draft::of(old);
+    let mut draft = Draft::of(old);
     draft.take(&["/source/type"]);
     if let Some(mode) = draft.take(&["/availability", "/availabilityMode"]) {
         draft.set(&["availabilityMode"], renamed(mode, [("Enabled", "Available"), ("Disabled", "Unavailable")]));
@@ -56,9 +56,9 @@ pub(super) fn catalog(old: &Value) -> Result<Converted<Value>, Error> {
     if draft.take(&["/source/image/insecureSkipTLSVerify"]).is_some() {
         draft.warn("spec.source.image.insecureSkipTLSVerify has no equal; give the controller --pull-cas-dir");
     }
-    let image: Option<Value> = draft.take(&["/source/image/ref"]);
+    let image = draft.take(&["/source/image/ref"]);
     let minutes: Option<Value> = draft.take(&["/source/image/pollIntervalMinutes"]).map(|it| format!("{it}m").into());
-    let interval: Option<Value> = draft.take(&["/source/image/pollInterval"]).or(minutes);
+    let interval = draft.take(&["/source/image/pollInterval"]).or(minutes);
     draft.catalog(image, interval)
 }
 

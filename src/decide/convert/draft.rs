@@ -4,7 +4,7 @@
 use k8s_openapi::jiff::SignedDuration;
 use kube::CustomResourceExt;
 use serde::de::DeserializeOwned;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::{Converted, Error};
 use crate::api::{self, ClusterCatalog, ClusterExtension};
@@ -89,7 +89,7 @@ impl<'a> Draft<'a> {
         let (name, digest): (&str, Option<&str>) = image.split_once('@').map_or((&image, None), |(a, b)| (a, Some(b)));
         let untagged: &str = name.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(name, |(name, _)| name);
         // A ClusterCatalog has either a tag or a digest.
-        let reference: String = match digest {
+        let reference = match digest {
             Some(digest) => format!("{untagged}@{digest}"),
             None if untagged == name => format!("{name}:latest"),
             None => image.clone(),
@@ -102,8 +102,8 @@ impl<'a> Draft<'a> {
                 Some(_) if digest.is_some() => self.warn("the poll interval is left out, as a digest never changes"),
                 Some(duration) if !duration.is_positive() => self.warn("the poll interval is left out, as it is zero"),
                 Some(duration) => {
-                    let is_whole: bool = duration == SignedDuration::from_mins(duration.as_mins());
-                    let minutes: i64 = duration.as_mins() + i64::from(!is_whole);
+                    let is_whole = duration == SignedDuration::from_mins(duration.as_mins());
+                    let minutes = duration.as_mins() + i64::from(!is_whole);
                     if !is_whole {
                         self.warn(&format!("the poll interval {interval} is rounded up to {minutes}m"));
                     }
@@ -116,14 +116,14 @@ impl<'a> Draft<'a> {
     }
 
     fn finish<T: DeserializeOwned + CustomResourceExt>(mut self, kind: &str) -> Result<Converted<Value>, Error> {
-        let name: &str = object::text(self.source, "/metadata/name");
+        let name = object::text(self.source, "/metadata/name");
         if name.is_empty() {
             return Err(self.fail("it has no metadata.name"));
         }
-        let mut output: Value =
+        let mut output =
             json!({"apiVersion": api::VERSION, "kind": kind, "metadata": {"name": name}, "spec": self.new});
         for field in ["labels", "annotations"] {
-            let mut kept: Map<String, Value> = self.source["metadata"][field].as_object().cloned().unwrap_or_default();
+            let mut kept = self.source["metadata"][field].as_object().cloned().unwrap_or_default();
             kept.retain(|key, _| !STALE_KEYS.iter().any(|stale| key.starts_with(stale)));
             if !kept.is_empty() {
                 object::set(&mut output, &["metadata", field], kept);
@@ -134,7 +134,7 @@ impl<'a> Draft<'a> {
         for violation in api::violations(&json!(T::crd()), &output) {
             self.warn(&format!("the API server will refuse its {kind}: {violation}"));
         }
-        let left: Vec<String> = leaves("spec", &self.old);
+        let left = leaves("spec", &self.old);
         if !left.is_empty() {
             self.warn(&format!("no equal, so left out: {}", text::list(left, ", ", 20)));
         }

@@ -28,7 +28,7 @@ pub struct Error {
 
 /// Translates every object of a file. Other kinds pass through. `namespace` is for the objects that name none.
 pub fn all(documents: Vec<Value>, namespace: Option<&str>) -> Result<Converted<Vec<Value>>, Error> {
-    let objects: Vec<Value> = flatten(documents, namespace)?;
+    let objects = flatten(documents, namespace)?;
     let mut v0_objects: BTreeMap<[&str; 2], Vec<&Value>> = BTreeMap::new();
     for old in objects.iter().filter(|old| is_v0(old)) {
         v0_objects.entry(["/kind", "/metadata/namespace"].map(|field| object::text(old, field))).or_default().push(old);
@@ -36,14 +36,14 @@ pub fn all(documents: Vec<Value>, namespace: Option<&str>) -> Result<Converted<V
     let mut converted: Converted<Vec<Value>> = Converted::default();
     let mut sources: BTreeMap<ObjectKey, ObjectKey> = BTreeMap::new();
     for old in &objects {
-        let key: ObjectKey = ObjectKey::of(old);
+        let key = ObjectKey::of(old);
         let beside = |kind: &'static str| -> &[&Value] {
             v0_objects.get(&[kind, object::text(old, "/metadata/namespace")]).map_or(&[], Vec::as_slice)
         };
         let fail = |problem: String| Error { object: key.to_string(), problem };
         let left_out = |why: &str| Converted { output: Value::Null, warnings: vec![format!("{key}: left out: {why}")] };
-        let alpha: bool = key.group.ends_with(".operatorframework.io") && object::group_version(old).1 == "v1alpha1";
-        let new: Converted<Value> = match (is_v0(old), key.kind.as_str()) {
+        let alpha = key.group.ends_with(".operatorframework.io") && object::group_version(old).1 == "v1alpha1";
+        let new = match (is_v0(old), key.kind.as_str()) {
             (true, "Subscription") => match beside("OperatorGroup") {
                 groups @ ([] | [_]) => subscription(old, groups.first().copied())?,
                 _ => return Err(fail("its namespace has several OperatorGroups; keep one".to_owned())),
@@ -80,14 +80,14 @@ fn is_v0(object: &Value) -> bool {
 fn flatten(documents: Vec<Value>, namespace: Option<&str>) -> Result<Vec<Value>, Error> {
     let mut objects: Vec<Value> = Vec::new();
     for (index, mut document) in documents.into_iter().enumerate() {
-        let is_list: bool = object::text(&document, "/kind").ends_with("List");
-        let items: Vec<Value> = match document.get_mut("items") {
+        let is_list = object::text(&document, "/kind").ends_with("List");
+        let items = match document.get_mut("items") {
             Some(Value::Array(items)) if is_list => std::mem::take(items),
             _ => vec![document],
         };
         for mut item in items {
             if object::text(&item, "/kind").is_empty() || object::text(&item, "/apiVersion").is_empty() {
-                let problem: String = "not a Kubernetes object: it needs an apiVersion and a kind".to_owned();
+                let problem = "not a Kubernetes object: it needs an apiVersion and a kind".to_owned();
                 return Err(Error { object: format!("document {}", index + 1), problem });
             }
             if is_v0(&item) && object::text(&item, "/metadata/namespace").is_empty() {

@@ -23,7 +23,7 @@ const DEPLOYMENT_CONFIG: [&str; 9] = [
 /// The ClusterExtension for a Subscription, given the OperatorGroup of its namespace. It has the Subscription's name,
 /// and selects the ClusterCatalog that has its CatalogSource's name.
 pub fn subscription(subscription: &Value, group: Option<&Value>) -> Result<Converted<Value>, Error> {
-    let mut draft: Draft<'_> = Draft::of(subscription);
+    let mut draft = Draft::of(subscription);
     match object::text(subscription, "/metadata/namespace") {
         "" => {}
         namespace => draft.set(&["namespace"], namespace),
@@ -49,10 +49,10 @@ pub fn subscription(subscription: &Value, group: Option<&Value>) -> Result<Conve
 /// Manual approval with a starting version is how OLM v0's users pin one. A first install needs no approval, so here
 /// that takes a pin too. Once the Subscription has installed something, that is the approved version.
 fn approval(draft: &mut Draft<'_>) -> Result<(), Error> {
-    let installed: Option<&Value> = draft.source.pointer("/status/installedCSV");
-    let starting: Option<Value> = draft.take(&["/startingCSV"]).filter(|_| installed.is_none());
+    let installed = draft.source.pointer("/status/installedCSV");
+    let starting = draft.take(&["/startingCSV"]).filter(|_| installed.is_none());
     let approval: Value = draft.take(&["/installPlanApproval"]).unwrap_or("Automatic".into());
-    let version: Option<String> = match approval.as_str() {
+    let version = match approval.as_str() {
         Some("Automatic") => None,
         Some("Manual") => {
             draft.set(&["upgrade", "approval"], "Manual");
@@ -80,19 +80,18 @@ fn version_in(csv: &str) -> Option<Version> {
 }
 
 fn operator_group(draft: &mut Draft<'_>, group: &Value) {
-    let mut own: Draft<'_> = Draft::of(group);
-    let (targets, selector): (Option<Value>, Option<Value>) =
-        (own.take(&["/targetNamespaces"]), own.take(&["/selector"]));
+    let mut own = Draft::of(group);
+    let (targets, selector) = (own.take(&["/targetNamespaces"]), own.take(&["/selector"]));
     if targets.is_some() {
         draft.watch("its OperatorGroup's spec.targetNamespaces", targets);
     } else {
-        let selector: Option<Value> = selector.filter(|selector| !draft::leaves("", selector).is_empty());
+        let selector = selector.filter(|selector| !draft::leaves("", selector).is_empty());
         draft.watch("its OperatorGroup's spec.selector", selector);
     }
     if let Some(account) = own.take(&["/serviceAccountName"]) {
         draft.set(&["serviceAccount", "name"], account);
     }
-    let strategy: Option<Value> = own.take(&["/upgradeStrategy"]);
+    let strategy = own.take(&["/upgradeStrategy"]);
     if strategy.is_some_and(|it| [&it, &it["name"]].contains(&&json!("TechPreviewUnsafeFailForward"))) {
         draft.set(&["upgrade", "onFailure"], "Continue");
     }
@@ -102,12 +101,12 @@ fn operator_group(draft: &mut Draft<'_>, group: &Value) {
 }
 
 pub(super) fn catalog_source(source: &Value) -> Result<Converted<Value>, Error> {
-    let mut draft: Draft<'_> = Draft::of(source);
+    let mut draft = Draft::of(source);
     draft.take(&["/sourceType"]);
     if draft.take(&["/secrets"]).is_some() {
         draft.warn("spec.secrets has no equal; give the controller --global-pull-secret");
     }
-    let image: Option<Value> = draft.take(&["/image"]);
-    let interval: Option<Value> = draft.take(&["/updateStrategy/registryPoll/interval"]);
+    let image = draft.take(&["/image"]);
+    let interval = draft.take(&["/updateStrategy/registryPoll/interval"]);
     draft.catalog(image, interval)
 }

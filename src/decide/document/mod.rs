@@ -62,9 +62,9 @@ impl<'a> Reader<'a> {
     }
 
     pub(crate) fn parse(&mut self, bytes: &[u8]) -> Result<Vec<Value>, Error> {
-        let text: &str = str::from_utf8(bytes)
+        let text = str::from_utf8(bytes)
             .map_err(|error| Error { line: line_at(bytes, error.valid_up_to()), cause: Cause::Encoding })?;
-        let text: &str = text.trim_start_matches('\u{feff}');
+        let text = text.trim_start_matches('\u{feff}');
         self.parse_text(text).map_err(|error| explain(error, text))
     }
 
@@ -100,11 +100,11 @@ fn explain(error: Error, text: &str) -> Error {
 }
 
 fn parse_json(bytes: &[u8], limits: &Limits, documents: &mut Vec<Value>) -> Result<(), Error> {
-    let most: usize = usize::try_from(limits.max_document_bytes).unwrap_or(usize::MAX);
-    let mut rest: &[u8] = bytes.trim_ascii_start();
+    let most = usize::try_from(limits.max_document_bytes).unwrap_or(usize::MAX);
+    let mut rest = bytes.trim_ascii_start();
     loop {
         let fail = |line: usize, cause: Cause| Error { line: line_at(bytes, bytes.len() - rest.len()) + line, cause };
-        let window: &[u8] = rest.get(..most).unwrap_or(rest);
+        let window = rest.get(..most).unwrap_or(rest);
         let mut stream: StreamDeserializer<'_, SliceRead<'_>, Value> = Deserializer::from_slice(window).into_iter();
         match stream.next() {
             None => return Ok(()),
@@ -123,8 +123,8 @@ fn parse_json(bytes: &[u8], limits: &Limits, documents: &mut Vec<Value>) -> Resu
                 return Err(fail(error.line().saturating_sub(1), Cause::SlashComment));
             }
             Some(Err(error)) => {
-                let message: String = error.to_string();
-                let cause: &str = message.split(" at line ").next().unwrap_or_default();
+                let message = error.to_string();
+                let cause = message.split(" at line ").next().unwrap_or_default();
                 return Err(fail(error.line().saturating_sub(1), Cause::Json(cause.to_owned())));
             }
         }
@@ -134,7 +134,7 @@ fn parse_json(bytes: &[u8], limits: &Limits, documents: &mut Vec<Value>) -> Resu
 
 /// The rest of the line from where the parser stopped.
 fn at_error<'a>(json: &'a [u8], error: &serde_json::Error) -> &'a [u8] {
-    let line: Option<&[u8]> = json.split(|byte| *byte == b'\n').nth(error.line().saturating_sub(1));
+    let line = json.split(|byte| *byte == b'\n').nth(error.line().saturating_sub(1));
     line.and_then(|line| line.get(error.column().saturating_sub(1)..)).unwrap_or_default()
 }
 

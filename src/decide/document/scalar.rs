@@ -9,7 +9,7 @@ pub(super) fn resolve(text: String, plain: bool, tag: Option<&str>) -> Result<Va
     match tag {
         Some("binary") => {
             let packed: String = text.split_whitespace().collect();
-            let bytes: Vec<u8> = STANDARD.decode(packed).map_err(|error| format!("a !!binary value: {error}"))?;
+            let bytes = STANDARD.decode(packed).map_err(|error| format!("a !!binary value: {error}"))?;
             Ok(String::from_utf8_lossy(&bytes).into())
         }
         Some(tag @ ("bool" | "int" | "float" | "null")) => match (tag, implicit(text)?) {
@@ -38,21 +38,21 @@ fn number(text: &str) -> Option<Value> {
     if !text.starts_with(|c: char| c.is_ascii_digit() || matches!(c, '+' | '-' | '.')) || text.starts_with("._") {
         return None;
     }
-    let text: String = text.replace('_', "");
+    let text = text.replace('_', "");
     // Rust also parses "-inf" and "+nan", which are text here, as is a number too large for a float.
     integer(&text).or_else(|| text.parse::<f64>().ok().filter(|number| number.is_finite()).map(float))
 }
 
 fn integer(text: &str) -> Option<Value> {
-    let unsigned: &str = text.strip_prefix(['+', '-']).unwrap_or(text);
-    let (radix, digits): (u32, &str) = match unsigned.split_at_checked(2) {
+    let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
+    let (radix, digits) = match unsigned.split_at_checked(2) {
         Some(("0x" | "0X", digits)) => (16, digits),
         Some(("0o" | "0O", digits)) => (8, digits),
         Some(("0b" | "0B", digits)) => (2, digits),
         _ if unsigned.starts_with('0') => (8, unsigned),
         _ => (10, unsigned),
     };
-    let size: u64 = u64::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with('+'))?;
+    let size = u64::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with('+'))?;
     if text.starts_with('-') { 0i64.checked_sub_unsigned(size).map(Value::from) } else { Some(size.into()) }
 }
 

@@ -45,7 +45,7 @@ fn what_is_pasted_from_a_web_page_is_named() {
 
 #[test]
 fn depth_is_bounded_and_fits_a_small_stack() {
-    let forms: [fn(usize) -> String; 4] = [
+    let forms = [
         |n| "- ".repeat(n) + "x",
         |n| "[".repeat(n) + &"]".repeat(n),
         |n| "{\"a\":".repeat(n) + "1" + &"}".repeat(n),

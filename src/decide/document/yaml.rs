@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use serde_json::{Map, Value};
-use serde_saphyr::granit_parser::{self, ErrorKind, Event, Parser, ScalarStyle, Span};
+use serde_saphyr::granit_parser::{self, ErrorKind, Event, Parser, ScalarStyle};
 
 use super::{Cause, Error, Reader, scalar};
 
@@ -12,9 +12,9 @@ use super::{Cause, Error, Reader, scalar};
 const BYTES_PER_NODE: usize = 64;
 
 pub(super) fn parse(text: &str, reader: &mut Reader<'_>) -> Result<Vec<Value>, Error> {
-    let max_depth: usize = reader.limits.max_depth;
-    let max_bytes: u64 = reader.limits.max_document_bytes;
-    let options: granit_parser::Options = granit_parser::options! {
+    let max_depth = reader.limits.max_depth;
+    let max_bytes = reader.limits.max_document_bytes;
+    let options = granit_parser::options! {
         flow_nesting_limit: max_depth.saturating_add(1),
         block_nesting_limit: max_depth.saturating_add(1),
     };
@@ -22,7 +22,7 @@ pub(super) fn parse(text: &str, reader: &mut Reader<'_>) -> Result<Vec<Value>, E
         Builder { reader, open: Vec::new(), anchors: HashMap::new(), anchored: 0, documents: Vec::new() };
     let mut document_start: usize = 0;
     for event in Parser::new_from_str_with_options(text, options) {
-        let (event, span): (Event<'_>, Span) = event.map_err(|error| Error {
+        let (event, span) = event.map_err(|error| Error {
             line: error.marker().line(),
             cause: match error.kind() {
                 ErrorKind::RecursionLimitExceeded => Cause::Depth(max_depth),
@@ -30,7 +30,7 @@ pub(super) fn parse(text: &str, reader: &mut Reader<'_>) -> Result<Vec<Value>, E
             },
         })?;
         let fail = |cause: Cause| Error { line: span.start.line(), cause };
-        let offset: usize = span.end.byte_offset().unwrap_or(span.end.index());
+        let offset = span.end.byte_offset().unwrap_or(span.end.index());
         if matches!(event, Event::DocumentStart { .. }) {
             document_start = offset;
         } else if event.is_node() && offset.saturating_sub(document_start) as u64 > max_bytes {
@@ -75,7 +75,7 @@ impl Builder<'_, '_> {
     fn take(&mut self, event: Event<'_>) -> Result<(), Cause> {
         match event {
             Event::Scalar { value, style, anchor_id, tag, .. } => {
-                let plain: bool = matches!(style, ScalarStyle::Plain { .. });
+                let plain = matches!(style, ScalarStyle::Plain { .. });
                 if let Some(Open { node: Node { value: Value::Object(_), .. }, key: key @ None, .. }) =
                     self.open.last_mut()
                     && plain
@@ -87,7 +87,7 @@ impl Builder<'_, '_> {
                 let tag: Option<Cow<'_, str>> =
                     tag.as_ref().map(|tag| tag.suffix_in_namespace("tag:yaml.org,2002:").unwrap_or("str".into()));
                 let weight: usize = 1 + value.len() / BYTES_PER_NODE;
-                let value: Value = scalar::resolve(value.into_owned(), plain, tag.as_deref()).map_err(Cause::Yaml)?;
+                let value = scalar::resolve(value.into_owned(), plain, tag.as_deref()).map_err(Cause::Yaml)?;
                 self.place(Node { value, weight, height: 0 }, anchor_id)
             }
             Event::SequenceStart { anchor_id, .. } => self.begin(Value::Array(Vec::new()), anchor_id),
@@ -112,12 +112,12 @@ impl Builder<'_, '_> {
     }
 
     fn fits(&self, height: usize) -> Result<(), Cause> {
-        let most: usize = self.reader.limits.max_depth;
+        let most = self.reader.limits.max_depth;
         if self.open.len() + height > most { Err(Cause::Depth(most)) } else { Ok(()) }
     }
 
     fn expand(&mut self, anchor: usize) -> Result<(), Cause> {
-        let node: Node = match self.anchors.get(&anchor) {
+        let node = match self.anchors.get(&anchor) {
             Some(Some(node)) if node.weight <= self.reader.alias_nodes_left => node.clone(),
             Some(_) => return Err(Cause::Aliases(self.reader.limits.max_alias_nodes)),
             None => return Err(Cause::Yaml("an alias names a value that holds it".to_owned())),
@@ -130,7 +130,7 @@ impl Builder<'_, '_> {
     /// Puts a finished node into the collection that is open, or ends the document with it.
     fn place(&mut self, node: Node, anchor: usize) -> Result<(), Cause> {
         if anchor != 0 {
-            let kept: bool = self.anchored + node.weight <= self.reader.limits.max_alias_nodes;
+            let kept = self.anchored + node.weight <= self.reader.limits.max_alias_nodes;
             self.anchored += if kept { node.weight } else { 0 };
             self.anchors.insert(anchor, kept.then(|| node.clone()));
         }
@@ -161,7 +161,7 @@ fn key_name(key: Value) -> Result<String, Cause> {
 
 /// As in kubectl, a merge overrides the keys written above it, and the first mapping of a list overrides the later ones.
 fn merge(fields: &mut Map<String, Value>, source: Value) -> Result<(), Cause> {
-    let sources: Vec<Value> = match source {
+    let sources = match source {
         Value::Array(sources) => sources,
         source => vec![source],
     };

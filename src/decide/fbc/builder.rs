@@ -64,9 +64,9 @@ impl PackageBuilder {
     }
 
     pub fn finish(self) -> Result<Package, Error> {
-        let mut package: Package = self.package;
+        let mut package = self.package;
         for Deprecation { reference, message } in self.deprecations {
-            let text: &mut String = match (reference.schema.as_str(), package.channels.get_mut(&reference.name)) {
+            let text = match (reference.schema.as_str(), package.channels.get_mut(&reference.name)) {
                 ("olm.package", _) => package.deprecation.get_or_insert_default(),
                 ("olm.channel", Some(channel)) => channel.deprecation.get_or_insert_default(),
                 ("olm.bundle", _) => package.bundle_deprecations.entry(reference.name).or_default(),
@@ -82,7 +82,7 @@ impl PackageBuilder {
         for (name, (place, bundle)) in self.bundles {
             match bundle {
                 Ok(bundle) => {
-                    let deprecation: Option<String> = package.bundle_deprecation(&name).cloned();
+                    let deprecation = package.bundle_deprecation(&name).cloned();
                     usable.push((place, Arc::new(Bundle { deprecation, ..bundle })));
                 }
                 Err(fault) => _ = package.unusable.insert(name, fault),
@@ -122,7 +122,7 @@ fn read_bundle(name: &str, document: &[u8]) -> Result<Bundle, String> {
     let mut requires: Vec<Property> = Vec::new();
     let mut summary: Option<Summary> = None;
     for RawProperty { kind, value } in read.properties {
-        let value: &[u8] = value.map_or("null", RawValue::get).as_bytes();
+        let value = value.map_or("null", RawValue::get).as_bytes();
         let malformed = |cause: String| -> String { format!("has a malformed {kind} property: {cause}") };
         match kind.as_str() {
             "olm.package" if version.is_none() => {

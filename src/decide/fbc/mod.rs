@@ -27,7 +27,7 @@ pub struct Gvk {
 
 impl fmt::Display for Gvk {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let slash: &str = if self.group.is_empty() { "" } else { "/" };
+        let slash = if self.group.is_empty() { "" } else { "/" };
         write!(f, "{}{slash}{} {}", self.group, self.version, self.kind)
     }
 }
@@ -92,7 +92,7 @@ impl Package {
 
     /// The preferred bundle with this version and release.
     pub fn bundle_at(&self, version: &Version) -> Option<&Arc<Bundle>> {
-        let past: usize = self.bundles.partition_point(|bundle| version::compare(&bundle.version, version).is_le());
+        let past = self.bundles.partition_point(|bundle| version::compare(&bundle.version, version).is_le());
         self.bundles.get(past.checked_sub(1)?).filter(|bundle| version::compare(&bundle.version, version).is_eq())
     }
 

@@ -28,7 +28,7 @@ impl Summary {
     pub(crate) fn from_embedded(bundle: &Value) -> Option<Self> {
         object::items(bundle, "/properties").iter().filter(|it| it["type"] == "olm.bundle.object").find_map(
             |property| {
-                let json: Vec<u8> = STANDARD.decode(object::text(property, "/value/data")).ok()?;
+                let json = STANDARD.decode(object::text(property, "/value/data")).ok()?;
                 Some(serde_json::from_slice::<Csv>(&json).ok()?.spec.into())
             },
         )

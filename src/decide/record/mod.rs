@@ -198,7 +198,7 @@ impl Record {
         if let Some(format) = value.get("format").and_then(Value::as_u64).filter(|format| *format > FORMAT) {
             return Err(Unreadable::Newer(format));
         }
-        let record: Self = Self::deserialize(value).map_err(damaged)?;
+        let record = Self::deserialize(value).map_err(damaged)?;
         if record.current().is_none() {
             return Err(Unreadable::Damaged("it names no bundle".to_owned()));
         }
@@ -220,7 +220,7 @@ impl Record {
 
     /// Whether the cluster runs `version` without this record knowing of it, as after a restore from an older backup.
     pub fn is_behind(&self, version: &Version) -> bool {
-        let known: bool = self.releases().any(|release| release.version == *version) || self.strays.contains(version);
+        let known = self.releases().any(|release| release.version == *version) || self.strays.contains(version);
         !known
             && self
                 .installed
@@ -237,7 +237,7 @@ impl Record {
     pub fn begin(mut self, step: Step, objects: impl IntoIterator<Item = ObjectKey>) -> Self {
         if let Some(dropped) = self.pending.take() {
             let failed = |failed: &RolledBack| step.kind == StepKind::Return && failed.image == dropped.release.image;
-            let outcome: Outcome =
+            let outcome =
                 if self.rolled_back.as_ref().is_some_and(failed) { Outcome::RolledBack } else { Outcome::Dropped };
             self.remember(&dropped, outcome, step.began);
             self.stray(dropped.release.version);

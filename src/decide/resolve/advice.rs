@@ -12,11 +12,11 @@ const MOST_LISTED: usize = 10;
 pub(super) const SELF_CERTIFY: &str = "set upgradeConstraintPolicy to SelfCertified";
 
 pub(super) fn refusal(request: &Request, sources: &[Source], stuck: &Stuck) -> Refusal {
-    let mut opening: String = String::new();
+    let mut opening = String::new();
     if let Some(installed) = &request.installed {
         opening += &format!("error upgrading from currently installed version \"{}\": ", installed.version);
     }
-    let found: &str = if matches!(stuck, Stuck::Tie(_)) { "found bundles" } else { "no bundles found" };
+    let found = if matches!(stuck, Stuck::Tie(_)) { "found bundles" } else { "no bundles found" };
     opening += &format!("{found} for package {:?}", request.package);
     if let Some(range) = &request.range {
         opening += &format!(" matching version \"{range}\"");
@@ -34,7 +34,7 @@ pub(super) fn refusal(request: &Request, sources: &[Source], stuck: &Stuck) -> R
         Stuck::Nothing if sources.is_empty() => vec!["no selected catalog has this package".to_owned()],
         Stuck::Nothing => {
             let request: &Request = &Request { approval: Approval::Automatic, ..request.clone() };
-            let reach: Option<String> = request.installed.as_ref().map(|installed| reach(request, sources, installed));
+            let reach = request.installed.as_ref().map(|installed| reach(request, sources, installed));
             [unknown_channels(request, sources), reach, Some(way_out(request, sources)), unusable(sources)]
                 .into_iter()
                 .flatten()
@@ -53,11 +53,11 @@ fn unknown_channels(request: &Request, sources: &[Source]) -> Option<String> {
 
 /// How far the selected channels lead, whatever the range.
 fn reach(request: &Request, sources: &[Source], installed: &Installed) -> String {
-    let axis: Axis = Axis::new(sources, Some(installed));
+    let axis = Axis::new(sources, Some(installed));
     let furthest = |source: &Source| -> Option<usize> {
-        let graph: Graph = Graph::new(&axis, &source.package, &request.channels);
-        let start: usize = axis.position(installed)?;
-        let target: usize = graph.routes(|at| !request.avoids(axis.versions[at]), |_| Some(0))[start]?.target();
+        let graph = Graph::new(&axis, &source.package, &request.channels);
+        let start = axis.position(installed)?;
+        let target = graph.routes(|at| !request.avoids(axis.versions[at]), |_| Some(0))[start]?.target();
         (target != start).then_some(target)
     };
     let name: &str = &installed.name;
@@ -70,7 +70,7 @@ fn reach(request: &Request, sources: &[Source], installed: &Installed) -> String
 fn way_out(request: &Request, sources: &[Source]) -> String {
     let anywhere: Request = Request { channels: Vec::new(), ..request.clone() };
     if let Ok(path) = walk::path(&anywhere, sources) {
-        let edit: String = match path.hops.last() {
+        let edit = match path.hops.last() {
             Some(last) => {
                 format!("{} is reached if you {}", last.bundle.version, select_channels(request, sources, &path))
             }
@@ -89,11 +89,11 @@ fn way_out(request: &Request, sources: &[Source]) -> String {
         return no_edge(request, sources, &hop, "");
     }
     if let Some(hop) = jump(&anywhere, sources) {
-        let channel: String =
+        let channel =
             channel_of(request, sources, &hop).map(|name| format!("select channel {name:?} and ")).unwrap_or_default();
         return no_edge(request, sources, &hop, &channel);
     }
-    let every: Request = Request { range: None, ..request.clone() };
+    let every = Request { range: None, ..request.clone() };
     let mut versions: Vec<&Version> = sources
         .iter()
         .flat_map(|source| walk::candidates(&every, &source.package))
@@ -101,8 +101,8 @@ fn way_out(request: &Request, sources: &[Source]) -> String {
         .collect();
     versions.sort_by(|a, b| version::compare(b, a));
     versions.dedup();
-    let pre_releases: bool = !versions.is_empty() && versions.iter().all(|version| !version.pre.is_empty());
-    let hint: &str =
+    let pre_releases = !versions.is_empty() && versions.iter().all(|version| !version.pre.is_empty());
+    let hint =
         if pre_releases { " (a range matches pre-releases only if it names one, as >=1.0.0-0 does)" } else { "" };
     if versions.is_empty() {
         return "there is no version to choose from".to_owned();
@@ -114,20 +114,20 @@ fn way_out(request: &Request, sources: &[Source]) -> String {
 fn no_edge(request: &Request, sources: &[Source], hop: &Hop, first: &str) -> String {
     let wanted: &Version = &hop.bundle.version;
     let pinned: Request = Request { range: wanted.to_string().parse().ok(), ..request.clone() };
-    let hops: Vec<Hop> = walk::path(&pinned, sources).map(|path| path.hops).unwrap_or_default();
+    let hops = walk::path(&pinned, sources).map(|path| path.hops).unwrap_or_default();
     if let Some(barred) = hops.iter().map(|hop| &hop.bundle.version).find(|version| request.avoids(version)) {
         return format!(
             "the way to {wanted} leads through {barred}, which the range excludes: allow it, or {SELF_CERTIFY}"
         );
     }
-    let lower: bool = request.installed.as_ref().is_some_and(|own| version::compare(wanted, &own.version).is_lt());
-    let cause: &str = if lower { "would be a downgrade" } else { "exists, but no chain of upward edges leads to it" };
+    let lower = request.installed.as_ref().is_some_and(|own| version::compare(wanted, &own.version).is_lt());
+    let cause = if lower { "would be a downgrade" } else { "exists, but no chain of upward edges leads to it" };
     format!("{wanted} {cause}: to go there anyway, {first}{SELF_CERTIFY}")
 }
 
 /// Where `SelfCertified` would go.
 fn jump(request: &Request, sources: &[Source]) -> Option<Hop> {
-    let request: Request = Request { self_certified: true, ..request.clone() };
+    let request = Request { self_certified: true, ..request.clone() };
     // A tie is the next problem, not this one: any of the catalogs shows that the version exists.
     let alone = |source: &Source| walk::path(&request, std::slice::from_ref(source)).ok();
     walk::path(&request, sources).ok().or_else(|| sources.iter().find_map(alone))?.hops.pop()
@@ -135,8 +135,8 @@ fn jump(request: &Request, sources: &[Source]) -> Option<Hop> {
 
 /// The channel to name for a hop: a selected one if it is in any.
 pub(super) fn channel_of<'a>(request: &Request, sources: &'a [Source], hop: &Hop) -> Option<&'a str> {
-    let source: &Source = sources.iter().find(|source| source.catalog == hop.catalog)?;
-    let channels: Vec<&str> = source.package.channels_of(&hop.bundle.name);
+    let source = sources.iter().find(|source| source.catalog == hop.catalog)?;
+    let channels = source.package.channels_of(&hop.bundle.name);
     channels.iter().find(|name| request.channels.iter().any(|own| own == *name)).or(channels.first()).copied()
 }
 
@@ -148,7 +148,7 @@ pub(super) fn select_channels(request: &Request, sources: &[Source], path: &Path
         let end = |path: &Path| path.hops.last().map(|hop| hop.bundle.version.clone());
         walk::path(&request, sources).is_ok_and(|found| end(&found) == end(path))
     };
-    let target: &str = path.hops.last().map_or("", |hop| &hop.bundle.name);
+    let target = path.hops.last().map_or("", |hop| &hop.bundle.name);
     let homes: Vec<&str> =
         sources.iter().flat_map(|source| source.package.channels_of(target)).take(MOST_LISTED).collect();
     if let Some(home) = homes.iter().find(|home| arrives(&[home])) {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::graph::{Axis, Graph, Route};
+use super::graph::{Axis, Graph};
 use crate::fbc::{Bundle, Channel, Entry, Package};
 use crate::text;
 use crate::version::{self, Version};
@@ -49,9 +49,8 @@ pub struct Finding {
 
 impl Finding {
     pub fn new(fault: Fault, package: &str, channel: Option<&str>, message: String) -> Self {
-        let strands: bool =
-            matches!(fault, Fault::Malformed | Fault::DanglingEntry | Fault::Cycle | Fault::NoWayToHead);
-        let severity: Severity = if strands { Severity::Error } else { Severity::Warning };
+        let strands = matches!(fault, Fault::Malformed | Fault::DanglingEntry | Fault::Cycle | Fault::NoWayToHead);
+        let severity = if strands { Severity::Error } else { Severity::Warning };
         Self { severity, fault, package: package.to_owned(), channel: channel.map(str::to_owned), message }
     }
 }
@@ -92,7 +91,7 @@ fn of_package(package: &Package) -> Vec<(Fault, String)> {
     }
     for twins in package.bundles.chunk_by(|a, b| version::compare(&a.version, &b.version).is_eq()) {
         if let [first, _, ..] = twins {
-            let names: String = text::list(twins.iter().rev().map(|bundle| &bundle.name), ", ", MOST_LISTED);
+            let names = text::list(twins.iter().rev().map(|bundle| &bundle.name), ", ", MOST_LISTED);
             found.push((Fault::Duplicate, format!("{names} all have version {}", first.version)));
         }
     }
@@ -101,7 +100,7 @@ fn of_package(package: &Package) -> Vec<(Fault, String)> {
 
 fn of_entries(package: &Package, channel: &Channel) -> Vec<(Fault, String)> {
     let version_of = |name: &str| -> Option<&Version> { package.bundle(name).map(|bundle| &bundle.version) };
-    let lowest: Option<&Version> =
+    let lowest =
         channel.entries.iter().filter_map(|entry| version_of(&entry.name)).min_by(|a, b| version::compare(a, b));
     let mut found: Vec<(Fault, String)> = Vec::new();
     for Entry { name, replaces, skip_range, .. } in &channel.entries {
@@ -161,7 +160,7 @@ fn cycles(channel: &Channel) -> Vec<(Fault, String)> {
 
 fn of_graph(package: &Package, name: &String, channel: &Channel) -> Vec<(Fault, String)> {
     let members = channel.entries.iter().filter_map(|entry| package.bundle(&entry.name));
-    let axis: Axis = Axis::of(members.map(|bundle: &Arc<Bundle>| (bundle.name.as_str(), &bundle.version)));
+    let axis = Axis::of(members.map(|bundle: &Arc<Bundle>| (bundle.name.as_str(), &bundle.version)));
     // The head as authors mean it: what no other entry names. That is not always the highest version.
     let named: HashSet<&str> = channel
         .entries
@@ -169,26 +168,26 @@ fn of_graph(package: &Package, name: &String, channel: &Channel) -> Vec<(Fault, 
         .flat_map(|entry| entry.skips.iter().chain(&entry.replaces).filter(|older| **older != entry.name))
         .map(String::as_str)
         .collect();
-    let unnamed: Option<usize> = axis.names.iter().rposition(|name| !named.contains(name));
+    let unnamed = axis.names.iter().rposition(|name| !named.contains(name));
     let Some(head) = unnamed.or(axis.names.len().checked_sub(1)) else { return Vec::new() };
-    let graph: Graph = Graph::new(&axis, package, std::slice::from_ref(name));
+    let graph = Graph::new(&axis, package, std::slice::from_ref(name));
     let mut found: Vec<(Fault, String)> = Vec::new();
 
     for (at, node) in graph.nodes.iter().enumerate() {
-        let highest: Option<usize> = node.from.iter().map(|(span, _)| span.end - 1).max();
+        let highest = node.from.iter().map(|(span, _)| span.end - 1).max();
         if let Some(from) = highest.filter(|&from| axis.below(from) > at) {
-            let message: String = format!("an edge points down from {} to {}", axis.names[from], axis.names[at]);
+            let message = format!("an edge points down from {} to {}", axis.names[from], axis.names[at]);
             found.push((Fault::DownwardEdge, message));
         }
     }
 
     let is_head = |at: usize| -> bool { version::compare(axis.versions[at], axis.versions[head]).is_eq() };
-    let routes: Vec<Option<Route>> = graph.routes(|_| true, |at| is_head(at).then_some(0));
+    let routes = graph.routes(|_| true, |at| is_head(at).then_some(0));
     // A direct edge down is a way too, for a user who pins the head.
     let stranded: Vec<usize> =
         (0..routes.len()).filter(|&at| routes[at].is_none() && graph.edge(at, head).is_none()).collect();
     if !stranded.is_empty() {
-        let versions: String = text::list(stranded.iter().rev().map(|&at| axis.versions[at]), ", ", MOST_LISTED);
+        let versions = text::list(stranded.iter().rev().map(|&at| axis.versions[at]), ", ", MOST_LISTED);
         found.push((Fault::NoWayToHead, format!("no way to the head, {}, from {versions}", axis.versions[head])));
     }
     found

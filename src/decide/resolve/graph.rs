@@ -97,12 +97,12 @@ impl<'a> Graph<'a> {
         let mut nodes: Vec<Node> = Vec::with_capacity(axis.names.len());
         let mut known_as: HashMap<&str, Vec<usize>> = HashMap::with_capacity(axis.names.len());
         for (at, (&name, &version)) in axis.names.iter().zip(&axis.versions).enumerate() {
-            let own: Option<&Arc<Bundle>> = stand_in(package, name, version);
-            let alias: Option<&str> = own.map(|own| own.name.as_str()).filter(|alias| *alias != name);
+            let own = stand_in(package, name, version);
+            let alias = own.map(|own| own.name.as_str()).filter(|alias| *alias != name);
             for name in alias.into_iter().chain([name]) {
                 known_as.entry(name).or_default().push(at);
             }
-            let listed: bool = members.contains(name)
+            let listed = members.contains(name)
                 || own.is_some_and(|own| channels.is_empty() || members.contains(own.name.as_str()));
             nodes.push(Node {
                 bundle: own.filter(|own| listed && own.name == name && own.version == *version),
@@ -114,9 +114,9 @@ impl<'a> Graph<'a> {
 
         let points = |name: &str| -> &[usize] { known_as.get(name).map_or(&[], Vec::as_slice) };
         // How many edges begin to cover the axis at each point, less how many have ended.
-        let mut cover: Vec<isize> = vec![0; nodes.len() + 1];
+        let mut cover = vec![0; nodes.len() + 1];
         for entry in entries() {
-            let itself: &[usize] = points(&entry.name);
+            let itself = points(&entry.name);
             let Some(&to) = itself.iter().find(|&&at| nodes[at].bundle.is_some()) else { continue };
             let replaces = entry.replaces.iter().map(|name| (name, Edge::Replaces));
             let skips = entry.skips.iter().map(|name| (name, Edge::Skips));
@@ -151,19 +151,19 @@ impl<'a> Graph<'a> {
         passable: impl Fn(usize) -> bool,
         penalty: impl Fn(usize) -> Option<u8>,
     ) -> Vec<Option<Route>> {
-        let mut offers: Offers = Offers(vec![None; 2 * self.nodes.len()]);
-        let mut routes: Vec<Option<Route>> = vec![None; self.nodes.len()];
+        let mut offers = Offers(vec![None; 2 * self.nodes.len()]);
+        let mut routes = vec![None; self.nodes.len()];
         for (at, node) in self.nodes.iter().enumerate().rev() {
-            let here: Reverse<usize> = Reverse(at);
+            let here = Reverse(at);
             let stay = |penalty: u8| -> Route {
                 Route { penalty, target: here, hops: 0, deprecated_hops: 0, next: here, edge: Edge::Install }
             };
             routes[at] = offers.best(at).into_iter().chain(penalty(at).map(stay)).min();
             let Some(onward) = routes[at].filter(|_| passable(at)) else { continue };
-            let deprecated_hops: usize = onward.deprecated_hops + usize::from(node.deprecated);
-            let below: usize = self.axis.below(at);
+            let deprecated_hops = onward.deprecated_hops + usize::from(node.deprecated);
+            let below = self.axis.below(at);
             for (span, edge) in &node.from {
-                let route: Route = Route { hops: onward.hops + 1, deprecated_hops, next: here, edge: *edge, ..onward };
+                let route = Route { hops: onward.hops + 1, deprecated_hops, next: here, edge: *edge, ..onward };
                 offers.add(span.start..span.end.min(below), route);
             }
         }
@@ -177,8 +177,8 @@ struct Offers(Vec<Option<Route>>);
 
 impl Offers {
     fn add(&mut self, span: Range<usize>, route: Route) {
-        let points: usize = self.0.len() / 2;
-        let (mut low, mut high): (usize, usize) = (span.start + points, span.end + points);
+        let points = self.0.len() / 2;
+        let (mut low, mut high) = (span.start + points, span.end + points);
         let mut offer = |slot: usize| self.0[slot] = Some(self.0[slot].map_or(route, |held| held.min(route)));
         while low < high {
             if low % 2 == 1 {

@@ -103,7 +103,7 @@ pub fn resolve(request: &Request, sources: &[Source]) -> Result<Path, Refusal> {
 /// Whether an entry of the selected channels leads from `of` to the bundle named `successor`.
 pub fn succeeds(request: &Request, sources: &[Source], successor: &str, of: &Installed) -> bool {
     sources.iter().any(|Source { package, .. }| {
-        let alias: Option<&Arc<Bundle>> = graph::stand_in(package, &of.name, &of.version);
+        let alias = graph::stand_in(package, &of.name, &of.version);
         let names = |name: &String| -> bool { *name == of.name || alias.is_some_and(|alias| alias.name == *name) };
         let leads = |entry: &Entry| -> bool {
             entry.replaces.iter().chain(&entry.skips).any(names)

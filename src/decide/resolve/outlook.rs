@@ -28,7 +28,7 @@ pub struct Outlook {
 }
 
 pub fn outlook(request: &Request, sources: &[Source]) -> Outlook {
-    let (reason, message): (OutlookReason, String) = match (walk::path(request, sources), &request.installed) {
+    let (reason, message) = match (walk::path(request, sources), &request.installed) {
         (Ok(path), _) if !path.hops.is_empty() || path.awaiting_approval.is_some() => under_way(request, sources, path),
         (Err(stuck), None) => (OutlookReason::NoPath, advice::refusal(request, sources, &stuck).to_string()),
         (_, installed) => installed
@@ -57,34 +57,33 @@ fn faults(sources: &[Source]) -> String {
 }
 
 fn under_way(request: &Request, sources: &[Source], path: Path) -> (OutlookReason, String) {
-    let moving: Option<String> = path.hops.last().map(|last| {
-        let hops: String = if path.hops.len() == 1 { "1 hop".to_owned() } else { format!("{} hops", path.hops.len()) };
+    let moving = path.hops.last().map(|last| {
+        let hops = if path.hops.len() == 1 { "1 hop".to_owned() } else { format!("{} hops", path.hops.len()) };
         format!("on the way to {}, {hops} away", place(request, sources, last))
     });
-    let waiting: Option<String> = path.awaiting_approval.map(|bundle| {
-        let catalog: String = path.hops.last().map_or(&path.catalog, |last| &last.catalog).clone();
-        let hop: Hop = Hop { bundle, edge: Edge::Install, catalog };
-        let place: String = place(request, sources, &hop);
+    let waiting = path.awaiting_approval.map(|bundle| {
+        let catalog = path.hops.last().map_or(&path.catalog, |last| &last.catalog).clone();
+        let hop = Hop { bundle, edge: Edge::Install, catalog };
+        let place = place(request, sources, &hop);
         format!("{place} awaits approval: {APPROVE}{}", hop.bundle.version)
     });
-    let reason: OutlookReason =
-        if moving.is_some() { OutlookReason::Upgrading } else { OutlookReason::AwaitingApproval };
+    let reason = if moving.is_some() { OutlookReason::Upgrading } else { OutlookReason::AwaitingApproval };
     (reason, moving.into_iter().chain(waiting).collect::<Vec<String>>().join("; "))
 }
 
 fn held_back(request: &Request, sources: &[Source], installed: &Installed) -> Option<(OutlookReason, String)> {
     let newer = |bundle: &Bundle| -> bool { version::compare(&bundle.version, &installed.version).is_gt() };
     let rising = |request: &Request| -> Option<(Hop, Path)> {
-        let path: Path = walk::path(request, sources).ok()?;
+        let path = walk::path(request, sources).ok()?;
         Some((path.hops.last().filter(|last| newer(&last.bundle))?.clone(), path))
     };
-    let approved: Request = Request { approval: Approval::Automatic, ..request.clone() };
-    let any_version: Request = Request { range: None, ..approved.clone() };
+    let approved = Request { approval: Approval::Automatic, ..request.clone() };
+    let any_version = Request { range: None, ..approved.clone() };
     if let Some(range) = &request.range
         && let Some((last, _)) = rising(&any_version)
     {
-        let place: String = place(request, sources, &last);
-        let message: String = if range.matches(&last.bundle.version) {
+        let place = place(request, sources, &last);
+        let message = if range.matches(&last.bundle.version) {
             format!("the way to {place} leads through a version that the range \"{range}\" excludes")
         } else {
             format!("{place} is outside the range \"{range}\": change spec.source.catalog.version to get it")
@@ -95,26 +94,26 @@ fn held_back(request: &Request, sources: &[Source], installed: &Installed) -> Op
         if !request.channels.is_empty()
             && let Some((last, path)) = rising(&Request { channels: Vec::new(), ..relaxed.clone() })
         {
-            let edit: String = advice::select_channels(relaxed, sources, &path);
-            let message: String = format!("{} is reached if you {edit}{also}", last.bundle.version);
+            let edit = advice::select_channels(relaxed, sources, &path);
+            let message = format!("{} is reached if you {edit}{also}", last.bundle.version);
             return Some((OutlookReason::OtherChannel, message));
         }
     }
 
     // A deprecated bundle is no news to someone whose own is not.
-    let deprecated: bool = sources.iter().any(|source| source.package.bundle_deprecation(&installed.name).is_some());
+    let deprecated = sources.iter().any(|source| source.package.bundle_deprecation(&installed.name).is_some());
     let everywhere: Request = Request { channels: Vec::new(), ..any_version.clone() };
-    let (source, bundle): (&Source, &Arc<Bundle>) = [&any_version, &everywhere].into_iter().find_map(|request| {
+    let (source, bundle) = [&any_version, &everywhere].into_iter().find_map(|request| {
         (sources
             .iter()
             .flat_map(|source| walk::candidates(request, &source.package).into_iter().map(move |b| (source, b))))
         .filter(|(_, bundle)| newer(bundle) && (deprecated || bundle.deprecation.is_none()))
         .max_by(|a, b| version::compare(&a.1.version, &b.1.version))
     })?;
-    let hop: Hop = Hop { bundle: Arc::clone(bundle), edge: Edge::Install, catalog: source.catalog.clone() };
-    let place: String = place(request, sources, &hop);
-    let alone: Option<Path> = walk::path(&everywhere, std::slice::from_ref(source)).ok();
-    let message: String = if alone.is_some_and(|path| path.hops.last().is_some_and(|last| last.bundle == *bundle)) {
+    let hop = Hop { bundle: Arc::clone(bundle), edge: Edge::Install, catalog: source.catalog.clone() };
+    let place = place(request, sources, &hop);
+    let alone = walk::path(&everywhere, std::slice::from_ref(source)).ok();
+    let message = if alone.is_some_and(|path| path.hops.last().is_some_and(|last| last.bundle == *bundle)) {
         format!("{place} is in catalog {:?}, which is not preferred: select it, or raise its priority", source.catalog)
     } else {
         format!(

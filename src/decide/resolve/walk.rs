@@ -34,7 +34,7 @@ fn choose<'a, T>(
         (!deprecated, source.priority, Some(source.catalog.as_str()) == own)
     };
     let mut offers: Vec<(&Source, bool, T)> = offers.collect();
-    let best: Option<(bool, i32, bool)> = offers.iter().map(rank).max();
+    let best = offers.iter().map(rank).max();
     offers.retain(|offer| Some(rank(offer)) == best);
     if offers.len() > 1 {
         return Err(Stuck::Tie(offers.iter().map(|(source, ..)| source.catalog.clone()).collect()));
@@ -59,20 +59,20 @@ pub(super) fn candidates<'a>(request: &Request, package: &'a Package) -> Vec<&'a
 
 /// A first install or `SelfCertified`: straight to the best bundle.
 fn jump(request: &Request, sources: &[Source]) -> Result<Path, Stuck> {
-    let installed: Option<&Installed> = request.installed.as_ref();
+    let installed = request.installed.as_ref();
     let offers = sources.iter().filter_map(|source| {
-        let bundles: Vec<&Arc<Bundle>> = candidates(request, &source.package);
+        let bundles = candidates(request, &source.package);
         Some((source, bundles.last()?.deprecation.is_some(), bundles))
     });
-    let (source, mut bundles): (&Source, Vec<&Arc<Bundle>>) =
+    let (source, mut bundles) =
         choose(offers, installed.and_then(|installed| installed.catalog.as_deref()))?.ok_or(Stuck::Nothing)?;
-    let mut path: Path = Path { catalog: source.catalog.clone(), ..Path::default() };
+    let mut path = Path { catalog: source.catalog.clone(), ..Path::default() };
 
     if let Some(installed) = installed {
         let against = |bundle: &Bundle| version::compare(&bundle.version, &installed.version);
         // Only what is strictly better than the installed bundle is worth a hop.
         if let Some(own) = bundles.iter().position(|bundle| bundle.name == installed.name) {
-            let deprecated: bool = bundles[own].deprecation.is_some();
+            let deprecated = bundles[own].deprecation.is_some();
             bundles.drain(..=own);
             bundles.retain(|bundle| against(bundle).is_ne() || deprecated != bundle.deprecation.is_some());
         }
@@ -81,7 +81,7 @@ fn jump(request: &Request, sources: &[Source]) -> Result<Path, Stuck> {
             bundles.retain(|bundle| request.approves(&bundle.version) && against(bundle) == against(wanted));
         }
     } else if let Some(pick) = bundles.last() {
-        let default: Option<&String> = source.package.default_channel.as_ref();
+        let default = source.package.default_channel.as_ref();
         let inside = |channel: &&String| -> bool { source.package.channels_of(&pick.name).contains(&channel.as_str()) };
         path.outside_default_channel = default.filter(|channel| !inside(channel)).cloned();
     }
@@ -114,24 +114,24 @@ struct Move<'a> {
 impl<'a> Chart<'a> {
     /// `left` is the installed point, if the user has left its channel: it is then no target.
     fn new(request: &Request, axis: &'a Axis<'a>, source: &'a Source, left: Option<usize>) -> Self {
-        let graph: Graph = Graph::new(axis, &source.package, &request.channels);
+        let graph = Graph::new(axis, &source.package, &request.channels);
         let passable = |at: usize| -> bool { !request.avoids(axis.versions[at]) };
         let in_range = |at: usize| -> Option<u8> {
             (Some(at) != left && request.allows(axis.versions[at])).then_some(graph.nodes[at].deprecated.into())
         };
-        let wanted: Vec<Option<Route>> = graph.routes(passable, in_range);
+        let wanted = graph.routes(passable, in_range);
         // With nothing in range approved, go as far as is approved without losing the way there.
         let on_the_way = |at: usize| -> Option<u8> { in_range(at).or(wanted[at].map(|_| 2)) };
-        let approved: Option<Vec<Option<Route>>> = (request.approval != Approval::Automatic)
+        let approved = (request.approval != Approval::Automatic)
             .then(|| graph.routes(passable, |at| on_the_way(at).filter(|_| request.approves(axis.versions[at]))));
         Self { source, graph, wanted, approved }
     }
 
     /// Up to the best target, or stay because this catalog lists nothing better.
     fn up(&'a self, at: usize) -> Option<Move<'a>> {
-        let target: usize = self.wanted[at]?.target();
-        let route: Option<Route> = self.approved.as_ref().unwrap_or(&self.wanted)[at];
-        let next: Option<(usize, Edge)> = route.map(|route| (route.next(), route.edge)).filter(|(next, _)| *next != at);
+        let target = self.wanted[at]?.target();
+        let route = self.approved.as_ref().unwrap_or(&self.wanted)[at];
+        let next = route.map(|route| (route.next(), route.edge)).filter(|(next, _)| *next != at);
         (target != at || self.graph.nodes[at].listed).then_some(Move { chart: self, target, next })
     }
 
@@ -143,7 +143,7 @@ impl<'a> Chart<'a> {
             .filter_map(|to| Some((to, self.graph.edge(at, to)?)))
             .collect();
         edges.sort_by_key(|&(to, _)| (self.graph.nodes[to].deprecated, Reverse(to)));
-        let target: usize = edges.first()?.0;
+        let target = edges.first()?.0;
         Some(Move { chart: self, target, next: edges.into_iter().find(|&(to, _)| request.approves(versions[to])) })
     }
 
@@ -161,16 +161,16 @@ fn has_left_channel(request: &Request, sources: &[Source], installed: &Installed
 }
 
 fn upgrade(request: &Request, sources: &[Source], installed: &Installed) -> Result<Path, Stuck> {
-    let axis: Axis = Axis::new(sources, Some(installed));
-    let start: usize = axis.position(installed).ok_or(Stuck::Nothing)?;
-    let left: Option<usize> = has_left_channel(request, sources, installed).then_some(start);
+    let axis = Axis::new(sources, Some(installed));
+    let start = axis.position(installed).ok_or(Stuck::Nothing)?;
+    let left = has_left_channel(request, sources, installed).then_some(start);
     let charts: Vec<Chart> = sources.iter().map(|source| Chart::new(request, &axis, source, left)).collect();
 
-    let mut step: Move = first_move(request, &charts, start, left.is_some(), installed.catalog.as_deref())?;
-    let mut path: Path = Path { catalog: step.chart.source.catalog.clone(), ..Path::default() };
-    let mut at: usize = start;
+    let mut step = first_move(request, &charts, start, left.is_some(), installed.catalog.as_deref())?;
+    let mut path = Path { catalog: step.chart.source.catalog.clone(), ..Path::default() };
+    let mut at = start;
     while let Some((next, edge)) = step.next {
-        let source: &Source = step.chart.source;
+        let source = step.chart.source;
         path.hops.extend(step.chart.graph.nodes[next].bundle.map(|bundle| hop(source, bundle, edge)));
         at = next;
         let moves = charts.iter().filter_map(|chart| chart.up(at));
@@ -191,7 +191,7 @@ fn first_move<'a>(
     if let Some(up) = best(charts.iter().filter_map(|chart| chart.up(at)), own)? {
         return Ok(up);
     }
-    let in_range: bool = charts.iter().any(|chart| request.allows(chart.graph.axis.versions[at]));
+    let in_range = charts.iter().any(|chart| request.allows(chart.graph.axis.versions[at]));
     if (left_channel || !in_range)
         && let Some(down) = best(charts.iter().filter_map(|chart| chart.down(request, at)), own)?
     {

@@ -11,7 +11,7 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 pub use route::{Catalogs, Route, request};
 use serde_json::Value;
 
-use crate::api::{ClusterExtensionSpec, OnFailure, UpgradeConfig};
+use crate::api::{ClusterExtensionSpec, OnFailure};
 use crate::object::ObjectKey;
 use crate::record::{Outcome, Record, Release, RolledBack, Step, StepKind};
 use crate::resolve::Hop;
@@ -93,7 +93,7 @@ pub enum Standing {
 
 impl Wish {
     pub fn of(spec: &ClusterExtensionSpec) -> Self {
-        let upgrade: UpgradeConfig = spec.upgrade();
+        let upgrade = spec.upgrade();
         let digest = |value: Value| object::digest(value.to_string());
         Self {
             asked: digest(serde_json::json!([spec.source, upgrade.approval, upgrade.approved_version])),
@@ -110,15 +110,15 @@ impl Wish {
 impl Target {
     /// The step to this target, as far as it is known before its bundle is read.
     pub fn draft(&self, record: &Record, wish: &Wish) -> Option<Step> {
-        let (pending, config): (Option<&Step>, Option<Value>) = (record.pending.as_ref(), wish.config.clone());
+        let (pending, config) = (record.pending.as_ref(), wish.config.clone());
         let (kind, release): (StepKind, Release) = match self {
             Self::Hop(Hop { bundle, catalog, .. }) => {
-                let kind: StepKind = if record.installed.is_some() { StepKind::Upgrade } else { StepKind::Install };
-                let release: Release = Release::new(&bundle.name, bundle.version.clone(), &bundle.image);
+                let kind = if record.installed.is_some() { StepKind::Upgrade } else { StepKind::Install };
+                let release = Release::new(&bundle.name, bundle.version.clone(), &bundle.image);
                 (kind, Release { catalog: Some(catalog.clone()), config, ..release })
             }
             Self::Reconfigure => {
-                let kind: Option<StepKind> = pending.map(|step| step.kind).filter(|kind| *kind != StepKind::Return);
+                let kind = pending.map(|step| step.kind).filter(|kind| *kind != StepKind::Return);
                 (
                     kind.unwrap_or(StepKind::Reconfigure),
                     Release { config, pod_annotations: Default::default(), ..record.current()?.clone() },
@@ -127,8 +127,8 @@ impl Target {
             Self::Back(_) => (StepKind::Return, record.installed.clone()?),
         };
         // A new config keeps the bundle, and so also what was asked when the bundle was chosen.
-        let asked: &str = pending.filter(|_| matches!(self, Self::Reconfigure)).map_or(&wish.asked, |step| &step.asked);
-        let one_way: bool = pending.is_some_and(|step| step.one_way);
+        let asked = pending.filter(|_| matches!(self, Self::Reconfigure)).map_or(&wish.asked, |step| &step.asked);
+        let one_way = pending.is_some_and(|step| step.one_way);
         Some(Step { kind, release, began: Timestamp::UNIX_EPOCH, asked: asked.to_owned(), one_way })
     }
 
@@ -154,7 +154,7 @@ impl Refused {
 pub fn next(situation: &Situation) -> Action {
     let Situation { record, wish, health, .. } = situation;
     if wish.paused {
-        let unobserved: bool = health.is_none() && record.current().is_some();
+        let unobserved = health.is_none() && record.current().is_some();
         return if unobserved { Action::Observe } else { Action::Stay(Standing::Paused) };
     }
     if record.rolled_back.as_ref().is_some_and(|failed| failed.spec != wish.spec) {
@@ -168,7 +168,7 @@ pub fn next(situation: &Situation) -> Action {
 }
 
 fn amend(record: &Record, change: impl FnOnce(&mut Record)) -> Action {
-    let mut record: Record = record.clone();
+    let mut record = record.clone();
     change(&mut record);
     Action::Amend(Box::new(record))
 }
@@ -176,9 +176,9 @@ fn amend(record: &Record, change: impl FnOnce(&mut Record)) -> Action {
 impl Situation<'_> {
     /// What takes a pending step's place, if anything. It is asked before that step is applied again.
     fn redirect(&self, step: &Step) -> Option<Action> {
-        let on_route: bool = self.route.leads_through(&step.release);
-        let asked_anew: bool = step.asked != self.wish.asked;
-        let overtaken: bool = match step.kind {
+        let on_route = self.route.leads_through(&step.release);
+        let asked_anew = step.asked != self.wish.asked;
+        let overtaken = match step.kind {
             StepKind::Reconfigure | StepKind::Return => self.wish.settle.is_zero() || asked_anew,
             _ if on_route => self.route.is_republished(&step.release.name, &step.release.image),
             StepKind::Install => true,
@@ -188,11 +188,11 @@ impl Situation<'_> {
             return Some(action);
         }
         if self.is_unwanted(step) {
-            let back: bool = self.route.next().is_none() && !self.refused.back;
+            let back = self.route.next().is_none() && !self.refused.back;
             return back.then_some(Action::Begin(Target::Back(None)));
         }
         if on_route && asked_anew {
-            let step: Step = Step { asked: self.wish.asked.clone(), ..step.clone() };
+            let step = Step { asked: self.wish.asked.clone(), ..step.clone() };
             return Some(amend(self.record, |record| record.pending = Some(step)));
         }
         self.begin_reconfigure(&step.release)
@@ -207,7 +207,7 @@ impl Situation<'_> {
     }
 
     fn during(&self, step: &Step) -> Action {
-        let deadline: Option<Timestamp> = self.wish.deadline.and_then(|deadline| step.began.checked_add(deadline).ok());
+        let deadline = self.wish.deadline.and_then(|deadline| step.began.checked_add(deadline).ok());
         match self.health {
             None => Action::Observe,
             Some(_) if self.is_unwanted(step) => Action::Stay(Standing::Stuck),
@@ -217,7 +217,7 @@ impl Situation<'_> {
                 self.after_failure(step, &format!("progressDeadlineMinutes have passed: {cause}"))
             }
             Some(Health::Unhealthy(cause)) => {
-                let doing: &str = match step.kind {
+                let doing = match step.kind {
                     StepKind::Install => "installing",
                     StepKind::Upgrade => "upgrading to",
                     StepKind::Reconfigure => "reconfiguring",
@@ -230,21 +230,20 @@ impl Situation<'_> {
 
     fn after_failure(&self, step: &Step, cause: &str) -> Action {
         let Release { name, version, image, .. } = step.release.clone();
-        let reversible: bool = matches!(step.kind, StepKind::Upgrade | StepKind::Reconfigure);
-        let onward: bool = step.kind == StepKind::Upgrade && self.route.beyond_pending.is_some();
-        let held: &str = match self.wish.on_failure {
+        let reversible = matches!(step.kind, StepKind::Upgrade | StepKind::Reconfigure);
+        let onward = step.kind == StepKind::Upgrade && self.route.beyond_pending.is_some();
+        let held = match self.wish.on_failure {
             OnFailure::Continue if onward => return Action::Commit(Outcome::Continued),
             OnFailure::Rollback if reversible && step.one_way => {
                 " It is not rolled back, because it adds conversion to a CRD or changes a storage version."
             }
             OnFailure::Rollback if reversible && !self.refused.back => {
-                let (spec, cause): (String, String) = (self.wish.spec.clone(), text::shorten(cause, 2048));
+                let (spec, cause) = (self.wish.spec.clone(), text::shorten(cause, 2048));
                 return Action::Begin(Target::Back(Some(RolledBack { name, version, image, spec, cause })));
             }
             _ => "",
         };
-        let mut message: String =
-            format!("{name} has failed: {cause}.{held} It stays, and goes on if it gets healthy.");
+        let mut message = format!("{name} has failed: {cause}.{held} It stays, and goes on if it gets healthy.");
         if let Some(installed) =
             self.record.installed.as_ref().filter(|_| step.kind == StepKind::Upgrade && !step.one_way)
         {
@@ -258,32 +257,31 @@ impl Situation<'_> {
 
     fn between(&self, installed: &Release) -> Action {
         let Some(health) = self.health else { return Action::Observe };
-        let settles: bool = !self.wish.settle.is_zero();
+        let settles = !self.wish.settle.is_zero();
         if settles && self.record.healthy_since.is_some() != (*health == Health::Healthy) {
             return amend(self.record, |record| {
                 record.healthy_since = (*health == Health::Healthy).then_some(self.now)
             });
         }
         if self.record.inventory.stale().next().is_some() {
-            let stale: String = text::list(self.record.inventory.stale(), ", ", 5);
+            let stale = text::list(self.record.inventory.stale(), ", ", 5);
             return Action::Stay(Standing::RollingOut(
                 format!("removing what {} no longer holds: {stale}", installed.name),
                 None,
             ));
         }
-        let settled_at: Option<Timestamp> =
-            self.record.healthy_since.and_then(|since| since.checked_add(self.wish.settle).ok());
+        let settled_at = self.record.healthy_since.and_then(|since| since.checked_add(self.wish.settle).ok());
         // Only the user asks for a hop down, and that is a way out of a bundle that does not settle.
-        let down: bool =
+        let down =
             self.route.next().is_some_and(|hop| version::compare(&hop.bundle.version, &installed.version).is_lt());
-        let settled: bool = !settles || down || self.record.continued() || settled_at.is_some_and(|at| at <= self.now);
+        let settled = !settles || down || self.record.continued() || settled_at.is_some_and(|at| at <= self.now);
         if let Some(action) = self.begin_hop().filter(|_| settled).or_else(|| self.begin_reconfigure(installed)) {
             return action;
         }
         Action::Stay(match (&self.record.rolled_back, self.route.next()) {
             (_, Some(hop)) if !settled && !self.is_rolled_back(hop) => {
-                let (seconds, next): (i64, &str) = (self.wish.settle.as_secs(), &hop.bundle.name);
-                let mut why: String =
+                let (seconds, next) = (self.wish.settle.as_secs(), &hop.bundle.name);
+                let mut why =
                     format!("{} must stay healthy for {seconds} s (settleSeconds) before {next}", installed.name);
                 if let Health::Unhealthy(cause) | Health::Failed(cause) = health {
                     why += &format!(", but {cause}. To go on regardless, set spec.upgrade.settleSeconds to 0");
@@ -304,8 +302,8 @@ impl Situation<'_> {
     }
 
     fn explain_rollback(&self, failed: &RolledBack, installed: &Release) -> String {
-        let what: &str = if failed.name == installed.name { "the new config" } else { &failed.name };
-        let mut message: String = format!(
+        let what = if failed.name == installed.name { "the new config" } else { &failed.name };
+        let mut message = format!(
             "{what} has failed: {}. {} runs again. It is not tried again until the spec or its image changes.",
             failed.cause, installed.name
         );
@@ -325,13 +323,13 @@ impl Situation<'_> {
     }
 
     fn begin_hop(&self) -> Option<Action> {
-        let hop: &Hop = self.route.next().filter(|hop| !self.refused.hop && !self.is_rolled_back(hop))?;
+        let hop = self.route.next().filter(|hop| !self.refused.hop && !self.is_rolled_back(hop))?;
         Some(Action::Begin(Target::Hop(hop.clone())))
     }
 
     /// Not after a rollback: the spec's config may be what failed.
     fn begin_reconfigure(&self, current: &Release) -> Option<Action> {
-        let due: bool = current.config != self.wish.config && self.record.rolled_back.is_none();
+        let due = current.config != self.wish.config && self.record.rolled_back.is_none();
         (due && !self.refused.config).then_some(Action::Begin(Target::Reconfigure))
     }
 }

@@ -3,7 +3,7 @@
 use crate::api::{self, CatalogFilter, ClusterExtensionSpec, UpgradeConfig, UpgradeConstraintPolicy};
 use crate::record::{Record, Release};
 use crate::resolve::{self, Approval, Hop, Installed, Path, Request, Source};
-use crate::version::{self, Range, Version};
+use crate::version::{self, Range};
 
 /// The selected catalogs' views of the package, or why there are none.
 #[derive(Clone, Debug)]
@@ -52,16 +52,15 @@ fn origin(release: &Release) -> Installed {
 impl Route {
     /// `request` starts from the record's installed bundle.
     pub fn of(request: &Request, record: &Record, catalogs: &Catalogs) -> Self {
-        let installed: Option<&Version> = record.installed.as_ref().map(|release| &release.version);
-        let pin: Option<Version> = request.range.as_ref().and_then(Range::exact);
-        let pinned_here: bool =
-            pin.zip(installed).is_some_and(|(pin, installed)| pin.cmp_precedence(installed).is_eq());
+        let installed = record.installed.as_ref().map(|release| &release.version);
+        let pin = request.range.as_ref().and_then(Range::exact);
+        let pinned_here = pin.zip(installed).is_some_and(|(pin, installed)| pin.cmp_precedence(installed).is_eq());
         let unresolved = |obstacle: String| -> Self {
             // A pin to the installed version calls off a pending step without any catalog.
-            let hops: Option<Vec<Hop>> = (pinned_here && record.pending.is_some()).then(Vec::new);
+            let hops = (pinned_here && record.pending.is_some()).then(Vec::new);
             Self { hops, obstacle: Some(obstacle), ..Self::default() }
         };
-        let at_rest: bool = installed.is_some() && record.pending.is_none();
+        let at_rest = installed.is_some() && record.pending.is_none();
         match catalogs {
             Catalogs::NoneSelected(_) if pinned_here || (at_rest && request.range.is_none()) => {
                 Self { hops: Some(Vec::new()), ..Self::default() }
@@ -75,7 +74,7 @@ impl Route {
     }
 
     fn along(path: Path, request: &Request, record: &Record, sources: &[Source]) -> Self {
-        let mut route: Self = Self { hops: Some(path.hops.clone()), ..Self::default() };
+        let mut route = Self { hops: Some(path.hops.clone()), ..Self::default() };
         if let (Some(wanted), Some(range), Some(installed)) =
             (&path.awaiting_approval, &request.range, &record.installed)
             && !range.matches(&installed.version)
@@ -88,12 +87,11 @@ impl Route {
             ));
         }
         if let Some(step) = &record.pending {
-            let pending: Installed = origin(&step.release);
+            let pending = origin(&step.release);
             route.succeeds_pending = route.next().is_some_and(|hop| {
                 request.self_certified || resolve::succeeds(request, sources, &hop.bundle.name, &pending)
             });
-            let onward: Option<Path> =
-                resolve::resolve(&Request { installed: Some(pending), ..request.clone() }, sources).ok();
+            let onward = resolve::resolve(&Request { installed: Some(pending), ..request.clone() }, sources).ok();
             let higher = |hop: &&Hop| version::compare(&hop.bundle.version, &step.release.version).is_gt();
             route.beyond_pending = onward.and_then(|path| Some(path.hops.first().filter(higher)?.bundle.name.clone()));
         }

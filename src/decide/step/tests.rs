@@ -3,6 +3,7 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::*;
+use crate::api::UpgradeConfig;
 use crate::fbc::PackageBuilder;
 use crate::record::tests::at;
 use crate::resolve::Source;

@@ -31,7 +31,7 @@ pub fn compare(a: &Version, b: &Version) -> Ordering {
 
 /// Build metadata numbers a rebuild if it is short and would be valid as a pre-release.
 fn release(version: &Version) -> Option<Prerelease> {
-    let build: &str = version.build.as_str();
+    let build = version.build.as_str();
     (1..=MAX_RELEASE_BYTES).contains(&build.len()).then(|| Prerelease::new(build).ok()).flatten()
 }
 

@@ -6,8 +6,6 @@ use std::cmp::Ordering;
 use std::fmt;
 use std::str::FromStr;
 
-use semver::{BuildMetadata, Prerelease};
-
 use super::{Error, Version};
 
 /// Alternatives joined by `||`, each a list of terms that must all hold.
@@ -74,7 +72,7 @@ impl Range {
     pub fn excludes(&self, version: &Version) -> bool {
         let names = |term: &Term| -> bool {
             // `!=1.2` is meant for 1.2.0-rc.1 too, though the dialect only drops that for being a pre-release.
-            let whole_minor: bool = term.given == Given::Minor && term.base.pre.is_empty();
+            let whole_minor = term.given == Given::Minor && term.base.pre.is_empty();
             !term.holds(version) || (whole_minor && term.cmp_minor(version).is_eq())
         };
         self.groups.iter().flatten().any(|term| term.operator == Operator::NotEqual && names(term))
@@ -83,8 +81,8 @@ impl Range {
 
     /// The version, if the range is a pin.
     pub fn exact(&self) -> Option<Version> {
-        let [terms]: &[Vec<Term>; 1] = self.groups.as_array()?;
-        let [term]: &[Term; 1] = terms.as_array()?;
+        let [terms] = self.groups.as_array()?;
+        let [term] = terms.as_array()?;
         (term.operator == Operator::Equal && term.given == Given::Patch).then(|| term.base.clone())
     }
 }
@@ -92,10 +90,10 @@ impl Range {
 impl Term {
     fn holds(&self, version: &Version) -> bool {
         let base: &Version = &self.base;
-        let whole: Ordering = version.cmp_precedence(base);
-        let major: Ordering = version.major.cmp(&base.major);
-        let minor: Ordering = self.cmp_minor(version);
-        let zero: bool = (base.major, base.minor, base.patch) == (0, 0, 0);
+        let whole = version.cmp_precedence(base);
+        let major = version.major.cmp(&base.major);
+        let minor = self.cmp_minor(version);
+        let zero = (base.major, base.minor, base.patch) == (0, 0, 0);
         match (self.operator, self.given) {
             (Operator::AtLeast, _) => whole.is_ge(),
             (Operator::Below, _) => whole.is_lt(),
@@ -128,13 +126,13 @@ impl Term {
     }
 
     fn parse(operator: Operator, word: &str) -> Option<Self> {
-        let word: &str = word.strip_prefix('v').unwrap_or(word);
-        let (word, build): (&str, BuildMetadata) = split_suffix(word, '+')?;
-        let (word, pre): (&str, Prerelease) = split_suffix(word, '-')?;
-        let mut numbers: [u64; 3] = [0; 3];
-        let mut given: Given = Given::Nothing;
-        let mut open: bool = false;
-        let mut parts: std::str::Split<char> = word.split('.');
+        let word = word.strip_prefix('v').unwrap_or(word);
+        let (word, build) = split_suffix(word, '+')?;
+        let (word, pre) = split_suffix(word, '-')?;
+        let mut numbers = [0; 3];
+        let mut given = Given::Nothing;
+        let mut open = false;
+        let mut parts = word.split('.');
         for ((number, level), part) in
             numbers.iter_mut().zip([Given::Major, Given::Minor, Given::Patch]).zip(&mut parts)
         {
@@ -147,7 +145,7 @@ impl Term {
                 (*number, given) = (value, level);
             }
         }
-        let [major, minor, patch]: [u64; 3] = numbers;
+        let [major, minor, patch] = numbers;
         parts.next().is_none().then_some(Self { operator, base: Version { major, minor, patch, pre, build }, given })
     }
 }
@@ -164,12 +162,12 @@ fn split_suffix<T: FromStr + Default>(word: &str, mark: char) -> Option<(&str, T
 fn parse_group(group: &str) -> Result<Vec<Term>, String> {
     let mut terms: Vec<Term> = Vec::new();
     for clause in group.split(',') {
-        let mut rest: &str = clause.trim();
+        let mut rest = clause.trim();
         if rest.is_empty() {
             return Err("a version is missing".to_owned());
         }
         while !rest.is_empty() {
-            let (mut operator, after): (Operator, &str) = OPERATORS
+            let (mut operator, after) = OPERATORS
                 .iter()
                 .find_map(|(sign, operator)| Some((*operator, rest.strip_prefix(sign)?)))
                 .unwrap_or((Operator::Equal, rest));
@@ -191,7 +189,7 @@ fn parse_term(operator: Operator, word: &str) -> Result<Term, String> {
 }
 
 fn next_word(text: &str) -> (&str, &str) {
-    let text: &str = text.trim_start();
+    let text = text.trim_start();
     text.split_once(char::is_whitespace).map_or((text, ""), |(word, rest)| (word, rest.trim_start()))
 }
 

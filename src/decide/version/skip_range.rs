@@ -3,7 +3,6 @@
 //! Published catalogs depend on its oddities, so they are kept: words of one character are dropped, and a term with
 //! an `x` anywhere is a wildcard. Every term is a plain comparison, so a range covers a few spans of a sorted list.
 
-use std::cmp::Ordering;
 use std::fmt;
 use std::ops::Range;
 use std::str::FromStr;
@@ -35,7 +34,7 @@ impl SkipRange {
     pub fn matches(&self, version: &Version) -> bool {
         self.groups.iter().any(|terms| {
             terms.iter().all(|(operator, base)| {
-                let order: Ordering = version.cmp_precedence(base);
+                let order = version.cmp_precedence(base);
                 match operator {
                     Operator::Equal => order.is_eq(),
                     Operator::NotEqual => order.is_ne(),
@@ -91,8 +90,8 @@ fn words(text: &str) -> Vec<String> {
 }
 
 fn parse_term(word: &str) -> Option<Vec<(Operator, Version)>> {
-    let (sign, number): (&str, &str) = word.split_at_checked(word.find(|c: char| c.is_ascii_digit())?)?;
-    let operator: Option<Operator> = match sign.trim() {
+    let (sign, number) = word.split_at_checked(word.find(|c: char| c.is_ascii_digit())?)?;
+    let operator = match sign.trim() {
         "" | "=" | "==" => Some(Operator::Equal),
         "!" | "!=" => Some(Operator::NotEqual),
         ">" => Some(Operator::Above),
@@ -105,12 +104,12 @@ fn parse_term(word: &str) -> Option<Vec<(Operator, Version)>> {
         return Some(vec![(operator?, number.parse().ok()?)]);
     }
 
-    let mut flat: String = number.replacen(".x.x", ".x", 1).replacen(".x", ".0", 1);
+    let mut flat = number.replacen(".x.x", ".x", 1).replacen(".x", ".0", 1);
     if flat.split('.').count() == 2 {
         flat.push_str(".0");
     }
     let floor: Version = flat.parse().ok()?;
-    let ceiling: Option<Version> = match number.split('.').collect::<Vec<&str>>().as_slice() {
+    let ceiling = match number.split('.').collect::<Vec<&str>>().as_slice() {
         [_, "x"] => floor.major.checked_add(1).map(|major| Version { major, ..floor.clone() }),
         [_, _, "x"] => floor.minor.checked_add(1).map(|minor| Version { minor, ..floor.clone() }),
         _ => None,

@@ -17,13 +17,13 @@ impl Node<'_> {
     }
 
     fn remarks(&self) -> Vec<String> {
-        let flags: [(bool, &str); 2] = [(self.installed, "installed"), (self.deprecated, "deprecated")];
+        let flags = [(self.installed, "installed"), (self.deprecated, "deprecated")];
         let flags = flags.into_iter().filter(|(set, _)| *set).map(|(_, word)| word.to_owned());
         self.hop.map(|number| format!("hop {number}")).into_iter().chain(flags).collect()
     }
 
     fn caption(&self) -> String {
-        let remarks: Vec<String> = self.remarks();
+        let remarks = self.remarks();
         if remarks.is_empty() { self.label() } else { format!("{} ({})", self.label(), remarks.join(", ")) }
     }
 
@@ -53,11 +53,11 @@ pub(super) fn text(graph: &Graph) -> io::Result<String> {
     shown.sort_by(|(a, _), (b, _)| {
         a.version.zip(b.version).map_or(std::cmp::Ordering::Equal, |(a, b)| version::compare(b, a))
     });
-    let first: Option<usize> = shown.iter().position(|(node, _)| marked(node));
-    let last: Option<usize> = shown.iter().rposition(|(node, _)| marked(node));
+    let first = shown.iter().position(|(node, _)| marked(node));
+    let last = shown.iter().rposition(|(node, _)| marked(node));
     let rows = shown.iter().enumerate().map(|(at, (node, sources))| {
-        let passed: bool = first < Some(at) && Some(at) < last;
-        let mark: char = match (node.installed, node.hop) {
+        let passed = first < Some(at) && Some(at) < last;
+        let mark = match (node.installed, node.hop) {
             (true, _) => '@',
             (_, Some(_)) => '*',
             _ if passed => '|',
@@ -77,13 +77,13 @@ pub(super) fn mermaid(graph: &Graph) -> String {
             .map(|c| if plain(c) { c.to_string() } else { format!("#{};", u32::from(c)) })
             .collect()
     };
-    let mut out: String = "flowchart BT\n".to_owned();
+    let mut out = "flowchart BT\n".to_owned();
     for (at, node) in graph.nodes.iter().enumerate() {
         out += &format!("  n{at}[\"{}\"]\n", quote(&node.caption()));
         out.extend(node.fill().map(|fill| format!("  style n{at} fill:{fill},color:#000\n")));
     }
     for arrow in &graph.edges {
-        let line: &str = match arrow.edge {
+        let line = match arrow.edge {
             _ if arrow.on_path => "==>",
             Edge::Replaces => "-->",
             _ => "-.->",
@@ -95,13 +95,13 @@ pub(super) fn mermaid(graph: &Graph) -> String {
 
 pub(super) fn dot(graph: &Graph) -> String {
     let quote = |label: &str| text::printable(label).replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;");
-    let mut out: String = "digraph {\n  rankdir=BT\n  node [shape=box]\n".to_owned();
+    let mut out = "digraph {\n  rankdir=BT\n  node [shape=box]\n".to_owned();
     for (at, node) in graph.nodes.iter().enumerate() {
-        let fill: String = node.fill().map(|fill| format!(" style=filled fillcolor=\"{fill}\"")).unwrap_or_default();
+        let fill = node.fill().map(|fill| format!(" style=filled fillcolor=\"{fill}\"")).unwrap_or_default();
         out += &format!("  n{at} [label=\"{}\"{fill}]\n", quote(&node.caption()));
     }
     for arrow in &graph.edges {
-        let line: &str = match arrow.edge {
+        let line = match arrow.edge {
             _ if arrow.on_path => " penwidth=3",
             Edge::Replaces => "",
             _ => " style=dashed",

@@ -15,7 +15,7 @@ use super::query::{Asked, Query};
 use super::{Error, live};
 use crate::api::ClusterExtension;
 use crate::fbc::{Entry, Package};
-use crate::resolve::{self, Edge, Path, Request, Source};
+use crate::resolve::{self, Edge, Path, Request};
 use crate::version::Version;
 
 #[derive(clap::Args)]
@@ -90,9 +90,9 @@ pub async fn run(mut args: Args) -> Result<ExitCode, Error> {
             Path::default()
         }
     };
-    let source: &Source = (sources.iter().max_by_key(|source| (source.catalog == path.catalog, source.priority)))
+    let source = (sources.iter().max_by_key(|source| (source.catalog == path.catalog, source.priority)))
         .ok_or("no catalog has this package")?;
-    let graph: Graph = Graph::new(&source.package, &request, &path);
+    let graph = Graph::new(&source.package, &request, &path);
     match args.output {
         Drawing::Text => output::print(&draw::text(&graph)?)?,
         Drawing::Mermaid => output::print(&draw::mermaid(&graph))?,
@@ -115,7 +115,7 @@ impl<'a> Graph<'a> {
         for (name, channel) in package.selected(&request.channels) {
             channel.entries.iter().for_each(|entry| listed.entry(&entry.name).or_default().push((name, entry)));
         }
-        let mut graph: Self = Self::default();
+        let mut graph = Self::default();
         let mut rising: Vec<&Version> = Vec::new();
         for bundle in package.bundles.iter().filter(|bundle| listed.contains_key(bundle.name.as_str())) {
             graph.node(package, &bundle.name);
@@ -132,8 +132,8 @@ impl<'a> Graph<'a> {
                     arrows.entry((to, edge, graph.node(package, name))).or_default();
                 }
                 if let Some(Ok(range)) = &entry.skip_range {
-                    let lowest: Option<usize> = range.spans(&rising, &[to]).iter().map(|span| span.start).min();
-                    let from: usize = lowest.unwrap_or_else(|| graph.node(package, range.as_str()));
+                    let lowest = range.spans(&rising, &[to]).iter().map(|span| span.start).min();
+                    let from = lowest.unwrap_or_else(|| graph.node(package, range.as_str()));
                     arrows.insert((to, Edge::SkipRange, from), (Some(range.to_string()), false));
                     ranges.insert(to, range.to_string());
                 }
@@ -141,12 +141,12 @@ impl<'a> Graph<'a> {
         }
 
         if let Some(installed) = &request.installed {
-            let mut from: usize = graph.node(package, &installed.name);
+            let mut from = graph.node(package, &installed.name);
             (graph.nodes[from].installed, graph.nodes[from].version) = (true, Some(&installed.version));
             for (hop, number) in path.hops.iter().zip(1_usize..) {
-                let to: usize = graph.node(package, &hop.bundle.name);
+                let to = graph.node(package, &hop.bundle.name);
                 (graph.nodes[to].hop, graph.nodes[to].version) = (Some(number), Some(&hop.bundle.version));
-                let range: Option<String> = ranges.remove(&to).filter(|_| hop.edge == Edge::SkipRange);
+                let range = ranges.remove(&to).filter(|_| hop.edge == Edge::SkipRange);
                 arrows.insert((to, hop.edge, from), (range, true));
                 from = to;
             }
@@ -158,8 +158,8 @@ impl<'a> Graph<'a> {
     /// The position of the node of this name, which is added if it is new.
     fn node(&mut self, package: &'a Package, name: &'a str) -> usize {
         *self.positions.entry(name).or_insert_with(|| {
-            let version: Option<&Version> = package.bundle(name).map(|bundle| &bundle.version);
-            let deprecated: bool = package.bundle_deprecation(name).is_some();
+            let version = package.bundle(name).map(|bundle| &bundle.version);
+            let deprecated = package.bundle_deprecation(name).is_some();
             self.nodes.push(Node { name, version, deprecated, ..Node::default() });
             self.nodes.len() - 1
         })

@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::api::CrdUpgradeSafety;
 use crate::apply::crd_safety;
 use crate::cli::Error;
 use crate::cli::query::Live;
@@ -52,7 +51,7 @@ impl<'a> Crds<'a> {
         let mut judged: Vec<Judged> = Vec::new();
         for (name, new) in definitions(objects) {
             self.look_up(name).await?;
-            let mut next: Value = new.clone();
+            let mut next = new.clone();
             if let Some(old) = self.current.get(name) {
                 judged.extend(self.judge(name, old, new).await);
                 // A version can only be dropped once it has been migrated away.
@@ -78,8 +77,8 @@ impl<'a> Crds<'a> {
     }
 
     async fn judge(&self, name: &str, old: &Value, new: &Value) -> Vec<Judged> {
-        let safety: CrdUpgradeSafety = self.live.map(|live| live.spec.crd_safety()).unwrap_or_default();
-        let waived: Vec<&str> = safety.waived(name);
+        let safety = self.live.map(|live| live.spec.crd_safety()).unwrap_or_default();
+        let waived = safety.waived(name);
         let readable = |version: &str| self.readable.get(name).is_some_and(|served| served.contains(version));
         if let Some(live) = self.live.filter(|_| Crd(old).served().into_iter().all(readable)) {
             let Verdict { refusals, notes } = crd_safety::check(&live.cluster, old, new, &waived).await;

@@ -40,7 +40,7 @@ impl Diff {
             before.iter().map(|object| (ObjectKey::of(object), object)).collect();
         let (mut added, mut changed): (Vec<ObjectKey>, Vec<Changed>) = Default::default();
         for new in after {
-            let key: ObjectKey = ObjectKey::of(new);
+            let key = ObjectKey::of(new);
             match old.remove(&key) {
                 None => added.push(key),
                 Some(old) if old == new => {}
@@ -48,7 +48,7 @@ impl Diff {
                 Some(old) => changed.push(Changed { key, fields: changed_fields(old, new) }),
             }
         }
-        let rbac_gained: Vec<Rule> = permissions::gained(before, after);
+        let rbac_gained = permissions::gained(before, after);
         Self { added, changed, removed: old.into_keys().collect(), rbac_gained, crd_findings }
     }
 }
@@ -56,7 +56,7 @@ impl Diff {
 /// The paths at which two values differ. Annotations count as one field, since a pod carries dozens from the CSV.
 fn changed_fields(old: &Value, new: &Value) -> Vec<String> {
     let mut fields: Vec<String> = Vec::new();
-    let mut open: Vec<(String, &Value, &Value)> = vec![(String::new(), old, new)];
+    let mut open = vec![(String::new(), old, new)];
     while let Some((path, old, new)) = open.pop() {
         match (old, new) {
             _ if old == new => {}
@@ -93,9 +93,9 @@ impl fmt::Display for Diff {
             writeln!(f, "    {}", paint(Colour::Yellow, &rule.to_string()))?;
         }
         writeln!(f, "  CRD findings:{}", if self.crd_findings.is_empty() { " none" } else { "" })?;
-        let shown: usize = self.crd_findings.partition_point(|judged| judged.effect != Effect::Allowed) + MOST_ALLOWED;
+        let shown = self.crd_findings.partition_point(|judged| judged.effect != Effect::Allowed) + MOST_ALLOWED;
         for Judged { effect, finding } in self.crd_findings.iter().take(shown) {
-            let label: String = match effect {
+            let label = match effect {
                 Effect::Refused => paint(Colour::Red, "refused"),
                 Effect::Depends => paint(Colour::Yellow, "depends"),
                 Effect::Allowed => paint(Colour::Green, "allowed"),

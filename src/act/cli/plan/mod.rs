@@ -8,7 +8,6 @@ use std::io;
 use std::process::ExitCode;
 
 use serde::Serialize;
-use serde_json::Value;
 
 use super::Error;
 use super::output::{self, Format};
@@ -59,17 +58,17 @@ struct Step<'a> {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode, Error> {
-    let asked: Asked = args.query.load(args.package.as_deref()).await?;
-    let path: Path = resolve::resolve(&asked.request, &asked.sources)?;
+    let asked = args.query.load(args.package.as_deref()).await?;
+    let path = resolve::resolve(&asked.request, &asked.sources)?;
     let mut plan: Plan =
         Plan { steps: path.hops.iter().map(Step::from).collect(), images: args.images.then(BTreeSet::new) };
     if (args.diff || args.images) && !path.hops.is_empty() {
-        let mut renderer: Renderer = Renderer::new(&args.rendering, &args.query.catalogs.pull, &asked)?;
+        let mut renderer = Renderer::new(&args.rendering, &args.query.catalogs.pull, &asked)?;
         renderer.any_scope = !args.diff;
-        let mut before: Vec<Value> = if args.diff { renderer.installed().await?.objects } else { Vec::new() };
-        let mut crds: Crds = Crds::new(&before, asked.live.as_ref());
+        let mut before = if args.diff { renderer.installed().await?.objects } else { Vec::new() };
+        let mut crds = Crds::new(&before, asked.live.as_ref());
         for (step, hop) in plan.steps.iter_mut().zip(&path.hops) {
-            let rendered: Rendered = renderer.hop(&hop.bundle).await?;
+            let rendered = renderer.hop(&hop.bundle).await?;
             if let Some(all) = &mut plan.images {
                 all.extend(images(&hop.bundle, &rendered).map(str::to_owned));
             }
@@ -98,7 +97,7 @@ impl<'a> From<&'a Hop> for Step<'a> {
 /// The bundle's own image, its related ones, its containers', and those that they learn of by `RELATED_IMAGE_*`.
 fn images<'a>(bundle: &'a Bundle, rendered: &'a Rendered) -> impl Iterator<Item = &'a str> {
     let deployments = rendered.objects.iter().filter(|object| object::text(object, "/kind") == DEPLOYMENT);
-    let lists: [&str; 2] = ["/spec/template/spec/initContainers", "/spec/template/spec/containers"];
+    let lists = ["/spec/template/spec/initContainers", "/spec/template/spec/containers"];
     let containers =
         deployments.flat_map(move |deployment| lists.map(|list| object::items(deployment, list))).flatten();
     let run = containers.flat_map(|container| {
@@ -121,12 +120,12 @@ fn describe(plan: &Plan, path: &Path, Asked { request, sources, .. }: &Asked) ->
             (sources.len() > 1).then(|| format!("from {}", hop.catalog)),
             path.outside_default_channel.as_ref().map(|channel| format!("not in the default channel, {channel}")),
         ];
-        let note: String = text::list(notes.into_iter().flatten(), "; ", usize::MAX);
+        let note = text::list(notes.into_iter().flatten(), "; ", usize::MAX);
         [number.to_string(), hop.bundle.version.to_string(), hop.edge.to_string(), hop.bundle.name.clone(), note]
     });
     let rows: Vec<[String; 5]> = rows.collect();
-    let note: &str = if rows.iter().any(|[.., note]| !note.is_empty()) { "NOTE" } else { "" };
-    let mut out: String = match &request.installed {
+    let note = if rows.iter().any(|[.., note]| !note.is_empty()) { "NOTE" } else { "" };
+    let mut out = match &request.installed {
         Some(installed) if rows.is_empty() => format!("Nothing to do: {} stays installed.\n", installed.version),
         _ => output::table(["HOP", "VERSION", "EDGE", "BUNDLE", note], rows)?,
     };

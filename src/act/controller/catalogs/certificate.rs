@@ -6,7 +6,7 @@
 
 use std::path::{Path, PathBuf};
 use std::pin::pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 use std::{fmt, fs};
 
@@ -19,8 +19,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use serde::de::IgnoredAny;
-use serde_json::{Value, json};
-use tokio::sync::watch;
+use serde_json::json;
 use tokio::time::Instant;
 
 use crate::certs::{self, Material, Pair};
@@ -68,12 +67,12 @@ impl Certificate {
     }
 
     fn set(&self, pair: &Pair) -> Result<(), String> {
-        let mut current: MutexGuard<'_, _> = self.current.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut current = self.current.lock().unwrap_or_else(PoisonError::into_inner);
         if current.as_ref().is_none_or(|(held, _)| held != pair) {
             let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&pair.certificate).collect();
-            let chain: Vec<CertificateDer<'_>> = chain.map_err(|_| "the certificate is not PEM")?;
-            let key: PrivateKeyDer<'_> = PrivateKeyDer::from_pem_slice(&pair.key).map_err(|_| "the key is not PEM")?;
-            let usable: CertifiedKey = CertifiedKey::from_der(chain, key, &aws_lc_rs::default_provider())
+            let chain = chain.map_err(|_| "the certificate is not PEM")?;
+            let key = PrivateKeyDer::from_pem_slice(&pair.key).map_err(|_| "the key is not PEM")?;
+            let usable = CertifiedKey::from_der(chain, key, &aws_lc_rs::default_provider())
                 .map_err(|error| format!("the certificate and the key are not a pair: {error}"))?;
             *current = Some((pair.clone(), Arc::new(usable)));
         }
@@ -97,18 +96,17 @@ impl fmt::Debug for Certificate {
 async fn maintain(certificate: Arc<Certificate>, service: String, shared: Shared) {
     let mut secrets = pin!(follow::<Secret>(&shared, &shared.namespace, SECRET));
     let mut maps = pin!(follow::<ConfigMap>(&shared, &shared.namespace, CONFIG_MAP));
-    let mut leader: watch::Receiver<bool> = shared.leader.clone();
-    let (mut secret, mut map): (Option<Secret>, Option<ConfigMap>) =
-        (secrets.next().await.flatten(), maps.next().await.flatten());
+    let mut leader = shared.leader.clone();
+    let (mut secret, mut map) = (secrets.next().await.flatten(), maps.next().await.flatten());
     let mut published: Option<(String, Instant)> = None;
     loop {
-        let stored: Option<Material> = secret.as_ref().and_then(|secret| Material::read(secret.data.as_ref()?));
-        let material: Option<Material> = stored.filter(|material| certificate.set(&material.serving).is_ok());
+        let stored = secret.as_ref().and_then(|secret| Material::read(secret.data.as_ref()?));
+        let material = stored.filter(|material| certificate.set(&material.serving).is_ok());
         material.iter().for_each(|material| shared.metrics.set_catalog_certificate(material.expires()));
         // The time for which the ConfigMap has held what it holds now.
-        let ca: Option<&String> = map.as_ref().and_then(|map| map.data.as_ref()?.get("ca.crt"));
+        let ca = map.as_ref().and_then(|map| map.data.as_ref()?.get("ca.crt"));
         published = published.filter(|(held, _)| Some(held) == ca).or(ca.map(|ca| (ca.clone(), Instant::now())));
-        let mut wait: Duration = TRUST_SPREADS_IN;
+        let mut wait = TRUST_SPREADS_IN;
         if *leader.borrow_and_update()
             && let Err(error) = renew(&shared, &service, secret.as_ref(), material, published.as_ref()).await
         {
@@ -133,18 +131,18 @@ async fn renew(
     published: Option<&(String, Instant)>,
 ) -> Result<(), Error> {
     let (namespace, now): (&str, Timestamp) = (&shared.namespace, Timestamp::now());
-    let next: Option<Material> = match material {
+    let next = match material {
         None => Some(Material::issue(service, namespace, now)?),
         Some(material) => {
             let Some((_, since)) = published.filter(|(ca, _)| ca.as_bytes() == material.trusted) else {
-                let map: Value = json!({
+                let map = json!({
                     "apiVersion": "v1", "kind": "ConfigMap",
                     "metadata": {"namespace": namespace, "name": CONFIG_MAP},
                     "data": {"ca.crt": String::from_utf8_lossy(&material.trusted)},
                 });
                 return Ok(shared.cluster.apply::<IgnoredAny>(&map).await.map(drop)?);
             };
-            let trusted: bool = since.elapsed() >= TRUST_SPREADS_IN || material.expires() <= now;
+            let trusted = since.elapsed() >= TRUST_SPREADS_IN || material.expires() <= now;
             material.staged(service, namespace, now)?.or(material.swapped().filter(|_| trusted))
         }
     };

@@ -76,12 +76,12 @@ struct Context {
 
 /// Returns once the ClusterCatalogs are listed and their cached content is being served.
 pub async fn start(options: Options, shared: Shared) -> Result<Catalogs, Error> {
-    let catalogs: Catalogs = Catalogs::default();
-    let store: Store = Store::open(&shared.cache_dir).map_err(Error::Store)?;
+    let catalogs = Catalogs::default();
+    let store = Store::open(&shared.cache_dir).map_err(Error::Store)?;
     // Once caught, the signal for a file past its size limit leaves a failed write, and not a dead process.
     _ = signal(SignalKind::from_raw(SIGXFSZ));
-    let url: String = server::start(&options, &shared, &catalogs).await?;
-    let view: Catalogs = catalogs.clone();
+    let url = server::start(&options, &shared, &catalogs).await?;
+    let view = catalogs.clone();
     pull_secrets::start(options.pull_secrets, &shared, move || view.credentials_changed()).await;
     let (listed, is_listed): (oneshot::Sender<()>, oneshot::Receiver<()>) = oneshot::channel();
     tokio::spawn(dispatch(Context { shared, catalogs: catalogs.clone(), store, url }, listed));
@@ -99,7 +99,7 @@ async fn dispatch(context: Context, listed: oneshot::Sender<()>) {
     let api: Api<ClusterCatalog> = Api::all(context.shared.cluster.client());
     let mut events = pin!(watcher::watcher(api, watcher::Config::default()).default_backoff());
     let (mut tasks, mut seen): (BTreeMap<String, Task>, BTreeSet<String>) = Default::default();
-    let mut listed: Option<oneshot::Sender<()>> = Some(listed);
+    let mut listed = Some(listed);
     while let Some(event) = events.next().await {
         match event {
             Ok(Event::Init) => seen.clear(),
@@ -126,7 +126,7 @@ async fn dispatch(context: Context, listed: oneshot::Sender<()>) {
 }
 
 async fn apply(context: &Context, tasks: &mut BTreeMap<String, Task>, mut object: ClusterCatalog) {
-    let name: String = object.name_any();
+    let name = object.name_any();
     object.metadata.managed_fields = None;
     if tasks.get(&name).is_some_and(|task| task.object.borrow().uid() != object.uid()) {
         remove(context, tasks, &name).await;
@@ -135,8 +135,8 @@ async fn apply(context: &Context, tasks: &mut BTreeMap<String, Task>, mut object
     if let Some(task) = tasks.get(&name) {
         task.object.send_replace(object);
     } else {
-        let object: watch::Sender<ClusterCatalog> = watch::Sender::new(object);
-        let reconciler: Reconciler = Reconciler::open(context.clone(), object.subscribe()).await;
+        let object = watch::Sender::new(object);
+        let reconciler = Reconciler::open(context.clone(), object.subscribe()).await;
         tasks.insert(name, Task { object, handle: tokio::spawn(reconciler.run()) });
     }
 }

@@ -9,16 +9,15 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::Context;
 use super::status::{self, Content, Failure, Finding};
-use super::view::Nudges;
-use crate::api::{AvailabilityMode, ClusterCatalog, ClusterCatalogStatus};
+use crate::api::{AvailabilityMode, ClusterCatalog};
 use crate::catalog::http::Served;
-use crate::catalog::{self, Catalog, Store};
+use crate::catalog::{self, Catalog};
 use crate::cluster::index::version;
 use crate::cluster::{self};
 use crate::controller::backoff;
@@ -68,9 +67,9 @@ enum Goal {
 impl Reconciler {
     /// Serves what the cache holds of the digest in the status.
     pub(super) async fn open(context: Context, watched: watch::Receiver<ClusterCatalog>) -> Self {
-        let object: ClusterCatalog = watched.borrow().clone();
-        let name: String = object.name_any();
-        let mut this: Self = Self { context, name, watched, object, loaded: None, tried: None, rejected: None };
+        let object = watched.borrow().clone();
+        let name = object.name_any();
+        let mut this = Self { context, name, watched, object, loaded: None, tried: None, rejected: None };
         if let Some(reference) = status::resolved(&this.object)
             && let Some(digest) = reference.digest().cloned()
             && let Some(catalog) = this.cached(&digest).await
@@ -81,25 +80,25 @@ impl Reconciler {
     }
 
     pub(super) async fn run(mut self) {
-        let mut leader: watch::Receiver<bool> = self.context.shared.leader.clone();
-        let mut nudges: watch::Receiver<Nudges> = self.context.catalogs.nudges();
-        let mut credentials: u64 = nudges.borrow().credentials;
+        let mut leader = self.context.shared.leader.clone();
+        let mut nudges = self.context.catalogs.nudges();
+        let mut credentials = nudges.borrow().credentials;
         loop {
-            let (started, leading): (Instant, bool) = (Instant::now(), *leader.borrow_and_update());
+            let (started, leading) = (Instant::now(), *leader.borrow_and_update());
             if std::mem::replace(&mut credentials, nudges.borrow_and_update().credentials) != credentials {
                 self.tried.take_if(|tried| tried.failure.is_some());
             }
-            let written: Result<(), cluster::Error> = self.reconcile(leading).await;
-            let failed: bool = written.is_err() || self.failure().is_some();
+            let written = self.reconcile(leading).await;
+            let failed = written.is_err() || self.failure().is_some();
             self.context.shared.metrics.reconciled("catalog", !failed, started.elapsed());
-            let rewrite: Option<Instant> = written.err().map(|error| {
+            let rewrite = written.err().map(|error| {
                 if !error.is_conflict() {
                     tracing::warn!(catalog = self.name, "{error}");
                 }
                 Instant::now() + WRITE_RETRY
             });
-            let wake: Option<Instant> = rewrite.or(self.tried.as_ref().and_then(|tried| tried.again));
-            let seen: u64 = version(&self.object.metadata);
+            let wake = rewrite.or(self.tried.as_ref().and_then(|tried| tried.again));
+            let seen = version(&self.object.metadata);
             tokio::select! {
                 Ok(()) = async { self.watched.wait_for(|new| version(&new.metadata) > seen).await.map(drop) } => {}
                 Ok(()) = leader.changed() => {}
@@ -118,7 +117,7 @@ impl Reconciler {
             self.context.store.collect(&self.name, None);
             self.context.shared.metrics.forget_catalog(&self.name);
             if leading {
-                let deleting: bool = self.object.metadata.deletion_timestamp.is_some();
+                let deleting = self.object.metadata.deletion_timestamp.is_some();
                 self.write_status(if deleting { Finding::Deleting } else { Finding::Unavailable }).await?;
                 self.set_finalizer(false).await?;
             }
@@ -138,8 +137,8 @@ impl Reconciler {
             }
         }
         if leading {
-            let url: String = format!("{}/catalogs/{}", self.context.url, self.name);
-            let content: Option<Content> = self.loaded.as_ref().map(|loaded| Content {
+            let url = format!("{}/catalogs/{}", self.context.url, self.name);
+            let content = self.loaded.as_ref().map(|loaded| Content {
                 reference: loaded.reference.clone(),
                 unpacked: loaded.unpacked,
                 malformed: loaded.catalog.malformed(),
@@ -164,29 +163,29 @@ impl Reconciler {
 
     /// Tries for the goal. False if the object changed meanwhile so that the pull was dropped.
     async fn fetch(&mut self, leading: bool) -> bool {
-        let (goal, before): (Goal, ClusterCatalog) = (self.goal(leading), self.object.clone());
-        let mut watched: watch::Receiver<ClusterCatalog> = self.watched.clone();
+        let (goal, before) = (self.goal(leading), self.object.clone());
+        let mut watched = self.watched.clone();
         let supersedes = |new: &ClusterCatalog| {
-            let retargeted: bool = new.spec.source.image.reference != before.spec.source.image.reference;
-            let moved_on: bool = status::resolved(new) != status::resolved(&before);
+            let retargeted = new.spec.source.image.reference != before.spec.source.image.reference;
+            let moved_on = status::resolved(new) != status::resolved(&before);
             version(&new.metadata) > version(&before.metadata) && (retargeted || moved_on || !is_wanted(new))
         };
-        let outcome: Result<(), Arc<catalog::Error>> = tokio::select! {
+        let outcome = tokio::select! {
             outcome = self.load_goal(leading) => outcome,
             () = async { drop(watched.wait_for(supersedes).await) } => return false,
         };
         self.context.catalogs.serve(&self.name, self.loaded.as_ref().map(Loaded::served));
-        let (now, poll): (Instant, Option<Duration>) = (Instant::now(), poll_interval(&before).filter(|_| leading));
+        let (now, poll) = (Instant::now(), poll_interval(&before).filter(|_| leading));
         self.tried = Some(match outcome {
             Ok(()) => Try { goal, failure: None, again: poll.map(|poll| now + poll) },
             Err(error) => {
-                let earlier: Option<&Try> = self.tried.as_ref().filter(|tried| tried.goal == goal);
-                let since: Instant = earlier.and_then(|tried| tried.failure.as_ref()).map_or(now, |(_, since)| *since);
-                let (failure, asked): (Failure, Option<Duration>) = describe(&error, &before);
+                let earlier = self.tried.as_ref().filter(|tried| tried.goal == goal);
+                let since = earlier.and_then(|tried| tried.failure.as_ref()).map_or(now, |(_, since)| *since);
+                let (failure, asked) = describe(&error, &before);
                 if self.failure().is_none_or(|last| last.message != failure.message) {
                     tracing::warn!(catalog = self.name, "{}", text::printable(&failure.message));
                 }
-                let wait: Duration = backoff::after(now - since) + asked.unwrap_or_default();
+                let wait = backoff::after(now - since) + asked.unwrap_or_default();
                 Try { goal, again: (!failure.blocked).then_some(now + wait), failure: Some((failure, since)) }
             }
         });
@@ -195,7 +194,7 @@ impl Reconciler {
     }
 
     async fn load_goal(&mut self, leading: bool) -> Result<(), Arc<catalog::Error>> {
-        let in_status: Option<Reference> = status::resolved(&self.object);
+        let in_status = status::resolved(&self.object);
         if !leading {
             return match in_status {
                 Some(reference) => self.load(reference).await,
@@ -207,7 +206,7 @@ impl Reconciler {
             Err(error) => Err(Arc::new(error.into())),
         };
         // Old content is better than none, and what the status names is better than older still.
-        let ahead: bool = self.tried.as_ref().is_some_and(|tried| matches!(tried.goal, Goal::Spec(_)));
+        let ahead = self.tried.as_ref().is_some_and(|tried| matches!(tried.goal, Goal::Spec(_)));
         if let Some(reference) = in_status.filter(|_| outcome.is_err() && (self.loaded.is_none() || !ahead)) {
             _ = self.load(reference).await;
         }
@@ -217,11 +216,11 @@ impl Reconciler {
     /// The spec's image by digest: one request for a tag, and none for a digest.
     async fn resolve(&self) -> Result<Reference, image::Error> {
         let written: &str = &self.object.spec.source.image.reference;
-        let reference: Reference = image::parse(written)?;
+        let reference = image::parse(written)?;
         if reference.digest().is_some() {
             return Ok(reference);
         }
-        let pinned: Result<String, image::Error> = self.context.shared.puller.pin(written).await;
+        let pinned = self.context.shared.puller.pin(written).await;
         image::parse(&pinned.inspect_err(|_| self.context.shared.metrics.pulled("catalog", false))?)
     }
 
@@ -230,11 +229,11 @@ impl Reconciler {
         if let Some((_, error)) = self.rejected.as_ref().filter(|(rejected, _)| *rejected == reference) {
             return Err(error.clone());
         }
-        let held: Option<Arc<Catalog>> = match &self.loaded {
+        let held = match &self.loaded {
             Some(loaded) if loaded.digest == digest => Some(loaded.catalog.clone()),
             _ => self.cached(&digest).await,
         };
-        let catalog: Arc<Catalog> = match held {
+        let catalog = match held {
             Some(catalog) => catalog,
             None => self.pull(&reference, &digest).await.map_err(Arc::new).inspect_err(|error| {
                 self.rejected = error.lies_in_content().then(|| (reference.clone(), error.clone()));
@@ -245,24 +244,23 @@ impl Reconciler {
     }
 
     async fn cached(&self, digest: &Digest) -> Option<Arc<Catalog>> {
-        let (store, name, digest): (Store, String, Digest) =
-            (self.context.store.clone(), self.name.clone(), digest.clone());
+        let (store, name, digest) = (self.context.store.clone(), self.name.clone(), digest.clone());
         image::blocking(move || store.get(&name, &digest)).await.map(Arc::new)
     }
 
     async fn pull(&self, reference: &Reference, digest: &Digest) -> Result<Arc<Catalog>, catalog::Error> {
         let (Context { shared, store, .. }, started): (&Context, Instant) = (&self.context, Instant::now());
-        let pulled: Result<Catalog, catalog::Error> = store.pull(&shared.puller, &reference.to_string()).await;
+        let pulled = store.pull(&shared.puller, &reference.to_string()).await;
         shared.metrics.pulled("catalog", pulled.is_ok());
-        let mut catalog: Catalog = pulled?;
+        let mut catalog = pulled?;
         store.put(&self.name, digest, &mut catalog)?;
         tracing::info!(catalog = self.name, image = %reference, took = ?started.elapsed(), "unpacked");
         Ok(Arc::new(catalog))
     }
 
     fn serve(&mut self, reference: Reference, digest: Digest, catalog: Arc<Catalog>) {
-        let unpacked: Timestamp = status::unpacked(&self.object, &reference, Timestamp::now());
-        let loaded: &Loaded = self.loaded.insert(Loaded { reference, digest, unpacked, catalog });
+        let unpacked = status::unpacked(&self.object, &reference, Timestamp::now());
+        let loaded = self.loaded.insert(Loaded { reference, digest, unpacked, catalog });
         self.context.catalogs.serve(&self.name, Some(loaded.served()));
         self.context.shared.metrics.set_catalog(&self.name, unpacked, Timestamp::now());
     }
@@ -281,16 +279,16 @@ impl Reconciler {
     }
 
     fn catch_up(&mut self) {
-        let watched: watch::Ref<'_, ClusterCatalog> = self.watched.borrow();
+        let watched = self.watched.borrow();
         if version(&watched.metadata) > version(&self.object.metadata) {
             self.object.clone_from(&watched);
         }
     }
 
     async fn write_status(&mut self, finding: Finding) -> Result<(), cluster::Error> {
-        let status: ClusterCatalogStatus = status::of(&self.object, finding, Timestamp::now());
+        let status = status::of(&self.object, finding, Timestamp::now());
         if self.object.status.as_ref() != Some(&status) {
-            let object: ClusterCatalog = ClusterCatalog { status: Some(status), ..self.object.clone() };
+            let object = ClusterCatalog { status: Some(status), ..self.object.clone() };
             self.object = self.context.shared.cluster.replace_status(&json!(object)).await?;
         }
         Ok(())
@@ -302,9 +300,8 @@ impl Reconciler {
         }
         let others = self.object.finalizers().iter().map(String::as_str).filter(|held| *held != FINALIZER);
         let finalizers: Vec<&str> = others.chain(wanted.then_some(FINALIZER)).collect();
-        let patch: Value =
-            json!({"metadata": {"finalizers": finalizers, "resourceVersion": self.object.resource_version()}});
-        let key: ObjectKey = ObjectKey::of(&json!(self.object));
+        let patch = json!({"metadata": {"finalizers": finalizers, "resourceVersion": self.object.resource_version()}});
+        let key = ObjectKey::of(&json!(self.object));
         if let Some(patched) = self.context.shared.cluster.patch(&key, &patch).await? {
             self.object = patched;
         }
@@ -324,14 +321,14 @@ fn is_wanted(object: &ClusterCatalog) -> bool {
 
 /// With up to 1% of jitter, so that clusters set up together do not poll together for ever.
 fn poll_interval(object: &ClusterCatalog) -> Option<Duration> {
-    let minutes: i64 = object.spec.source.image.poll_interval_minutes?.clamp(1, LONGEST_POLL_MINUTES);
+    let minutes = object.spec.source.image.poll_interval_minutes?.clamp(1, LONGEST_POLL_MINUTES);
     Some(Duration::from_mins(minutes.unsigned_abs()).mul_f64(1.0 + fastrand::f64() / 100.0))
 }
 
 /// The failure in catalogd's terms, and how long the registry asked to be left alone.
 fn describe(error: &catalog::Error, object: &ClusterCatalog) -> (Failure, Option<Duration>) {
-    let by_digest: bool = object.spec.source.image.reference.contains('@');
-    let (stage, blocked, asked): (&str, bool, Option<Duration>) = match error {
+    let by_digest = object.spec.source.image.reference.contains('@');
+    let (stage, blocked, asked) = match error {
         catalog::Error::Image(error) => ("source catalog content", error.is_terminal(), error.retry_after()),
         catalog::Error::Unlabelled(_) => ("source catalog content", by_digest, None),
         _ => ("error storing fbc", false, None),

@@ -5,7 +5,6 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
 use axum::serve::Listener;
 use rustls::ServerConfig;
 use rustls::crypto::aws_lc_rs;
@@ -25,13 +24,13 @@ const DEFAULT_SERVICE: &str = "ratline-catalog";
 
 /// Starts the server if the options ask for one, and returns the URL that clients reach it at.
 pub(super) async fn start(options: &Options, shared: &Shared, catalogs: &Catalogs) -> Result<String, Error> {
-    let service: &str = options.catalog_tls_service.as_deref().unwrap_or(DEFAULT_SERVICE);
-    let mut url: String = format!("https://{service}.{}.svc", shared.namespace);
+    let service = options.catalog_tls_service.as_deref().unwrap_or(DEFAULT_SERVICE);
+    let mut url = format!("https://{service}.{}.svc", shared.namespace);
     if let Some(address) = &options.catalog_listen {
         let tcp: TcpListener = listen(address).await.map_err(|error| Error::Listen(error.into()))?;
-        let catalogs: Catalogs = catalogs.clone();
-        let router: Router = http::router(move |name| catalogs.clone().look_up(name));
-        let certificate: Option<Arc<Certificate>> = match (&options.catalog_tls_cert, &options.catalog_tls_key) {
+        let catalogs = catalogs.clone();
+        let router = http::router(move |name| catalogs.clone().look_up(name));
+        let certificate = match (&options.catalog_tls_cert, &options.catalog_tls_key) {
             (Some(chain), Some(key)) => Some(Certificate::from_files(chain, key).map_err(Error::Tls)?),
             _ => options.catalog_tls_service.as_ref().map(|service| Certificate::built_in(service, shared)),
         };
@@ -54,7 +53,7 @@ impl Listener for Plain {
     type Addr = SocketAddr;
 
     async fn accept(&mut self) -> (TcpStream, SocketAddr) {
-        let (stream, peer): (TcpStream, SocketAddr) = Listener::accept(&mut self.0).await;
+        let (stream, peer) = Listener::accept(&mut self.0).await;
         _ = stream.set_nodelay(true);
         (stream, peer)
     }

@@ -38,14 +38,14 @@ pub(super) fn resolved(object: &ClusterCatalog) -> Option<Reference> {
 /// When `reference` counts as unpacked. New content is always later than the old by a whole second at least, which
 /// is all that `If-Modified-Since` can tell apart.
 pub(super) fn unpacked(object: &ClusterCatalog, reference: &Reference, now: Timestamp) -> Timestamp {
-    let old: Option<i64> = object.status.as_ref().and_then(|status| Some(status.last_unpacked.as_ref()?.0.as_second()));
-    let same: bool = resolved(object).is_some_and(|resolved| resolved.digest() == reference.digest());
-    let second: i64 = old.map_or(now.as_second(), |old| if same { old } else { now.as_second().max(old + 1) });
+    let old = object.status.as_ref().and_then(|status| Some(status.last_unpacked.as_ref()?.0.as_second()));
+    let same = resolved(object).is_some_and(|resolved| resolved.digest() == reference.digest());
+    let second = old.map_or(now.as_second(), |old| if same { old } else { now.as_second().max(old + 1) });
     Timestamp::from_second(second.max(0)).unwrap_or(now)
 }
 
 pub(super) fn of(object: &ClusterCatalog, finding: Finding, now: Timestamp) -> ClusterCatalogStatus {
-    let old: ClusterCatalogStatus = object.status.clone().unwrap_or_default();
+    let old = object.status.clone().unwrap_or_default();
     let state = |statement: Statement| statement.condition(&old.conditions, object.metadata.generation, now);
     let progressing = |failure: Option<Failure>| {
         state(match failure {
@@ -67,17 +67,17 @@ pub(super) fn of(object: &ClusterCatalog, finding: Finding, now: Timestamp) -> C
         ]),
         // The old digest stays in the status, so that it is pulled again and other replicas go on serving it.
         Finding::Available(None, failure) => {
-            let lost: Option<Condition> = Type::Serving
+            let lost = Type::Serving
                 .find(&old.conditions)
                 .map(|_| not_serving(Reason::Unavailable, "No content is loaded; see the Progressing condition"));
             ClusterCatalogStatus { conditions: [progressing(failure)].into_iter().chain(lost).collect(), ..old.clone() }
         }
         Finding::Available(Some(Content { reference, unpacked, malformed, url }), failure) => {
-            let message: String = match malformed {
+            let message = match malformed {
                 None => "Serving the content of the resolved source".to_owned(),
                 Some(faults) => format!("Serving the content of the resolved source, in which {faults}"),
             };
-            let image: ResolvedImage = ResolvedImage { reference: reference.to_string() };
+            let image = ResolvedImage { reference: reference.to_string() };
             ClusterCatalogStatus {
                 conditions: vec![
                     progressing(failure),

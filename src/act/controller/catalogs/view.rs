@@ -7,13 +7,13 @@ use std::time::Duration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::ResourceExt;
 use kube::core::{Selector, SelectorExt};
-use tokio::sync::{Semaphore, SemaphorePermit, watch};
+use tokio::sync::{Semaphore, watch};
 
 use super::status;
 use crate::api::{AvailabilityMode, ClusterCatalog, marks};
+use crate::catalog::Catalog;
 use crate::catalog::http::{Lookup, Served};
-use crate::catalog::{self, Catalog};
-use crate::fbc::{Gvk, Package};
+use crate::fbc::Gvk;
 use crate::image::blocking;
 use crate::resolve::Source;
 use crate::text;
@@ -80,14 +80,14 @@ impl Catalogs {
     /// The package, from each selected catalog that has it. One catalog that cannot be read fails them all, since it
     /// may be the one that would win.
     pub async fn sources(&self, selector: Option<&LabelSelector>, package: &str) -> Result<Vec<Source>, Unreadable> {
-        let selector: Selector = Selector::try_from(selector.cloned().unwrap_or_default())
+        let selector = Selector::try_from(selector.cloned().unwrap_or_default())
             .map_err(|error| Unreadable::Selector(error.to_string()))?;
-        let selected: Vec<(String, i32, Arc<Catalog>)> = self.select(&selector)?;
-        let package: String = package.to_owned();
-        let _reader: Option<SemaphorePermit<'_>> = READERS.acquire().await.ok();
+        let selected = self.select(&selector)?;
+        let package = package.to_owned();
+        let _reader = READERS.acquire().await.ok();
         blocking(move || {
             let read = |(catalog, priority, content): (String, i32, Arc<Catalog>)| {
-                let found: Result<Option<Arc<Package>>, catalog::Error> = content.package(&package);
+                let found = content.package(&package);
                 let malformed = |cause| Unreadable::Malformed { catalog: catalog.clone(), cause };
                 let found = found.map_err(|error| malformed(error.to_string())).transpose()?;
                 Some(found.map(|package| Source { catalog, priority, package }))
@@ -110,12 +110,12 @@ impl Catalogs {
 
     /// Whether each catalog whose status names content has been loaded, or has failed a try.
     pub fn is_loaded(&self) -> bool {
-        let state: watch::Ref<'_, State> = self.state.borrow();
+        let state = self.state.borrow();
         state.listed && !state.entries.values().any(|entry| entry.awaited && entry.terms.available)
     }
 
     fn select(&self, selector: &Selector) -> Result<Vec<(String, i32, Arc<Catalog>)>, Unreadable> {
-        let state: watch::Ref<'_, State> = self.state.borrow();
+        let state = self.state.borrow();
         let matching = state.entries.iter().filter(|(_, entry)| selector.matches(&entry.terms.labels));
         let (available, hidden): (Vec<_>, Vec<_>) = matching.partition(|(_, entry)| entry.terms.available);
         match (available.is_empty(), hidden.is_empty()) {
@@ -123,7 +123,7 @@ impl Catalogs {
             (true, false) => Err(Unreadable::Unavailable(text::list(hidden.iter().map(|(name, _)| name), ", ", 10))),
             (false, _) => {
                 let content = |(name, entry): (&String, &Entry)| {
-                    let served: &Served = self.intact(entry).ok_or_else(|| Unreadable::NotServing(name.clone()))?;
+                    let served = self.intact(entry).ok_or_else(|| Unreadable::NotServing(name.clone()))?;
                     Ok((name.clone(), entry.terms.priority, served.catalog.clone()))
                 };
                 available.into_iter().map(content).collect()
@@ -132,10 +132,10 @@ impl Catalogs {
     }
 
     pub(super) async fn look_up(self, name: String) -> Lookup {
-        let mut state: watch::Receiver<State> = self.state.subscribe();
+        let mut state = self.state.subscribe();
         let known = state.wait_for(|state| state.entries.get(&name).is_some_and(|entry| entry.terms.available));
         drop(tokio::time::timeout(WATCH_LAG, known).await);
-        let state: watch::Ref<'_, State> = state.borrow();
+        let state = state.borrow();
         match state.entries.get(&name).filter(|entry| entry.terms.available) {
             Some(entry) => self.intact(entry).cloned().map_or(Lookup::NotLoaded, Lookup::Found),
             None if state.listed => Lookup::Unknown,
@@ -145,7 +145,7 @@ impl Catalogs {
 
     /// The entry's content, unless its file has been tampered with. Then its task is told.
     fn intact<'a>(&self, entry: &'a Entry) -> Option<&'a Served> {
-        let served: &Served = entry.offered()?;
+        let served = entry.offered()?;
         if !served.catalog.is_intact() {
             self.nudges.send_modify(|_| ());
             return None;
@@ -154,17 +154,17 @@ impl Catalogs {
     }
 
     pub(super) fn observe(&self, object: &ClusterCatalog) {
-        let name: String = object.name_any();
+        let name = object.name_any();
         if object.metadata.deletion_timestamp.is_some() {
             return self.forget(&name);
         }
-        let mut labels: BTreeMap<String, String> = object.labels().clone();
+        let mut labels = object.labels().clone();
         labels.insert(marks::CATALOG_NAME.to_owned(), name.clone());
-        let available: bool = object.spec.availability_mode == AvailabilityMode::Available;
-        let terms: Terms = Terms { labels, priority: object.spec.priority, available };
+        let available = object.spec.availability_mode == AvailabilityMode::Available;
+        let terms = Terms { labels, priority: object.spec.priority, available };
         self.change(|state| {
             let new = || Entry { awaited: status::resolved(object).is_some(), ..Entry::default() };
-            let entry: &mut Entry = state.entries.entry(name).or_insert_with(new);
+            let entry = state.entries.entry(name).or_insert_with(new);
             std::mem::replace(&mut entry.terms, terms) != entry.terms
         });
     }
@@ -174,7 +174,7 @@ impl Catalogs {
         let content = |served: &Option<Served>| served.as_ref().map(|served| Arc::as_ptr(&served.catalog));
         self.change(|state| {
             let Some(entry) = state.entries.get_mut(name) else { return false };
-            let changed: bool = entry.awaited || content(&entry.served) != content(&served);
+            let changed = entry.awaited || content(&entry.served) != content(&served);
             (entry.served, entry.awaited) = (served, false);
             changed
         });

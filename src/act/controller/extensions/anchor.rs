@@ -18,17 +18,15 @@ impl Pass<'_> {
         if !is_new && self.anchor().await?.is_some_and(|anchor| has_owner(&anchor)) {
             return Ok(());
         }
-        let (key, uid): (ObjectKey, &Option<String>) = (self.anchor_key(), &self.metadata.uid);
-        let owner: Value =
-            json!({"apiVersion": api::VERSION, "kind": "ClusterExtension", "name": self.name, "uid": uid});
-        let metadata: Value = json!({"namespace": key.namespace, "name": key.name, "ownerReferences": [owner]});
-        let anchor: Value =
-            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"uid": uid}});
+        let (key, uid) = (self.anchor_key(), &self.metadata.uid);
+        let owner = json!({"apiVersion": api::VERSION, "kind": "ClusterExtension", "name": self.name, "uid": uid});
+        let metadata = json!({"namespace": key.namespace, "name": key.name, "ownerReferences": [owner]});
+        let anchor = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"uid": uid}});
         self.context.shared.cluster.apply::<IgnoredAny>(&anchor).await.map(drop)
     }
 
     pub(super) async fn wants_orphans(&self) -> Result<bool, cluster::Error> {
-        let asked: bool = self.metadata.finalizers.iter().flatten().any(|finalizer| finalizer == "orphan");
+        let asked = self.metadata.finalizers.iter().flatten().any(|finalizer| finalizer == "orphan");
         Ok(asked || self.anchor().await?.is_some_and(|anchor| !has_owner(&anchor)))
     }
 

@@ -15,10 +15,10 @@ use super::pass::Pass;
 use super::render::{Order, Rendered};
 use crate::apply::ownership::Collision;
 use crate::apply::{self, Admission, Admitted, Flaps};
-use crate::fbc::{Gvk, Property};
+use crate::fbc::Gvk;
 use crate::object::ObjectKey;
 use crate::preflight::requirements::{self, Facts, Requirement};
-use crate::record::{Record, Release, Step, Stored};
+use crate::record::{Record, Release, Step};
 use crate::step::{Route, Target, Wish};
 use crate::{text, version};
 
@@ -26,7 +26,7 @@ impl Pass<'_> {
     pub(super) async fn begin(&mut self, target: &Target, wish: &Wish, route: &Route) -> Result<(), Failure> {
         let Some(step) = target.draft(&self.held.record, wish) else { return Ok(()) };
         let (name, version) = (step.release.name.clone(), step.release.version.clone());
-        let begun: Result<(), Failure> = self.prepare(step, target, route).await;
+        let begun = self.prepare(step, target, route).await;
         if begun.is_err() && !self.in_doubt {
             self.enter_ledger(self.held.version.is_some());
         }
@@ -39,12 +39,12 @@ impl Pass<'_> {
 
     async fn prepare(&mut self, mut step: Step, target: &Target, route: &Route) -> Result<(), Failure> {
         self.refuse_own_namespace("spec.namespace", &self.spec.namespace)?;
-        let (files, requires): (Arc<Fetched>, Vec<Property>) = match target {
+        let (files, requires) = match target {
             Target::Hop(hop) => (self.pull(&hop.bundle.image).await?, hop.bundle.requires.clone()),
             _ => (self.stored_files(&step.release).await?, Vec::new()),
         };
-        let order: Order = Order { recorded_scope: self.scope_to_keep(target), requires, ..self.order(&step.release) };
-        let mut rendered: Rendered = self.context.renderer.render(files.clone(), order).await?;
+        let order = Order { recorded_scope: self.scope_to_keep(target), requires, ..self.order(&step.release) };
+        let mut rendered = self.context.renderer.render(files.clone(), order).await?;
         self.refuse_own_namespace("watchNamespace", &rendered.watch_namespace)?;
         if let Target::Hop(_) = target {
             step.release.requirements = std::mem::replace(&mut rendered.requirements, Ok(Vec::new()))?;
@@ -52,7 +52,7 @@ impl Pass<'_> {
         }
         step.release.image = files.image.clone();
         let Admitted { held_crds, one_way, notes } = self.admit(&step.release, &rendered).await?;
-        let objects: Vec<ObjectKey> = rendered.desired.keys();
+        let objects = rendered.desired.keys();
         self.claim(&objects)?;
         if self
             .inbox
@@ -66,7 +66,7 @@ impl Pass<'_> {
 
         self.attach().await?;
         self.context.store.store(self.name, &files.image, &files.archive).await?;
-        let (watch_namespace, stored): (String, Stored) = (rendered.watch_namespace.clone(), files.archive.stored());
+        let (watch_namespace, stored) = (rendered.watch_namespace.clone(), files.archive.stored());
         step.release = Release { watch_namespace, files: stored, held_crds, ..step.release };
         step.one_way |= one_way;
         step.began = Timestamp::now();
@@ -89,9 +89,9 @@ impl Pass<'_> {
         if let Some(archive) = self.context.store.fetch(self.name, &release.files).await? {
             return Ok(Arc::new(Fetched { image: release.image.clone(), archive }));
         }
-        let files: Arc<Fetched> = self.pull(&release.image).await?;
+        let files = self.pull(&release.image).await?;
         self.context.store.store(self.name, &files.image, &files.archive).await?;
-        let mut record: Record = self.held.record.clone();
+        let mut record = self.held.record.clone();
         record
             .releases_mut()
             .filter(|kept| kept.image == release.image)
@@ -121,7 +121,7 @@ impl Pass<'_> {
         let Some(installed) = &self.held.record.installed else {
             return self.status?.install.as_ref()?.watch_namespace.clone();
         };
-        let was_set: bool =
+        let was_set =
             installed.config.as_ref().and_then(|config| config.get("watchNamespace")).is_some_and(Value::is_string);
         (!was_set || matches!(target, Target::Back(_))).then(|| installed.watch_namespace.clone())
     }
@@ -136,7 +136,7 @@ impl Pass<'_> {
     async fn admit(&self, release: &Release, rendered: &Rendered) -> Result<Admitted, Failure> {
         let record: &Record = &self.held.record;
         let below = |step: &Step| version::compare(&release.version, &step.release.version).is_lt();
-        let admission: Admission = Admission {
+        let admission = Admission {
             inventory: Some(&record.inventory)
                 .filter(|inventory| record.current().is_some() || inventory.keys().next().is_some()),
             watch_namespace: &rendered.watch_namespace,
@@ -155,7 +155,7 @@ impl Pass<'_> {
         loop {
             let Err((key, holder)) = store.ledger().claim(self.name, objects) else { return Ok(()) };
             if store.version(&holder).is_some() || inboxes.lock().contains_key(&holder) {
-                let holder: String = format!("ClusterExtension {holder}");
+                let holder = format!("ClusterExtension {holder}");
                 return Err(apply::Error::Collision(vec![Collision { key: key.clone(), holder }]));
             }
             // Its record outlived it and has been deleted since, with no task left to notice.
@@ -173,8 +173,8 @@ impl Pass<'_> {
                 apis.insert(api);
             }
         }
-        let kubernetes: String = self.context.shared.cluster.version().await?;
-        let facts: Facts = Facts { kubernetes, apis, packages: self.context.store.ledger().packages_beside(self.name) };
+        let kubernetes = self.context.shared.cluster.version().await?;
+        let facts = Facts { kubernetes, apis, packages: self.context.store.ledger().packages_beside(self.name) };
         let describe = |requirement: &Requirement| -> String {
             let providers: BTreeSet<String> = requirement
                 .missing_apis(&facts)

@@ -1,16 +1,13 @@
 //! Making the cluster match the record: apply the current release, prune after an installed one, look at its health.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
 use super::failure::Failure;
-use super::fetch::Fetched;
 use super::pass::Pass;
-use super::render::Rendered;
-use crate::apply::{Applied, Certificates, Desired, Mode, Removal, Removed, Seen};
+use crate::apply::{Applied, Desired, Mode, Removal, Removed, Seen};
 use crate::object::{self, ObjectKey};
 use crate::record::{Item, Record, Release};
 use crate::step::Health;
@@ -48,17 +45,15 @@ pub(super) struct Converged {
 
 impl Pass<'_> {
     pub(super) async fn converge(&mut self) -> Observed {
-        let mut applied: Result<Option<String>, Failure> = Ok(None);
+        let mut applied = Ok(None);
         if let Some(release) = self.held.record.current().filter(|_| !self.is_converged()).cloned() {
             self.memory.converged = None;
             applied = self.apply(&release).await.map_err(|failure| failure.of(&release.name, &release.version));
         }
-        let pruned: Result<(), Failure> =
-            if self.spec.is_paused() || self.in_doubt { Ok(()) } else { self.prune().await };
+        let pruned = if self.spec.is_paused() || self.in_doubt { Ok(()) } else { self.prune().await };
 
         let record: &Record = &self.held.record;
-        let step_age: Option<SignedDuration> =
-            record.pending.as_ref().map(|step| Timestamp::now().duration_since(step.began));
+        let step_age = record.pending.as_ref().map(|step| Timestamp::now().duration_since(step.began));
         let grace: Option<Duration> = step_age.and_then(|age| POD_GRACE.saturating_sub(age).try_into().ok());
         let workloads = self.applier.health(&record.inventory, step_age, grace.is_none()).await.map_err(Failure::from);
         if !matches!(workloads, Ok(Health::Healthy)) {
@@ -67,7 +62,7 @@ impl Pass<'_> {
         }
         self.note_leftovers();
 
-        let health: Health = match (&applied, &workloads) {
+        let health = match (&applied, &workloads) {
             (Err(failure), _) | (_, Err(failure)) => Health::Unhealthy(failure.cause().to_string()),
             (Ok(Some(waiting)), _) => Health::Unhealthy(waiting.clone()),
             (Ok(None), Ok(health)) => health.clone(),
@@ -77,8 +72,8 @@ impl Pass<'_> {
             self.report.notes = vec![waiting.clone()];
         }
         // A rebuilt record lists no object until its bundle has been read.
-        let is_listed: bool = self.held.record.inventory.wanted().next().is_some();
-        let known: Option<Health> = workloads.as_ref().ok().filter(|_| is_listed).cloned();
+        let is_listed = self.held.record.inventory.wanted().next().is_some();
+        let known = workloads.as_ref().ok().filter(|_| is_listed).cloned();
         Observed { health, workloads: known, failure: applied.and(pruned).and(workloads).err() }
     }
 
@@ -97,7 +92,7 @@ impl Pass<'_> {
         let in_place = |item: &Item| {
             converged.skipped.contains(&item.key) || self.seen(item).is_some_and(|seen| Some(seen.stamp) == item.stamp)
         };
-        let still_unserved: bool =
+        let still_unserved =
             converged.surroundings == *self.context.surroundings.borrow() && converged.at.elapsed() < SKIPPED_INTERVAL;
         converged.certificate.is_none_or(|(_, renews)| Timestamp::now() < renews)
             && (converged.skipped.is_empty() || still_unserved)
@@ -109,27 +104,27 @@ impl Pass<'_> {
 
     /// Returns what the rest of the release waits for, if anything.
     async fn apply(&mut self, release: &Release) -> Result<Option<String>, Failure> {
-        let surroundings: u64 = *self.context.surroundings.borrow();
-        let mut rendered: Rendered = match self.rendered.take() {
+        let surroundings = *self.context.surroundings.borrow();
+        let mut rendered = match self.rendered.take() {
             Some(rendered) => rendered,
             None => {
-                let files: Arc<Fetched> = self.stored_files(release).await?;
-                let rendered: Rendered = self.context.renderer.render(files, self.order(release)).await?;
+                let files = self.stored_files(release).await?;
+                let rendered = self.context.renderer.render(files, self.order(release)).await?;
                 self.widen_inventory(&rendered.desired).await?;
                 self.applier.check_account().await?;
                 rendered
             }
         };
-        let desired: &mut Desired = &mut rendered.desired;
+        let desired = &mut rendered.desired;
         let (mut applied, mut paused_at): (Applied, Option<String>) = Default::default();
         if self.spec.is_paused() {
             // Nothing is repaired, but a change to a certificate must still be noticed.
             self.context.watches.of("", "Secret").await?;
             paused_at = Some(self.standing_digest());
         }
-        let certificates: Certificates = self.applier.certificates(desired, Timestamp::now()).await?;
+        let certificates = self.applier.certificates(desired, Timestamp::now()).await?;
         if paused_at.is_none() {
-            let mode: Mode = Mode { stepping: self.held.record.pending.is_some(), held_crds: &release.held_crds };
+            let mode = Mode { stepping: self.held.record.pending.is_some(), held_crds: &release.held_crds };
             applied =
                 self.applier.apply(desired, mode, &mut self.held.record.inventory, &mut self.memory.flaps).await?;
         }
@@ -145,13 +140,13 @@ impl Pass<'_> {
 
     /// A record that was rebuilt, or written by a ratline that rendered otherwise, may not list the same objects.
     async fn widen_inventory(&mut self, desired: &Desired) -> Result<(), Failure> {
-        let objects: Vec<ObjectKey> = desired.keys();
+        let objects = desired.keys();
         let wanted: BTreeSet<&ObjectKey> = self.held.record.inventory.wanted().map(|item| &item.key).collect();
         if wanted == objects.iter().collect() {
             return Ok(());
         }
         self.claim(&objects)?;
-        let mut record: Record = self.held.record.clone();
+        let mut record = self.held.record.clone();
         record.inventory.aim_at(objects);
         self.save(record).await
     }
@@ -160,8 +155,8 @@ impl Pass<'_> {
         let stale: Vec<ObjectKey> = self.held.record.inventory.stale().cloned().collect();
         if self.held.record.pending.is_none() && !stale.is_empty() {
             self.applier.check_account().await?;
-            let give_up: bool = self.memory.failing_since.is_some_and(|since| since.elapsed() > DATA_PATIENCE);
-            let mut removed: Removed = Removed::default();
+            let give_up = self.memory.failing_since.is_some_and(|since| since.elapsed() > DATA_PATIENCE);
+            let mut removed = Removed::default();
             let outcome =
                 self.applier.remove(stale, Removal { keep_data: true, may_rewrite: true, give_up }, &mut removed).await;
             self.announce_kept(&removed.notes);
@@ -178,16 +173,16 @@ impl Pass<'_> {
 
     /// Tells the status of what is not as the bundle has it, and sets the time to look at that again.
     fn note_leftovers(&mut self) {
-        let now: Instant = Instant::now();
+        let now = Instant::now();
         self.report.notes.clear();
-        let contested: Vec<(&ObjectKey, Instant)> = self.memory.flaps.contested(now);
+        let contested = self.memory.flaps.contested(now);
         if !contested.is_empty() {
-            let objects: String = text::list(contested.iter().map(|(key, _)| key), ", ", 10);
+            let objects = text::list(contested.iter().map(|(key, _)| key), ", ", 10);
             self.report.notes.push(format!("something keeps changing {objects} back, so repair has slowed down"));
             contested.iter().for_each(|(_, at)| self.report.recheck_in(*at - now));
         }
         if let Some(release) = self.held.record.current().filter(|release| !release.held_crds.is_empty()) {
-            let crds: String = text::list(&release.held_crds, ", ", 10);
+            let crds = text::list(&release.held_crds, ", ", 10);
             self.report.notes.push(format!(
                 "these CRDs stay as they are, because {}'s would hurt their objects: {crds}",
                 release.name
@@ -195,7 +190,7 @@ impl Pass<'_> {
         }
         let Some(converged) = &self.memory.converged else { return };
         if !converged.skipped.is_empty() {
-            let objects: String = text::list(&converged.skipped, ", ", 20);
+            let objects = text::list(&converged.skipped, ", ", 20);
             self.report.notes.push(format!("skipped until the cluster serves their kinds: {objects}"));
             self.report.recheck_in(SKIPPED_INTERVAL);
             self.report.waits_on_others = true;

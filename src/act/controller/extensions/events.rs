@@ -3,12 +3,11 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use serde::de::IgnoredAny;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::pass::Pass;
 use crate::api;
 use crate::api::marks::MANAGER;
-use crate::cluster::Cluster;
 use crate::preflight::crd::Finding;
 use crate::record::{Outcome, Record, Step, StepKind};
 use crate::step::{Route, Target};
@@ -21,8 +20,7 @@ impl Pass<'_> {
     /// `before` is the record in which the step was still pending.
     pub(super) fn announce_step(&self, before: &Record, outcome: Outcome) {
         let Some(Step { kind, release, .. }) = &before.pending else { return };
-        let (from, to): (&str, &str) =
-            (before.installed.as_ref().map_or("", |installed| &installed.name), &release.name);
+        let (from, to) = (before.installed.as_ref().map_or("", |installed| &installed.name), &release.name);
         match (kind, &before.rolled_back) {
             _ if outcome == Outcome::Continued => {
                 self.warn("Continued", &format!("{to} has failed, and is passed through from {from}"))
@@ -42,7 +40,7 @@ impl Pass<'_> {
         let bundle: &str = &hop.bundle.name;
         tracing::info!(bundle, "began a step");
         if let Some(default) = route.path.as_ref().and_then(|path| path.outside_default_channel.as_ref()) {
-            let advice: &str = "set spec.source.catalog.channels to choose";
+            let advice = "set spec.source.catalog.channels to choose";
             self.warn(
                 "OutsideDefaultChannel",
                 &format!("{bundle} is not in the package's default channel {default:?}; {advice}"),
@@ -73,10 +71,10 @@ impl Pass<'_> {
 
     /// An Event is a courtesy: nothing waits for it, and its loss fails nothing.
     fn publish(&self, kind: &str, reason: &str, message: &str) {
-        let message: String = text::shorten(&text::printable(message), MAX_MESSAGE_BYTES);
+        let message = text::shorten(&text::printable(message), MAX_MESSAGE_BYTES);
         tracing::info!(reason, "{message}");
-        let now: Timestamp = Timestamp::now();
-        let event: Value = json!({
+        let now = Timestamp::now();
+        let event = json!({
             "apiVersion": "v1",
             "kind": "Event",
             // Where Kubernetes keeps the Events of cluster-scoped objects. Names sort in order of time.
@@ -92,7 +90,7 @@ impl Pass<'_> {
             "lastTimestamp": Time(now),
             "count": 1,
         });
-        let cluster: Cluster = self.context.shared.cluster.clone();
+        let cluster = self.context.shared.cluster.clone();
         tokio::spawn(async move {
             cluster.create::<IgnoredAny>(&event).await.inspect_err(|error| tracing::debug!("{error}"))
         });

@@ -45,13 +45,13 @@ struct Pull {
 impl Fetcher {
     /// Begins a pull, unless one is running or its outcome is still current. The extension is woken when it ends.
     pub fn start(&mut self, shared: &Shared, inbox: &Arc<Inbox>, reference: &str) {
-        let pull: &mut Pull = self.pulls.entry(reference.to_owned()).or_default();
+        let pull = self.pulls.entry(reference.to_owned()).or_default();
         pull.wanted = true;
-        let due: bool = pull.last.as_ref().is_none_or(|(_, again)| again.is_some_and(|again| again <= Instant::now()));
+        let due = pull.last.as_ref().is_none_or(|(_, again)| again.is_some_and(|again| again <= Instant::now()));
         if due && pull.running.is_none() {
             let (shared, inbox, reference) = (shared.clone(), inbox.clone(), reference.to_owned());
             pull.running = Some(AbortOnDropHandle::new(tokio::spawn(async move {
-                let outcome: Result<Outcome, std::io::Error> = fetch(&shared, &reference).await;
+                let outcome = fetch(&shared, &reference).await;
                 inbox.wake.notify_one();
                 outcome
             })));
@@ -59,11 +59,11 @@ impl Fetcher {
     }
 
     pub async fn get(&mut self, shared: &Shared, inbox: &Arc<Inbox>, reference: &str) -> Result<Arc<Fetched>, Failure> {
-        let under_way: bool = self.pulls.get(reference).is_some_and(|pull| pull.running.is_some());
+        let under_way = self.pulls.get(reference).is_some_and(|pull| pull.running.is_some());
         self.start(shared, inbox, reference);
-        let pull: &mut Pull = self.pulls.entry(reference.to_owned()).or_default();
+        let pull = self.pulls.entry(reference.to_owned()).or_default();
         // A pull that an earlier reconcile gave up on is not waited for again.
-        let patience: Duration = if under_way { PATIENCE / 20 } else { PATIENCE };
+        let patience = if under_way { PATIENCE / 20 } else { PATIENCE };
         if let Some(running) = &mut pull.running
             && let Ok(ended) = tokio::time::timeout(patience, running).await
         {
@@ -86,8 +86,7 @@ impl Fetcher {
             return Some(reference.to_owned());
         }
         if self.tag.as_ref().is_none_or(|(tag, _, at)| tag != reference || at.elapsed() >= TAG_LIFETIME) {
-            let image: Option<String> =
-                tokio::time::timeout(PATIENCE, shared.puller.pin(reference)).await.ok().and_then(Result::ok);
+            let image = tokio::time::timeout(PATIENCE, shared.puller.pin(reference)).await.ok().and_then(Result::ok);
             self.tag = Some((reference.to_owned(), image, Instant::now()));
         }
         self.tag.as_ref().and_then(|(_, image, _)| image.clone())
@@ -106,9 +105,9 @@ impl Fetcher {
 
 impl Pull {
     fn end(&mut self, outcome: Outcome, by_digest: bool) {
-        let now: Instant = Instant::now();
+        let now = Instant::now();
         self.failing_since = outcome.is_err().then(|| self.failing_since.unwrap_or(now));
-        let again: Option<Duration> = match &outcome {
+        let again = match &outcome {
             Ok(_) => (!by_digest).then_some(TAG_LIFETIME / 2),
             // A little under the extension's own backoff, so that its next try finds the pull due.
             Err(error) => Some(
@@ -123,11 +122,11 @@ impl Pull {
 }
 
 async fn fetch(shared: &Shared, reference: &str) -> Result<Outcome, std::io::Error> {
-    let pulled: Result<PulledBundle, image::Error> = shared.puller.bundle(reference).await;
+    let pulled = shared.puller.bundle(reference).await;
     shared.metrics.pulled("bundle", pulled.is_ok());
     Ok(match pulled {
         Ok(PulledBundle { reference, files }) => {
-            let archive: Archive = super::render::compute(move || Archive::pack(&files)).await??;
+            let archive = super::render::compute(move || Archive::pack(&files)).await??;
             Ok(Arc::new(Fetched { image: reference, archive }))
         }
         Err(error) => Err(Arc::new(error)),

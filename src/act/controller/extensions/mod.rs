@@ -74,8 +74,8 @@ impl Inboxes {
 impl Context {
     async fn open(shared: &Shared, catalogs: &Catalogs) -> Result<Self, crate::release::Error> {
         let (inboxes, surroundings): (Arc<Inboxes>, watch::Sender<u64>) = Default::default();
-        let (owners, waiters): (Arc<Inboxes>, watch::Sender<u64>) = (inboxes.clone(), surroundings.clone());
-        let watches: Watches = Watches::new(&shared.cluster, move |kind, extension| {
+        let (owners, waiters) = (inboxes.clone(), surroundings.clone());
+        let watches = Watches::new(&shared.cluster, move |kind, extension| {
             owners.wake(extension);
             if kind == CRD {
                 waiters.send_modify(|count| *count += 1);
@@ -85,9 +85,8 @@ impl Context {
             .of("apiextensions.k8s.io", CRD)
             .await
             .map_err(|error| crate::release::Error::Watch(error.to_string()))?;
-        let owners: Arc<Inboxes> = inboxes.clone();
-        let store: Store =
-            Store::open(&shared.cluster, &shared.namespace, move |extension| owners.wake(extension)).await?;
+        let owners = inboxes.clone();
+        let store = Store::open(&shared.cluster, &shared.namespace, move |extension| owners.wake(extension)).await?;
         let (shared, catalogs, renderer) = (shared.clone(), catalogs.clone(), render::Renderer::new(shared.limits));
         Ok(Self { shared, catalogs, store, watches, inboxes, surroundings, renderer, started: Instant::now() })
     }
@@ -95,7 +94,7 @@ impl Context {
 
 /// Reconciles all extensions until the future is dropped, which stops every task that it began.
 pub async fn run(shared: &Shared, catalogs: &Catalogs) {
-    let context: Arc<Context> = loop {
+    let context = loop {
         match Context::open(shared, catalogs).await {
             Ok(context) => break Arc::new(context),
             Err(error) => tracing::warn!("{error}"),
@@ -104,7 +103,7 @@ pub async fn run(shared: &Shared, catalogs: &Catalogs) {
     };
     let api: Api<ClusterExtension> = Api::all(shared.cluster.client());
     let mut events = pin!(watcher::watcher(api, watcher::Config::default().page_size(100)));
-    let mut catalog_changes: watch::Receiver<()> = catalogs.changes();
+    let mut catalog_changes = catalogs.changes();
     let mut workers: JoinSet<()> = JoinSet::new();
     // During a list, the extensions that it has not shown yet.
     let mut unlisted: HashSet<String> = HashSet::new();
@@ -136,12 +135,11 @@ fn deliver(context: &Arc<Context>, workers: &mut JoinSet<()>, mut extension: Clu
     extension.metadata.managed_fields = None;
     extension.annotations_mut().remove("kubectl.kubernetes.io/last-applied-configuration");
     let mut inboxes = context.inboxes.lock();
-    let name: String = extension.name_any();
+    let name = extension.name_any();
     if let Some(inbox) = inboxes.get(&name) {
         inbox.extension.send_replace(Some(Arc::new(extension)));
     } else {
-        let inbox: Arc<Inbox> =
-            Arc::new(Inbox { extension: watch::Sender::new(Some(Arc::new(extension))), wake: Notify::new() });
+        let inbox = Arc::new(Inbox { extension: watch::Sender::new(Some(Arc::new(extension))), wake: Notify::new() });
         inboxes.insert(name.clone(), inbox.clone());
         workers.spawn(worker::run(context.clone(), name, inbox));
     }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use k8s_openapi::jiff::Timestamp;
 use kube::core::ObjectMeta;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::converge::{Converged, Observed};
 use super::failure::Failure;
@@ -20,7 +20,7 @@ use crate::cluster::Metadata;
 use crate::controller::catalogs::Unreadable;
 use crate::object::ObjectKey;
 use crate::record::{Outcome, Record, StepKind};
-use crate::resolve::{self, Request};
+use crate::resolve::{self};
 use crate::step::{self, Action, Catalogs, Refused, Route, Situation, Standing, Target, Wish};
 
 /// For this long after a start, catalogs that are still being loaded leave a status as it is.
@@ -70,10 +70,9 @@ impl<'a> Pass<'a> {
         memory: &'a mut Memory,
     ) -> Self {
         let ClusterExtension { metadata, spec, status } = extension;
-        let name: &str = metadata.name.as_deref().unwrap_or_default();
-        let account: Option<ObjectKey> =
-            spec.account().map(|account| ObjectKey::new("", "ServiceAccount", &spec.namespace, account));
-        let owner: Owner = Owner { extension: name, package: spec.package() };
+        let name = metadata.name.as_deref().unwrap_or_default();
+        let account = spec.account().map(|account| ObjectKey::new("", "ServiceAccount", &spec.namespace, account));
+        let owner = Owner { extension: name, package: spec.package() };
         Self {
             context,
             inbox,
@@ -92,12 +91,12 @@ impl<'a> Pass<'a> {
 
     /// Returns the report, and the extension's metadata as this pass left it.
     pub async fn run(mut self) -> (Report, ObjectMeta) {
-        let outcome: Result<(), Failure> = match self.metadata.deletion_timestamp {
+        let outcome = match self.metadata.deletion_timestamp {
             Some(_) => self.uninstall().await,
             None => self.reconcile().await,
         };
         self.memory.fetcher.sweep();
-        let mut report: Report = self.report;
+        let mut report = self.report;
         report.failure = outcome.err().or(report.failure);
         report.is_provisional |= matches!(report.failure, Some(Failure::Outdated));
         report.waits_on_others |= report.failure.as_ref().is_some_and(Failure::waits_on_others);
@@ -114,10 +113,10 @@ impl<'a> Pass<'a> {
         }
         self.open_record().await?;
         self.finish_takeover().await?;
-        let outcome: Result<(), Failure> = self.advance().await;
+        let outcome = self.advance().await;
         let record: &Record = &self.held.record;
         // A record that names no bundle, over objects that exist, is no knowledge of what is installed.
-        let is_known: bool =
+        let is_known =
             record.current().is_some() || (record.strays.is_empty() && record.inventory.keys().next().is_none());
         self.report.record = is_known.then(|| record.clone());
         self.memory.held = (!self.in_doubt && record.current().is_some()).then(|| self.held.clone());
@@ -128,8 +127,8 @@ impl<'a> Pass<'a> {
         if self.held.record.current().is_some() {
             self.attach().await?;
         }
-        let (wish, catalogs): (Wish, Catalogs) = (Wish::of(self.spec), self.read_catalogs().await);
-        let mut route: Route = self.route(&catalogs).await?;
+        let (wish, catalogs) = (Wish::of(self.spec), self.read_catalogs().await);
+        let mut route = self.route(&catalogs).await?;
         let (mut observed, mut refused, mut hopped): (Option<Observed>, Refused, bool) = Default::default();
         self.report.standing = loop {
             let health = observed.as_ref().map(|observed| &observed.health);
@@ -176,7 +175,7 @@ impl<'a> Pass<'a> {
 
     async fn route(&mut self, catalogs: &Catalogs) -> Result<Route, Failure> {
         let record: &Record = &self.held.record;
-        let mut route: Route = Route::of(&step::request(self.spec, record.installed.as_ref())?, record, catalogs);
+        let mut route = Route::of(&step::request(self.spec, record.installed.as_ref())?, record, catalogs);
         let tried = [
             record.pending.as_ref().map(|step| &step.release.name),
             record.rolled_back.as_ref().map(|failed| &failed.name),
@@ -189,7 +188,7 @@ impl<'a> Pass<'a> {
     }
 
     async fn commit(&mut self, outcome: Outcome) -> Result<(), Failure> {
-        let before: Record = self.held.record.clone();
+        let before = self.held.record.clone();
         self.save(before.clone().commit(outcome, Timestamp::now())).await?;
         self.memory.flaps.end_step();
         self.announce_step(&before, outcome);
@@ -199,7 +198,7 @@ impl<'a> Pass<'a> {
     /// Writes the record, by compare-and-swap.
     pub async fn save(&mut self, record: Record) -> Result<(), Failure> {
         let saved = self.context.store.save(self.name, &record, self.held.version.as_deref()).await;
-        let version: String = saved.inspect_err(|_| self.in_doubt = true)?;
+        let version = saved.inspect_err(|_| self.in_doubt = true)?;
         self.held = Held { record, version: Some(version) };
         self.memory.failing_since = None;
         self.enter_ledger(true);
@@ -215,8 +214,8 @@ impl<'a> Pass<'a> {
 
     /// Makes sure that a deletion of the extension will be seen, and seen for what it is. It precedes any other write.
     pub async fn attach(&mut self) -> Result<(), Failure> {
-        let mut finalizers: Vec<String> = self.metadata.finalizers.clone().unwrap_or_default();
-        let is_new: bool = !finalizers.iter().any(|finalizer| finalizer == marks::UNINSTALL);
+        let mut finalizers = self.metadata.finalizers.clone().unwrap_or_default();
+        let is_new = !finalizers.iter().any(|finalizer| finalizer == marks::UNINSTALL);
         if is_new {
             finalizers.push(marks::UNINSTALL.to_owned());
             self.set_finalizers(finalizers).await?;
@@ -229,9 +228,8 @@ impl<'a> Pass<'a> {
     }
 
     pub async fn set_finalizers(&mut self, finalizers: Vec<String>) -> Result<(), Failure> {
-        let patch: Value =
-            json!({"metadata": {"resourceVersion": self.metadata.resource_version, "finalizers": finalizers}});
-        let key: ObjectKey = api::extension_key(self.name);
+        let patch = json!({"metadata": {"resourceVersion": self.metadata.resource_version, "finalizers": finalizers}});
+        let key = api::extension_key(self.name);
         let patched: Option<Metadata> = self.context.shared.cluster.patch(&key, &patch).await?;
         self.metadata.resource_version = patched.ok_or(Failure::Outdated)?.metadata.resource_version;
         self.metadata.finalizers = Some(finalizers);
@@ -240,7 +238,7 @@ impl<'a> Pass<'a> {
 
     /// Fills in what the status says beside the standing.
     fn describe(&mut self, catalogs: &Catalogs, route: Route, observed: Option<Observed>) -> Result<(), Failure> {
-        let request: Request = step::request(self.spec, self.held.record.installed.as_ref())?;
+        let request = step::request(self.spec, self.held.record.installed.as_ref())?;
         self.report.outlook = match catalogs {
             Catalogs::Read(sources) => {
                 self.report.deprecations =
@@ -264,7 +262,7 @@ impl<'a> Pass<'a> {
             self.report.failure = self.report.failure.take().or(observed.failure);
             self.report.workloads = observed.workloads;
         }
-        let warming_up: bool = self.context.started.elapsed() < WARM_UP && !self.context.catalogs.is_loaded();
+        let warming_up = self.context.started.elapsed() < WARM_UP && !self.context.catalogs.is_loaded();
         if warming_up
             && matches!(catalogs, Catalogs::Unreadable(_))
             && self.report.is_as_ready_as(self.status, self.metadata.generation)

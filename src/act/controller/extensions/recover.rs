@@ -21,7 +21,7 @@ impl Pass<'_> {
         // A step may have ended or begun without this task learning of it.
         self.memory.converged = None;
         self.memory.flaps.end_step();
-        let problem: String = match self.load().await? {
+        let problem = match self.load().await? {
             Some(Found { record: Ok(record), consistent, .. }) => match self.newer_than(&record).await? {
                 None if consistent => {
                     self.held.record = record;
@@ -36,7 +36,7 @@ impl Pass<'_> {
             Some(Found { record: Err(damage), .. }) => damage.to_string(),
             None => "is missing".to_owned(),
         };
-        let rebuilt: Option<Record> = self.status.and_then(|status| self.rebuild(status.install.as_ref()?));
+        let rebuilt = self.status.and_then(|status| self.rebuild(status.install.as_ref()?));
         match (self.newer_than(rebuilt.as_ref().unwrap_or(&self.held.record)).await?, rebuilt) {
             (Some(evidence), _) => self.certify(&format!("{problem}, and {evidence}")).await,
             (None, Some(record)) => {
@@ -54,7 +54,7 @@ impl Pass<'_> {
     pub(super) async fn load(&mut self) -> Result<Option<Found>, Failure> {
         let Some(found) = self.context.store.load(self.name).await? else { return Ok(None) };
         self.held.version = Some(found.version.clone());
-        let key: ObjectKey = self.record_key();
+        let key = self.record_key();
         let (package, namespace): (Option<&str>, &str) = match &found.record {
             Err(newer @ Unreadable::Newer(_)) => {
                 return Err(Failure::Record(format!("{key} {newer}. It is left untouched: run the newer ratline")));
@@ -76,20 +76,19 @@ impl Pass<'_> {
     /// What shows that the cluster has moved past `record`, if anything does.
     pub(super) async fn newer_than(&self, record: &Record) -> Result<Option<String>, Failure> {
         for (name, seen) in self.context.watches.deployments(&self.spec.namespace, self.name).await? {
-            let version: Option<&Version> = seen.workload.as_ref().and_then(|workload| workload.bundle.as_ref());
+            let version = seen.workload.as_ref().and_then(|workload| workload.bundle.as_ref());
             if version.map_or(record.current().is_none(), |version| record.is_behind(version)) {
                 // The watch may lag behind an uninstall that has just ended.
-                let key: ObjectKey = ObjectKey::new("apps", object::DEPLOYMENT, &self.spec.namespace, &name);
+                let key = ObjectKey::new("apps", object::DEPLOYMENT, &self.spec.namespace, &name);
                 if self.context.shared.cluster.metadata(&key).await?.is_some() {
-                    let version: String =
+                    let version =
                         version.map_or_else(|| "this extension".to_owned(), |version| format!("version {version}"));
                     return Ok(Some(format!("{key} is of {version}")));
                 }
             }
         }
         // The status trails the record, so after a step down it may still name a version that the history knows.
-        let reported: Option<&str> =
-            self.status.and_then(|status| Some(status.install.as_ref()?.bundle.version.as_str()));
+        let reported = self.status.and_then(|status| Some(status.install.as_ref()?.bundle.version.as_str()));
         let unknown = |text: &&str| match text.parse::<Version>() {
             Ok(version) => record.is_behind(&version) && record.history.iter().all(|past| past.version != version),
             Err(_) => record.current().is_none(),
@@ -112,7 +111,7 @@ impl Pass<'_> {
 
     fn is_certified(&self) -> bool {
         let filter = &self.spec.source.catalog;
-        let pinned: bool = filter.version.as_ref().and_then(|range| range.parse::<Range>().ok()?.exact()).is_some();
+        let pinned = filter.version.as_ref().and_then(|range| range.parse::<Range>().ok()?.exact()).is_some();
         pinned && filter.upgrade_constraint_policy == UpgradeConstraintPolicy::SelfCertified
     }
 
@@ -121,7 +120,7 @@ impl Pass<'_> {
         if !self.is_certified() {
             return Err(self.stop(problem));
         }
-        let mut objects: Vec<ObjectKey> = self.applier.labelled().await?;
+        let mut objects = self.applier.labelled().await?;
         objects.extend(self.held.record.inventory.keys().cloned());
         self.held.record.inventory.aim_at(objects);
         let deployments = self.context.watches.deployments(&self.spec.namespace, self.name).await?;

@@ -7,12 +7,12 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use serde_json::Value;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::failure::Failure;
 use super::fetch::Fetched;
 use crate::apply::Desired;
-use crate::bundle::{Bundle, Config, Rendering};
+use crate::bundle::{Bundle, Config};
 use crate::fbc::Property;
 use crate::limits::Limits;
 use crate::preflight::requirements::{self, Requirement};
@@ -68,22 +68,21 @@ impl Renderer {
     }
 
     pub async fn render(&self, files: Arc<Fetched>, order: Order) -> Result<Rendered, Failure> {
-        let queue: &Queue = if files.archive.unpacked_bytes() > LARGE_BYTES { &self.large } else { &self.small };
-        let room: Option<OwnedSemaphorePermit> = queue.enter().await;
-        let limits: Limits = self.limits;
+        let queue = if files.archive.unpacked_bytes() > LARGE_BYTES { &self.large } else { &self.small };
+        let room = queue.enter().await;
+        let limits = self.limits;
         compute(move || {
-            let config: Config = Config::parse(order.config.as_ref())?;
-            let bundle: Bundle = Bundle::parse(&files.archive.unpack()?, &limits)?;
+            let config = Config::parse(order.config.as_ref())?;
+            let bundle = Bundle::parse(&files.archive.unpack()?, &limits)?;
             if bundle.package() != order.package {
                 return Err(Failure::OtherPackage { found: bundle.package().to_owned(), wanted: order.package });
             }
-            let watch_namespace: String =
-                bundle.watch_scope(&config, &order.namespace, order.recorded_scope.as_deref())?;
+            let watch_namespace = bundle.watch_scope(&config, &order.namespace, order.recorded_scope.as_deref())?;
             let (requirements, left_out) =
                 (requirements::collect(&bundle, &order.requires), bundle.left_out().to_vec());
-            let mut rendering: Rendering = bundle.render(&order.namespace, &watch_namespace, &config)?;
+            let mut rendering = bundle.render(&order.namespace, &watch_namespace, &config)?;
             takeover::keep_pod_annotations(&mut rendering.objects, &order.pod_annotations);
-            let desired: Desired = Desired::new(rendering, &order.extension, &order.namespace, &order.version);
+            let desired = Desired::new(rendering, &order.extension, &order.namespace, &order.version);
             Ok(Rendered { desired, watch_namespace, requirements, left_out, _room: room })
         })
         .await?
@@ -99,7 +98,7 @@ impl Queue {
     async fn enter(&self) -> Option<OwnedSemaphorePermit> {
         let mut place = pin!(self.places.clone().acquire_owned());
         loop {
-            let before: u64 = self.entered.load(Ordering::Relaxed);
+            let before = self.entered.load(Ordering::Relaxed);
             if let Ok(place) = tokio::time::timeout(QUEUE_PATIENCE, &mut place).await {
                 self.entered.fetch_add(1, Ordering::Relaxed);
                 return place.ok();
@@ -115,6 +114,6 @@ impl Queue {
 pub(super) async fn compute<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> io::Result<T> {
     static CORES: LazyLock<Semaphore> =
         LazyLock::new(|| Semaphore::new(std::thread::available_parallelism().map_or(1, usize::from)));
-    let _core: Option<SemaphorePermit> = CORES.acquire().await.ok();
+    let _core = CORES.acquire().await.ok();
     tokio::task::spawn_blocking(work).await.map_err(io::Error::other)
 }

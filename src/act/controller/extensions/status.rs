@@ -69,7 +69,7 @@ impl Report {
 
     /// Whether the status says `Ready` of this generation, and nothing but the catalogs now speaks against that.
     pub fn is_as_ready_as(&self, status: Option<&ClusterExtensionStatus>, generation: Option<i64>) -> bool {
-        let ready: Option<&Condition> = status.and_then(|status| Type::Ready.find(&status.conditions));
+        let ready = status.and_then(|status| Type::Ready.find(&status.conditions));
         ready.is_some_and(|ready| ready.status == "True" && ready.observed_generation == generation)
             && self.failure.is_none()
             && self.workloads == Some(Health::Healthy)
@@ -81,18 +81,18 @@ impl Report {
 }
 
 pub(super) fn derive(extension: &ClusterExtension, report: &Report, now: Timestamp) -> ClusterExtensionStatus {
-    let old: ClusterExtensionStatus = extension.status.clone().unwrap_or_default();
-    let observed_generation: Option<i64> = extension.metadata.generation;
+    let old = extension.status.clone().unwrap_or_default();
+    let observed_generation = extension.metadata.generation;
     let stamp = |statement: Statement| statement.condition(&old.conditions, observed_generation, now);
-    let (progressing, available): (Statement, Statement) = (progressing(report), available(report));
-    let ready: Statement = ready(&progressing, &available);
+    let (progressing, available) = (progressing(report), available(report));
+    let ready = ready(&progressing, &available);
     if report.uninstalling.is_some() {
-        let changed: [Condition; 2] = [ready, progressing].map(stamp);
+        let changed = [ready, progressing].map(stamp);
         let kept = old.conditions.iter().filter(|old| changed.iter().all(|new| new.type_ != old.type_)).cloned();
         let conditions: Vec<Condition> = changed.iter().cloned().chain(kept).collect();
         return ClusterExtensionStatus { observed_generation, conditions, upgrade: None, ..old };
     }
-    let install: Option<InstallStatus> = match report.installed() {
+    let install = match report.installed() {
         Some(release) => Some(InstallStatus {
             bundle: release.id(),
             image: Some(release.image.clone()),
@@ -103,13 +103,13 @@ pub(super) fn derive(extension: &ClusterExtension, report: &Report, now: Timesta
     };
     let statements = [ready, progressing, installed(report), available, upgrade_available(report)];
     let conditions: Vec<Condition> = statements.into_iter().chain(deprecations(report)).map(stamp).collect();
-    let hops: &[Hop] = report.route.hops.as_deref().filter(|_| report.installed().is_some()).unwrap_or_default();
+    let hops = report.route.hops.as_deref().filter(|_| report.installed().is_some()).unwrap_or_default();
     ClusterExtensionStatus { observed_generation, conditions, install, upgrade: upgrade(hops) }
 }
 
 fn progressing(report: &Report) -> Statement {
-    let failure: Option<String> = report.failure.as_ref().map(Failure::to_string);
-    let obstacle: Option<&str> = report.route.obstacle.as_deref();
+    let failure = report.failure.as_ref().map(Failure::to_string);
+    let obstacle = report.route.obstacle.as_deref();
     let (status, reason, lead): (Status, Reason, Option<&str>) = match (&report.standing, &report.failure) {
         (Standing::Paused, _) => {
             (Status::False, Reason::Paused, Some("spec.paused is set: nothing is changed or repaired"))
@@ -136,8 +136,8 @@ fn progressing(report: &Report) -> Statement {
 }
 
 fn installed(report: &Report) -> Statement {
-    let unknown: bool = report.record.is_none() || matches!(report.failure, Some(Failure::Record(_)));
-    let rolling_out: bool = progressing(report).reason == Reason::RollingOut;
+    let unknown = report.record.is_none() || matches!(report.failure, Some(Failure::Record(_)));
+    let rolling_out = progressing(report).reason == Reason::RollingOut;
     match report.installed() {
         Some(release) => Type::Installed.is(
             Status::True,
@@ -175,7 +175,7 @@ fn available(report: &Report) -> Statement {
 }
 
 fn ready(progressing: &Statement, available: &Statement) -> Statement {
-    let against: Option<&Statement> = Some(progressing)
+    let against = Some(progressing)
         .filter(|it| it.reason != Reason::Succeeded)
         .or(Some(available).filter(|it| it.status != Status::True));
     match against {
@@ -189,7 +189,7 @@ fn upgrade_available(report: &Report) -> Statement {
         Ok(outlook) => outlook,
         Err(why) => return Type::UpgradeAvailable.is(Status::Unknown, Reason::CatalogsUnreadable, why),
     };
-    let reason: Reason = match reason {
+    let reason = match reason {
         OutlookReason::UpToDate => return Type::UpgradeAvailable.is(Status::False, Reason::UpToDate, message),
         OutlookReason::Upgrading => Reason::Upgrading,
         OutlookReason::AwaitingApproval => Reason::AwaitingApproval,
@@ -201,10 +201,10 @@ fn upgrade_available(report: &Report) -> Statement {
 }
 
 fn deprecations(report: &Report) -> [Statement; 4] {
-    let known: Deprecations = report.deprecations.clone().unwrap_or_default();
+    let known = report.deprecations.clone().unwrap_or_default();
     let Deprecations { package, channel, bundle } = &known;
     let all: Vec<&str> = [package, channel, bundle].into_iter().filter_map(Option::as_deref).collect();
-    let any: Option<String> = (!all.is_empty()).then(|| all.join("\n"));
+    let any = (!all.is_empty()).then(|| all.join("\n"));
     let kinds = [
         (Type::Deprecated, "", &any),
         (Type::PackageDeprecated, "package ", package),
@@ -236,7 +236,7 @@ fn upgrade(hops: &[Hop]) -> Option<UpgradeStatus> {
 
 /// The metrics say what the stored status says.
 pub(super) fn gauges(extension: &ClusterExtension, report: &Report) -> ExtensionGauges {
-    let status: Option<&ClusterExtensionStatus> = extension.status.as_ref();
+    let status = extension.status.as_ref();
     let holding = |kind: Type| kind.find(&status?.conditions).filter(|condition| condition.status == "True");
     ExtensionGauges {
         package: extension.spec.package().to_owned(),

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::failure::Failure;
 use super::fetch::Fetched;
@@ -15,7 +15,6 @@ use crate::api::{self, InstallStatus, marks};
 use crate::apply::{Admission, Admitted, Manifest, ownership};
 use crate::cluster::{Cluster, Metadata};
 use crate::controller::Shared;
-use crate::fbc::Bundle;
 use crate::object::{self, ObjectKey};
 use crate::record::{Origin, Record, Release, Step, StepKind};
 use crate::release::Found;
@@ -41,13 +40,13 @@ impl Pass<'_> {
 
     pub(super) async fn take_over(&mut self) -> Result<(), Failure> {
         let Shared { cluster, olm_namespaces, limits, .. } = &self.context.shared;
-        let subscription: Option<String> = ownership::annotation(&self.metadata, marks::ADOPT).map(str::to_owned);
-        let is_leaving: bool = self.metadata.deletion_timestamp.is_some();
+        let subscription = ownership::annotation(&self.metadata, marks::ADOPT).map(str::to_owned);
+        let is_leaving = self.metadata.deletion_timestamp.is_some();
         if subscription.is_none() || self.has_olms_finalizers() {
             v1::check_stopped(cluster, olm_namespaces, self.name, Timestamp::now()).await?;
         }
         self.memory.held = None;
-        let predecessor: Option<Predecessor> = match (self.load().await?, &subscription) {
+        let predecessor = match (self.load().await?, &subscription) {
             (Some(Found { record: Ok(record), .. }), _) => {
                 self.held.record = record;
                 None
@@ -72,7 +71,7 @@ impl Pass<'_> {
 
     pub(super) async fn finish_takeover(&mut self) -> Result<(), Failure> {
         // Finalizers beside a finished record mean that OLM v1 has run again, and may have taken the objects back.
-        let again: Option<Origin> = self.has_olms_finalizers().then_some(Origin::OlmV1);
+        let again = self.has_olms_finalizers().then_some(Origin::OlmV1);
         let Some(origin) = self.held.record.taking_over.clone().or(again) else { return Ok(()) };
         if self.metadata.deletion_timestamp.is_some() && self.applier.check_account().await.is_err() {
             self.applier.act_as_controller();
@@ -81,19 +80,19 @@ impl Pass<'_> {
         takeover::finish(cluster, self.applier.writer(), self.name, &self.held.record, &origin).await?;
         if self.held.record.taking_over.is_some() {
             self.save(Record { taking_over: None, ..self.held.record.clone() }).await?;
-            let from: &str = if origin == Origin::OlmV1 { "OLM v1" } else { "OLM v0" };
+            let from = if origin == Origin::OlmV1 { "OLM v1" } else { "OLM v0" };
             self.inform("TakenOver", &format!("took the operator over from {from}"));
         }
         Ok(())
     }
 
     async fn remove_marks(&mut self) -> Result<(), Failure> {
-        let mut finalizers: Vec<String> = self.metadata.finalizers.clone().unwrap_or_default();
+        let mut finalizers = self.metadata.finalizers.clone().unwrap_or_default();
         finalizers.retain(|name| !v1::is_finalizer(name));
-        let patch: Value = json!({"metadata": {
+        let patch = json!({"metadata": {
             "resourceVersion": self.metadata.resource_version, "finalizers": finalizers, "annotations": {marks::ADOPT: null},
         }});
-        let key: ObjectKey = api::extension_key(self.name);
+        let key = api::extension_key(self.name);
         self.metadata =
             self.context.shared.cluster.patch::<Metadata>(&key, &patch).await?.ok_or(Failure::Outdated)?.metadata;
         Ok(())
@@ -101,8 +100,8 @@ impl Pass<'_> {
 
     /// An uninstall needs the inventory but no bundle, so it waits for no registry.
     async fn record_for_uninstall(&mut self, predecessor: Predecessor) -> Result<(), Failure> {
-        let known: Option<Known> = predecessor.installed.or(predecessor.pending);
-        let mut record: Record = Record::new(self.spec.package(), &self.spec.namespace);
+        let known = predecessor.installed.or(predecessor.pending);
+        let mut record = Record::new(self.spec.package(), &self.spec.namespace);
         record.installed =
             known.map(|known| Release::new(&known.name, known.version, &known.image.unwrap_or_default()));
         record.taking_over = Some(predecessor.origin);
@@ -115,8 +114,8 @@ impl Pass<'_> {
     /// The installed bundle gets no step, so it is applied as in a repair, which leaves the CRDs' schemas alone.
     async fn record_takeover(&mut self, predecessor: &Predecessor) -> Result<(), Failure> {
         self.refuse_own_namespace("spec.namespace", &self.spec.namespace)?;
-        let catalogs: Catalogs = self.read_catalogs().await;
-        let mut record: Record = Record::new(self.spec.package(), &self.spec.namespace);
+        let catalogs = self.read_catalogs().await;
+        let mut record = Record::new(self.spec.package(), &self.spec.namespace);
         record.taking_over = Some(predecessor.origin.clone());
         record.inventory.aim_at(predecessor.objects.iter().cloned());
         let mut bundles: Vec<Arc<Fetched>> = Vec::new();
@@ -134,12 +133,12 @@ impl Pass<'_> {
             let (release, files, rendered) = self.prepare_known(known, predecessor, &catalogs).await?;
             self.check_takeover(predecessor, &record, &rendered).await?;
             let crds: Vec<&Manifest> = rendered.desired.manifests.iter().filter(|manifest| manifest.is_crd()).collect();
-            let admission: Admission =
+            let admission =
                 Admission { inventory: None, watch_namespace: "", safety: &self.spec.crd_safety(), going_back: false };
             let Admitted { one_way, .. } = self.applier.check_crds(&crds, &admission).await?;
-            let kind: StepKind = if record.installed.is_some() { StepKind::Upgrade } else { StepKind::Install };
+            let kind = if record.installed.is_some() { StepKind::Upgrade } else { StepKind::Install };
             // With nothing asked, the step stays only if the present spec leads through it.
-            let step: Step = Step { kind, release, began: Timestamp::now(), asked: String::new(), one_way };
+            let step = Step { kind, release, began: Timestamp::now(), asked: String::new(), one_way };
             record = record.begin(step, rendered.desired.keys());
             bundles.push(files);
         }
@@ -163,7 +162,7 @@ impl Pass<'_> {
         rendered: &Rendered,
     ) -> Result<(), Failure> {
         self.refuse_own_namespace("watchNamespace", &rendered.watch_namespace)?;
-        let owner: ownership::Owner = ownership::Owner { extension: self.name, package: self.spec.package() };
+        let owner = ownership::Owner { extension: self.name, package: self.spec.package() };
         predecessor.check_ownership(&self.context.shared.cluster, owner, &rendered.desired.keys()).await?;
         Ok(self.applier.check_rights(&rendered.desired, Some(&record.inventory)).await?)
     }
@@ -180,10 +179,8 @@ impl Pass<'_> {
             Catalogs::NoneSelected(_) => (&[], true),
             Catalogs::Unreadable(_) => (&[], false),
         };
-        let listed: Option<(&Source, &Arc<Bundle>)> =
-            sources.iter().find_map(|source| Some((source, source.package.bundle(&known.name)?)));
-        let spare: Option<&String> =
-            predecessor.spare_image.as_ref().filter(|_| is_final && listed.is_none() && known.image.is_none());
+        let listed = sources.iter().find_map(|source| Some((source, source.package.bundle(&known.name)?)));
+        let spare = predecessor.spare_image.as_ref().filter(|_| is_final && listed.is_none() && known.image.is_none());
         let mut pulled: Result<Arc<Fetched>, Failure> = Err(takeover::Error::NoImage(known.name.clone()).into());
         for image in [known.image.as_ref(), listed.map(|(_, bundle)| &bundle.image), spare].into_iter().flatten() {
             pulled = self.pull(image).await;
@@ -191,9 +188,9 @@ impl Pass<'_> {
                 break;
             }
         }
-        let files: Arc<Fetched> = pulled?;
+        let files = pulled?;
 
-        let mut release: Release = Release::new(&known.name, known.version.clone(), &files.image);
+        let mut release = Release::new(&known.name, known.version.clone(), &files.image);
         (release.catalog, release.files) = (listed.map(|(source, _)| source.catalog.clone()), files.archive.stored());
         release.config = self.spec.inline_config().cloned();
         // If the spec asks for another scope than the operator has, that is a step of its own, with its checks.
@@ -202,8 +199,8 @@ impl Pass<'_> {
         {
             object::set(config, &["watchNamespace"], watch.as_str());
         }
-        let order: Order = Order { recorded_scope: predecessor.watch.clone(), ..self.order(&release) };
-        let rendered: Rendered = self
+        let order = Order { recorded_scope: predecessor.watch.clone(), ..self.order(&release) };
+        let rendered = self
             .context
             .renderer
             .render(files.clone(), order)

@@ -8,13 +8,13 @@ use crate::apply::{self, Removal, Removed};
 use crate::bundle::Phase;
 use crate::object::{CRD, ObjectKey};
 use crate::release::Found;
-use crate::{cluster, takeover, text};
+use crate::{takeover, text};
 
 const OWN_CRD: &str = "clusterextensions.olm.operatorframework.io";
 
 impl Pass<'_> {
     pub(super) async fn uninstall(&mut self) -> Result<(), Failure> {
-        let mut finalizers: Vec<String> = self.metadata.finalizers.clone().unwrap_or_default();
+        let mut finalizers = self.metadata.finalizers.clone().unwrap_or_default();
         self.report.uninstalling = Some("uninstalling".to_owned());
         // OLM v1's finalizers are all that keeps the garbage collector from an operator that is not yet taken over.
         let is_ours = |finalizer: &String| finalizer == marks::UNINSTALL || takeover::v1::is_finalizer(finalizer);
@@ -43,9 +43,9 @@ impl Pass<'_> {
         if own_crd.is_none_or(|crd| crd.deletion_timestamp.is_some()) {
             return Ok(None);
         }
-        let asked: UninstallPolicy = self.spec.uninstall.clone().unwrap_or_default().policy;
-        let policy: UninstallPolicy = if self.wants_orphans().await? { UninstallPolicy::Orphan } else { asked };
-        let found: Option<Found> = match self.load().await {
+        let asked = self.spec.uninstall.clone().unwrap_or_default().policy;
+        let policy = if self.wants_orphans().await? { UninstallPolicy::Orphan } else { asked };
+        let found = match self.load().await {
             Err(Failure::ForeignRecord(_)) => return Ok(None),
             Err(Failure::Record(_)) if policy == UninstallPolicy::Orphan => return Ok(None),
             found => found?,
@@ -62,7 +62,7 @@ impl Pass<'_> {
 
     async fn remove_objects(&mut self, found: Option<Found>, delete_all: bool) -> Result<Option<String>, Failure> {
         // Without its account, the extension borrows the controller's rights: for recorded objects, and never for data.
-        let has_rights: bool = match self.applier.check_account().await {
+        let has_rights = match self.applier.check_account().await {
             Err(apply::Error::NoAccount(_)) => false,
             checked => checked.map(|()| true)?,
         };
@@ -80,21 +80,21 @@ impl Pass<'_> {
             objects.dedup();
         }
 
-        let keep_data: bool = !(delete_all && has_rights);
-        let give_up: bool = self.memory.failing_since.is_some_and(|since| since.elapsed() > DATA_PATIENCE);
-        let removal: Removal = Removal { keep_data, may_rewrite: has_rights, give_up };
+        let keep_data = !(delete_all && has_rights);
+        let give_up = self.memory.failing_since.is_some_and(|since| since.elapsed() > DATA_PATIENCE);
+        let removal = Removal { keep_data, may_rewrite: has_rights, give_up };
         let blocking: Vec<String> = if keep_data { Vec::new() } else { self.delete_data(&objects, removal).await? };
         if !blocking.is_empty() {
-            let blocking: String = text::list(blocking, ", ", 10);
+            let blocking = text::list(blocking, ", ", 10);
             return Ok(Some(format!(
                 "the operator runs on until these are deleted: {blocking}. To keep them instead, set spec.uninstall.policy to KeepData"
             )));
         }
-        let mut removed: Removed = Removed::default();
+        let mut removed = Removed::default();
         let outcome = self.applier.remove(objects, removal, &mut removed).await;
         self.announce_kept(&removed.notes);
         outcome?;
-        let waiting: String = text::list(&removed.waiting, ", ", 10);
+        let waiting = text::list(&removed.waiting, ", ", 10);
         Ok((!waiting.is_empty()).then(|| format!("waiting for the finalizers of {waiting}")))
     }
 
@@ -102,7 +102,7 @@ impl Pass<'_> {
     async fn delete_data(&self, objects: &[ObjectKey], removal: Removal) -> Result<Vec<String>, Failure> {
         let mut blocking: Vec<String> = Vec::new();
         for crd in objects.iter().filter(|key| key.kind == CRD) {
-            let left: Result<Vec<String>, cluster::Error> = self.applier.delete_objects(crd).await;
+            let left = self.applier.delete_objects(crd).await;
             // A webhook that refuses is obeyed. One that does not answer would hold the uninstall for ever.
             if removal.give_up && left.as_ref().is_err_and(|error| error.to_string().contains("failed calling webhook"))
             {

@@ -4,13 +4,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use k8s_openapi::jiff::Timestamp;
-use kube::core::ObjectMeta;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::sync::watch;
 use tracing::Instrument;
 
 use super::pass::{Memory, Pass};
-use super::status::{self, Report};
+use super::status::{self};
 use super::{Context, Inbox};
 use crate::api::{self, ClusterExtension, ClusterExtensionStatus};
 use crate::cluster::{self, index};
@@ -30,8 +29,8 @@ struct Worker {
 
 pub(super) async fn run(context: Arc<Context>, name: String, inbox: Arc<Inbox>) {
     let (updates, surroundings) = (inbox.extension.subscribe(), context.surroundings.subscribe());
-    let mut worker: Worker = Worker { context, inbox, updates, surroundings };
-    let _gauges: Forget = Forget(worker.context.clone(), name.clone());
+    let mut worker = Worker { context, inbox, updates, surroundings };
+    let _gauges = Forget(worker.context.clone(), name.clone());
     // An extension that is created again under its name is served by the same task, so the two never overlap.
     while let Some(extension) = worker.take(&name) {
         worker.serve(extension).instrument(tracing::info_span!("reconcile", extension = name)).await;
@@ -51,7 +50,7 @@ impl Worker {
     /// The extension as last watched. If it is gone, so is this task's inbox.
     fn take(&mut self, name: &str) -> Option<ClusterExtension> {
         let mut inboxes = self.context.inboxes.lock();
-        let extension: Option<ClusterExtension> = self.updates.borrow_and_update().as_deref().cloned();
+        let extension = self.updates.borrow_and_update().as_deref().cloned();
         if extension.is_none() {
             inboxes.remove(name);
         }
@@ -60,11 +59,11 @@ impl Worker {
 
     /// Returns when the object with this UID is gone.
     async fn serve(&mut self, mut extension: ClusterExtension) {
-        let mut memory: Memory = Memory::default();
+        let mut memory = Memory::default();
         loop {
             self.surroundings.mark_unchanged();
             // Boxed, so that a sleeping task is small.
-            let (delay, waits): (Option<Duration>, bool) = Box::pin(self.reconcile(&mut extension, &mut memory)).await;
+            let (delay, waits) = Box::pin(self.reconcile(&mut extension, &mut memory)).await;
             self.sleep(&extension, delay, waits).await;
             match self.updates.borrow_and_update().as_deref() {
                 Some(latest) if latest.metadata.uid == extension.metadata.uid => {
@@ -84,12 +83,11 @@ impl Worker {
 
     /// Returns how long to sleep at most, and whether a change in the surroundings ends the sleep.
     async fn reconcile(&self, extension: &mut ClusterExtension, memory: &mut Memory) -> (Option<Duration>, bool) {
-        let began: Instant = Instant::now();
-        let (report, metadata): (Report, ObjectMeta) =
-            Pass::new(&self.context, &self.inbox, extension, memory).run().await;
+        let began = Instant::now();
+        let (report, metadata) = Pass::new(&self.context, &self.inbox, extension, memory).run().await;
         extension.metadata = metadata;
-        let status: ClusterExtensionStatus = status::derive(extension, &report, Timestamp::now());
-        let mut failed: bool = report.failure.as_ref().is_some_and(|failure| failure.is_fault());
+        let status = status::derive(extension, &report, Timestamp::now());
+        let mut failed = report.failure.as_ref().is_some_and(|failure| failure.is_fault());
         if !report.is_provisional && extension.status.as_ref() != Some(&status) {
             if let Some(failure) = report.failure.as_ref().filter(|_| failed) {
                 tracing::warn!("{failure}");
@@ -99,12 +97,12 @@ impl Worker {
                 failed = true;
             }
         }
-        let name: &str = extension.metadata.name.as_deref().unwrap_or_default();
+        let name = extension.metadata.name.as_deref().unwrap_or_default();
         self.context.shared.metrics.set_extension(name, Some(status::gauges(extension, &report)));
         self.context.shared.metrics.reconciled("extension", !failed, began.elapsed());
 
         memory.failing_since = failed.then(|| memory.failing_since.unwrap_or(began));
-        let retry: Option<Duration> = memory.failing_since.map(|since| backoff::after(since.elapsed()));
+        let retry = memory.failing_since.map(|since| backoff::after(since.elapsed()));
         (retry.into_iter().chain(report.recheck).min(), report.waits_on_others)
     }
 
@@ -113,9 +111,8 @@ impl Worker {
         extension: &mut ClusterExtension,
         status: ClusterExtensionStatus,
     ) -> Result<(), cluster::Error> {
-        let metadata: Value =
-            json!({"name": extension.metadata.name, "resourceVersion": extension.metadata.resource_version});
-        let object: Value =
+        let metadata = json!({"name": extension.metadata.name, "resourceVersion": extension.metadata.resource_version});
+        let object =
             json!({"apiVersion": api::VERSION, "kind": "ClusterExtension", "metadata": metadata, "status": status});
         let written: ClusterExtension = self.context.shared.cluster.replace_status(&object).await?;
         (extension.metadata.resource_version, extension.status) = (written.metadata.resource_version, written.status);

@@ -27,11 +27,11 @@ const OBJECT_META: [&str; 15] = [
 /// Makes `value` what the API server would keep of it, and tells `lost` where each dropped value was.
 /// `preserved` is true for the items of a list that preserves unknown fields.
 pub(super) fn coerce(value: &mut Value, schema: Schema, preserved: bool, at: &Trail, lost: &mut dyn FnMut(&Trail)) {
-    let preserves: bool = preserved || schema.preserves();
+    let preserves = preserved || schema.preserves();
     match value {
         Value::Object(fields) => coerce_fields(fields, schema, preserves, at, lost),
         Value::Array(items) => {
-            let each: Schema = schema.items();
+            let each = schema.items();
             for (index, item) in items.iter_mut().enumerate() {
                 if let (true, false, Some(default)) = (item.is_null(), each.flag("nullable"), each.get("default")) {
                     item.clone_from(default);
@@ -50,9 +50,9 @@ fn coerce_fields(
     at: &Trail,
     lost: &mut dyn FnMut(&Trail),
 ) {
-    let is_resource: bool = schema.is_embedded() || matches!(at, Trail::Root);
+    let is_resource = schema.is_embedded() || matches!(at, Trail::Root);
     fields.retain(|name, value| {
-        let field: Trail = Trail::Field(at, name);
+        let field = Trail::Field(at, name);
         if is_resource && is_meta(name) {
             if let Value::Object(metadata) = value {
                 let unknown = metadata.keys().filter(|key| !OBJECT_META.contains(&key.as_str()));
@@ -60,7 +60,7 @@ fn coerce_fields(
             }
             return true;
         }
-        let (own, here): (Schema, Trail) = match (schema.property(name), schema.values()) {
+        let (own, here) = match (schema.property(name), schema.values()) {
             (Some(own), _) => (own, field),
             (None, Some(own)) => (own, Trail::Entry(at, name)),
             (None, None) if preserves => return true,
@@ -79,7 +79,7 @@ fn coerce_fields(
     });
     for (name, own) in schema.properties() {
         if let (Some(default), false) = (own.get("default"), fields.contains_key(name)) {
-            let mut value: Value = default.clone();
+            let mut value = default.clone();
             coerce(&mut value, own, false, &Trail::Field(at, name), &mut |_| {});
             fields.insert(name.to_owned(), value);
         }

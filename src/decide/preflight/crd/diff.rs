@@ -45,7 +45,7 @@ impl Diff {
 
     /// `preserved` tells, of each side, whether this is the item of a list that preserves unknown fields.
     fn node(&mut self, old: Schema, new: Schema, preserved: [bool; 2], at: &Trail) {
-        let preserves: [bool; 2] = [preserved[0] || old.preserves(), preserved[1] || new.preserves()];
+        let preserves = [preserved[0] || old.preserves(), preserved[1] || new.preserves()];
         self.shape(old, new, at);
         self.constraints(old, new, at);
         self.required(old, new, at);
@@ -56,9 +56,9 @@ impl Diff {
     }
 
     fn shape(&mut self, old: Schema, new: Schema, at: &Trail) {
-        let (was, is): (&[&str], &[&str]) = (old.types(), new.types());
+        let (was, is) = (old.types(), new.types());
         if was != is {
-            let widens: bool = is.is_empty() || (!was.is_empty() && was.iter().all(|name| is.contains(name)));
+            let widens = is.is_empty() || (!was.is_empty() && was.iter().all(|name| is.contains(name)));
             let name = |types: &[&str]| if types.is_empty() { "any".to_owned() } else { types.join(" or ") };
             self.push(!widens, at, format!("type changes from {} to {}", name(was), name(is)));
         }
@@ -73,7 +73,7 @@ impl Diff {
         let list =
             |schema: Schema| ["x-kubernetes-list-type", "x-kubernetes-list-map-keys"].map(|k| schema.get(k).cloned());
         if list(old) != list(new) {
-            let unique: bool = matches!(new.text("x-kubernetes-list-type"), "set" | "map");
+            let unique = matches!(new.text("x-kubernetes-list-type"), "set" | "map");
             self.push(unique, at, if unique { "items must be unique" } else { "the list is atomic" });
         }
         for keyword in ["default", "x-kubernetes-map-type", "x-kubernetes-validations"] {
@@ -87,7 +87,7 @@ impl Diff {
         for (keyword, sign) in BOUNDS {
             match (old.number(keyword), new.number(keyword)) {
                 (was, Some(is)) if was != Some(is) => {
-                    let tighter: bool = was.is_none_or(|was| (was - is) * sign > 0.0);
+                    let tighter = was.is_none_or(|was| (was - is) * sign > 0.0);
                     self.push(tighter, at, format!("{keyword} becomes {is}"));
                 }
                 (Some(_), None) => self.push(false, at, format!("{keyword} is dropped")),
@@ -104,7 +104,7 @@ impl Diff {
         }
         let [was, is]: [HashSet<&Value>; 2] = [old, new].map(|schema| schema.list("enum").iter().collect());
         if was != is {
-            let wider: bool = is.is_empty() || (!was.is_empty() && was.is_subset(&is));
+            let wider = is.is_empty() || (!was.is_empty() && was.is_subset(&is));
             self.push(!wider, at, if wider { "enum allows more values" } else { "enum allows fewer values" });
         }
     }
@@ -112,8 +112,8 @@ impl Diff {
     fn required(&mut self, old: Schema, new: Schema, at: &Trail) {
         let [was, is]: [HashSet<&str>; 2] = [old, new].map(|schema| schema.names("required").collect());
         for name in new.names("required").filter(|name| !was.contains(name)) {
-            let has_default: bool = new.property(name).is_some_and(|own| own.get("default").is_some());
-            let what: &str = if has_default { "becomes required, with a default" } else { "becomes required" };
+            let has_default = new.property(name).is_some_and(|own| own.get("default").is_some());
+            let what = if has_default { "becomes required, with a default" } else { "becomes required" };
             self.push(!has_default, &Trail::Field(at, name), what);
         }
         for name in old.names("required").filter(|name| !is.contains(name)) {
@@ -123,9 +123,9 @@ impl Diff {
 
     fn fields(&mut self, old: Schema, new: Schema, [was_open, is_open]: [bool; 2], at: &Trail) {
         let is_kept = |name: &str| is_meta(name) && (new.is_embedded() || matches!(at, Trail::Root));
-        let anything: Value = json!({"x-kubernetes-preserve-unknown-fields": true, "nullable": true});
+        let anything = json!({"x-kubernetes-preserve-unknown-fields": true, "nullable": true});
         for (name, was) in old.properties() {
-            let here: Trail = Trail::Field(at, name);
+            let here = Trail::Field(at, name);
             match new.property(name).or(new.values()) {
                 Some(is) if is_kept(name) => self.node(was, is, [true, true], &here),
                 Some(is) => self.node(was, is, [false, false], &here),
@@ -136,15 +136,15 @@ impl Diff {
         }
         // A field that is new in the schema may be old in the objects.
         for (name, is) in new.properties().filter(|(name, _)| old.property(name).is_none()) {
-            let here: Trail = Trail::Field(at, name);
+            let here = Trail::Field(at, name);
             match old.values() {
                 _ if is_kept(name) => {
                     // These are in every resource, declared or not.
-                    let given: Value = json!({"type": is.text("type")});
+                    let given = json!({"type": is.text("type")});
                     let named = |(name, _): (&str, Schema)| (name.to_owned(), json!({"type": "string"}));
-                    let metadata: Value =
+                    let metadata =
                         json!({"type": "object", "properties": Value::from_iter(is.properties().map(named))});
-                    let was: Schema = Schema(if name == "metadata" { &metadata } else { &given });
+                    let was = Schema(if name == "metadata" { &metadata } else { &given });
                     self.node(was, is, [true, true], &here);
                 }
                 Some(was) => self.node(was, is, [false, false], &here),

@@ -67,7 +67,7 @@ impl Display for Finding {
 pub fn explain(findings: &[Finding]) -> String {
     let mut worst: Vec<&Finding> = findings.iter().collect();
     worst.sort_by_key(|finding| finding.severity);
-    let mut message: String = text::list(&worst, "; ", SHOWN);
+    let mut message = text::list(&worst, "; ", SHOWN);
     worst.retain(|finding| !matches!(finding.severity, Severity::Impossible | Severity::Note));
     if !worst.is_empty() {
         let waivers: Vec<Value> =

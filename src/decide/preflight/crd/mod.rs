@@ -58,7 +58,7 @@ impl<'a> Crd<'a> {
 
     /// The served version that shows most of what is stored.
     pub fn readable(self) -> Option<&'a str> {
-        let served: BTreeSet<&str> = self.served();
+        let served = self.served();
         self.storage().into_iter().chain(self.stored()).find(|v| served.contains(v)).or(served.last().copied())
     }
 
@@ -69,7 +69,7 @@ impl<'a> Crd<'a> {
 
 /// Whether the old CRD cannot simply be put back once objects were written under the new one.
 pub fn is_one_way(live: &Value, new: &Value) -> bool {
-    let (live, new): (Crd, Crd) = (Crd(live), Crd(new));
+    let (live, new) = (Crd(live), Crd(new));
     (new.converts() && !live.converts()) || live.storage() != new.storage()
 }
 
@@ -88,8 +88,8 @@ pub struct Verdict {
 }
 
 pub fn compare<'a>(live: &'a Value, new: &'a Value) -> Changes<'a> {
-    let (live, new): (Crd, Crd) = (Crd(live), Crd(new));
-    let mut changes: Changes = Changes::default();
+    let (live, new) = (Crd(live), Crd(new));
+    let mut changes = Changes::default();
     let mut whole = |severity: Severity, message: String| {
         changes.settled.push(finding(live, String::new(), (severity, Path::default(), message)));
     };
@@ -106,7 +106,7 @@ pub fn compare<'a>(live: &'a Value, new: &'a Value) -> Changes<'a> {
         }
     }
     for version in live.stored().into_iter().filter(|version| new.schema(version).is_none()) {
-        let first: &str = if live.storage() == Some(version) {
+        let first = if live.storage() == Some(version) {
             "first move storage to another version, by a release that does so or by its publisher's procedure, then"
         } else {
             "first"
@@ -141,7 +141,7 @@ fn passages<'a>(live: Crd<'a>, new: Crd<'a>) -> BTreeSet<(&'a str, &'a str)> {
     if !new.converts() {
         // A passage that was already open is not this upgrade's doing.
         let opened = is_served.iter().copied().filter(|to| live.converts() || !was_served.contains(to));
-        let storage: Option<&str> = new.storage().filter(|_| live.converts() || live.storage() != new.storage());
+        let storage = new.storage().filter(|_| live.converts() || live.storage() != new.storage());
         for to in opened.chain(storage) {
             pairs.extend(stored.iter().map(|&from| (from, to)));
         }
@@ -156,11 +156,11 @@ fn finding(crd: Crd, version: String, (severity, path, message): (Severity, Path
 impl<'a> Changes<'a> {
     fn add(&mut self, live: Crd<'a>, from: &'a str, new: Crd<'a>, to: &str) {
         let (Some(was), Some(is)) = (live.schema(from), new.schema(to)) else { return };
-        let mut differences: Vec<(Severity, Path, String)> = diff::diff(was, is);
+        let mut differences = diff::diff(was, is);
         if live.0["spec"]["preserveUnknownFields"] == true && new.0["spec"]["preserveUnknownFields"] != true {
             differences.push((Severity::Suspect, Path::default(), "unknown fields are no longer preserved".to_owned()));
         }
-        let version: String = if from == to { to.to_owned() } else { format!("{from} -> {to}") };
+        let version = if from == to { to.to_owned() } else { format!("{from} -> {to}") };
         let (suspects, notes): (Vec<Finding>, Vec<Finding>) = differences
             .into_iter()
             .map(|difference| finding(live, version.clone(), difference))
@@ -169,9 +169,9 @@ impl<'a> Changes<'a> {
         if suspects.is_empty() {
             return;
         }
-        let read_at: Option<&str> = if live.served().contains(from) { Some(from) } else { live.readable() };
+        let read_at = if live.served().contains(from) { Some(from) } else { live.readable() };
         let shows_all = |other: &str| !live.converts() && live.hidden_by(from, other).is_empty();
-        let blind: Option<String> = read_at
+        let blind = read_at
             .filter(|&other| other != from && !shows_all(other))
             .map(|_| format!("version {from} is stored but not served; run `ratline migrate {}`", live.name()));
         let (patterns, hurt) = Default::default();
@@ -188,7 +188,7 @@ impl<'a> Changes<'a> {
 
     /// The outcome, once each needed probe has seen all the objects or has given up.
     pub fn verdict(self, waivers: &Waivers) -> Verdict {
-        let mut all: Vec<Finding> = self.settled;
+        let mut all = self.settled;
         for probe in self.probes {
             all.extend(probe.hurt.into_values().chain(probe.suspects));
         }

@@ -36,15 +36,15 @@ impl Path {
 
     /// Shortens this path to the part that it shares with `other`.
     pub(super) fn meet(&mut self, other: &Self) {
-        let shared: usize = self.0.iter().zip(&other.0).take_while(|(a, b)| a == b).count();
+        let shared = self.0.iter().zip(&other.0).take_while(|(a, b)| a == b).count();
         self.0.truncate(shared);
     }
 
     /// This path, or its nearest ancestor that comes through a message and a terminal unchanged.
     pub(super) fn pastable(&self) -> Self {
-        let mut path: Self = self.clone();
+        let mut path = self.clone();
         loop {
-            let written: String = path.to_string();
+            let written = path.to_string();
             if (written.len() <= MAX_WAIVER_BYTES && text::printable(&written) == written) || path.0.pop().is_none() {
                 return path;
             }
@@ -81,12 +81,12 @@ pub(super) enum Trail<'a> {
 
 impl Trail<'_> {
     pub(super) fn path(&self) -> Path {
-        let (parent, step): (&Self, Step) = match *self {
+        let (parent, step) = match *self {
             Self::Root => return Path::default(),
             Self::Field(parent, name) => (parent, Step::Field(name.to_owned())),
             Self::Entry(parent, _) | Self::Item(parent, _) => (parent, Step::Each),
         };
-        let mut path: Path = parent.path();
+        let mut path = parent.path();
         path.0.push(step);
         path
     }
@@ -122,8 +122,8 @@ impl Waivers {
 }
 
 fn parse(path: &str) -> Option<Vec<String>> {
-    let path: &str = Some(path.trim()).filter(|path| !path.is_empty())?;
-    let mut rest: &str = path.strip_prefix(['^', '$']).unwrap_or(path);
+    let path = Some(path.trim()).filter(|path| !path.is_empty())?;
+    let mut rest = path.strip_prefix(['^', '$']).unwrap_or(path);
     let mut fields: Vec<String> = Vec::new();
     while !rest.is_empty() {
         if rest.starts_with("[\"") {
@@ -131,14 +131,14 @@ fn parse(path: &str) -> Option<Vec<String>> {
             fields.push(quoted.next()?.ok()?);
             rest = rest.get(1 + quoted.byte_offset()..)?.strip_prefix(']')?;
         } else if let Some(quoted) = rest.strip_prefix("['") {
-            let (name, after): (&str, &str) = quoted.split_once("']")?;
+            let (name, after) = quoted.split_once("']")?;
             fields.push(name.to_owned());
             rest = after;
         } else if let Some(index) = rest.strip_prefix('[') {
             rest = index.trim_start_matches(|c: char| c == '*' || c.is_ascii_digit()).strip_prefix(']')?;
         } else {
             rest = rest.strip_prefix('.').unwrap_or(rest);
-            let (name, after): (&str, &str) = rest.split_at(rest.find(['.', '[']).unwrap_or(rest.len()));
+            let (name, after) = rest.split_at(rest.find(['.', '[']).unwrap_or(rest.len()));
             if !matches!(name, "" | "*") {
                 fields.push(name.to_owned());
             }

@@ -43,8 +43,8 @@ impl Probe<'_> {
         if let Some(why) = self.blind.take() {
             return self.give_up(&why);
         }
-        let [old, new]: [Schema; 2] = self.schemas;
-        let harms: Vec<Harm> = self.harms(object, new);
+        let [old, new] = self.schemas;
+        let harms = self.harms(object, new);
         let (false, Some(template)) = (harms.is_empty(), self.suspects.first().cloned()) else { return };
         let known: HashSet<(String, String)> = self.harms(object, old).into_iter().map(|harm| harm.identity).collect();
         let fresh: HashSet<(Severity, Path, String)> = harms
@@ -54,7 +54,7 @@ impl Probe<'_> {
             .map(|harm| (harm.severity, harm.path, harm.message))
             .collect();
         for key in fresh {
-            let finding: &mut Finding = self.hurt.entry(key).or_insert_with_key(|(severity, path, message)| Finding {
+            let finding = self.hurt.entry(key).or_insert_with_key(|(severity, path, message)| Finding {
                 severity: *severity,
                 path: path.clone(),
                 message: message.clone(),
@@ -76,9 +76,9 @@ impl Probe<'_> {
 
     fn harms(&mut self, object: &Value, schema: Schema) -> Vec<Harm> {
         let mut harms: Vec<Harm> = Vec::new();
-        let mut kept: Value = object.clone();
+        let mut kept = object.clone();
         coerce(&mut kept, schema, false, &Trail::Root, &mut |at| {
-            let (path, message): (Path, String) = (at.path(), "would lose its value".to_owned());
+            let (path, message) = (at.path(), "would lose its value".to_owned());
             if !path.is_status() {
                 harms.push(Harm { severity: Severity::Loss, path, message, identity: Default::default() });
             }
@@ -97,7 +97,7 @@ impl Probe<'_> {
 
 /// `namespace/name`, or the name alone.
 pub(crate) fn name_of(object: &Value) -> String {
-    let name: &str = object["metadata"]["name"].as_str().unwrap_or_default();
+    let name = object["metadata"]["name"].as_str().unwrap_or_default();
     match object["metadata"]["namespace"].as_str() {
         Some(namespace) => format!("{namespace}/{name}"),
         None => name.to_owned(),

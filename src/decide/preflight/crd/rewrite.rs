@@ -39,7 +39,7 @@ impl Crd<'_> {
 
     /// Where an object stored at version `from` could hold what version `to` does not show, if nothing converts it.
     pub fn hidden_by(self, from: &str, to: &str) -> Vec<Path> {
-        let [from, to]: [Schema; 2] = [from, to].map(|version| self.schema(version).unwrap_or(Schema::EMPTY));
+        let [from, to] = [from, to].map(|version| self.schema(version).unwrap_or(Schema::EMPTY));
         let suspects = diff::diff(from, to).into_iter().filter(|(severity, ..)| *severity == Severity::Suspect);
         suspects.map(|(_, path, _)| path).collect()
     }

@@ -1,6 +1,6 @@
 //! A read-only view of a structural schema. Bundles hold `null` where they mean "absent", and so does this view.
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Schema<'a>(pub(super) &'a Value);
@@ -34,7 +34,7 @@ impl<'a> Schema<'a> {
     }
 
     pub(super) fn properties(self) -> impl Iterator<Item = (&'a str, Self)> {
-        let properties: Option<&Map<String, Value>> = self.0["properties"].as_object();
+        let properties = self.0["properties"].as_object();
         properties.into_iter().flatten().map(|(name, schema)| (name.as_str(), Self(schema)))
     }
 

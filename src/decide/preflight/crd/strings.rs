@@ -25,7 +25,7 @@ impl Patterns {
                 "(?i)^[0-9a-f]{{8}}-?[0-9a-f]{{4}}-?{version}[0-9a-f]{{3}}-?{variant}[0-9a-f]{{3}}-?[0-9a-f]{{12}}$"
             )
         };
-        let pattern: &str = match format.replace('-', "").as_str() {
+        let pattern = match format.replace('-', "").as_str() {
             "ipv4" => return Some(text.contains('.') && text.parse::<IpAddr>().is_ok()),
             "ipv6" => return Some(text.parse::<Ipv6Addr>().is_ok()),
             "cidr" => return Some(is_cidr(text)),
@@ -59,7 +59,7 @@ impl Patterns {
 }
 
 fn is_cidr(text: &str) -> bool {
-    let (address, bits): (&str, &str) = text.split_once('/').unwrap_or_default();
+    let (address, bits) = text.split_once('/').unwrap_or_default();
     match (address.parse::<IpAddr>(), bits.parse::<u8>()) {
         (Ok(address), Ok(bits)) => bits <= if address.is_ipv4() { 32 } else { 128 },
         _ => false,
@@ -73,13 +73,13 @@ fn is_date(text: &str) -> bool {
 /// Go's dialect in Rust's. In Go `\d`, `\s`, `\w` and `\b` are ASCII, classes neither nest nor combine, a brace that
 /// opens no count is a brace, and `\Q…\E` quotes.
 fn from_go(pattern: &str) -> String {
-    let mut out: String = String::with_capacity(pattern.len());
-    let mut chars: std::str::Chars<'_> = pattern.chars();
-    let mut in_class: bool = false;
+    let mut out = String::with_capacity(pattern.len());
+    let mut chars = pattern.chars();
+    let mut in_class = false;
     while let Some(c) = chars.next() {
-        let rest: &str = chars.as_str();
+        let rest = chars.as_str();
         let mut copy_through = |end: &str, out: &mut String| {
-            let (inside, after): (&str, &str) = rest.split_once(end).unwrap_or((rest, ""));
+            let (inside, after) = rest.split_once(end).unwrap_or((rest, ""));
             out.extend([c.encode_utf8(&mut [0; 4]), inside, end]);
             chars = after.chars();
         };
@@ -96,8 +96,7 @@ fn from_go(pattern: &str) -> String {
                 Some('b') => out.push_str(r"(?-u:\b)"),
                 Some(angle @ ('<' | '>')) => out.push(angle),
                 Some('Q') => {
-                    let (quoted, after): (&str, &str) =
-                        chars.as_str().split_once(r"\E").unwrap_or((chars.as_str(), ""));
+                    let (quoted, after) = chars.as_str().split_once(r"\E").unwrap_or((chars.as_str(), ""));
                     out.push_str(&regex::escape(quoted));
                     chars = after.chars();
                 }
@@ -121,7 +120,7 @@ fn from_go(pattern: &str) -> String {
 }
 
 fn opens_count(rest: &str) -> bool {
-    let after: &str = rest.trim_start_matches(|c: char| c.is_ascii_digit() || c == ',');
+    let after = rest.trim_start_matches(|c: char| c.is_ascii_digit() || c == ',');
     rest.starts_with(|c: char| c.is_ascii_digit()) && after.starts_with('}')
 }
 

@@ -14,12 +14,12 @@ use super::strings::Patterns;
 pub(super) type Report<'r> = dyn FnMut(&Trail, &str, String) + 'r;
 
 pub(super) fn validate(value: &Value, schema: Schema, patterns: &mut Patterns, at: &Trail, fail: &mut Report) {
-    let types: &[&str] = schema.types();
-    let allowed: bool = types.contains(&type_of(value)) || (value.is_null() && schema.flag("nullable"));
+    let types = schema.types();
+    let allowed = types.contains(&type_of(value)) || (value.is_null() && schema.flag("nullable"));
     if !types.is_empty() && !allowed {
         return fail(at, "type", format!("must be of type {}", types.join(" or ")));
     }
-    let options: &[Value] = schema.list("enum");
+    let options = schema.list("enum");
     let equal = |option: &Value| option == value || (value.is_number() && option.as_f64() == value.as_f64());
     if !options.is_empty() && !options.iter().any(equal) {
         fail(at, "enum", format!("must be one of {}", crate::text::list(options.iter().take(8), ", ", 7)));
@@ -76,8 +76,8 @@ fn validate_size(size: usize, [least, most]: [&str; 2], schema: Schema, at: &Tra
 fn validate_string(text: &str, schema: Schema, patterns: &mut Patterns, at: &Trail, fail: &mut Report) {
     validate_size(text.chars().count(), ["minLength", "maxLength"], schema, at, fail);
     for keyword in ["pattern", "format"] {
-        let wanted: &str = schema.text(keyword);
-        let matches: Option<bool> = match keyword {
+        let wanted = schema.text(keyword);
+        let matches = match keyword {
             _ if wanted.is_empty() => continue,
             "pattern" => patterns.matches(wanted, text),
             _ => patterns.has_format(wanted, text),
@@ -138,11 +138,11 @@ fn validate_junctors(value: &Value, schema: Schema, patterns: &mut Patterns, at:
         validate(value, Schema(part), patterns, at, fail);
     }
     let mut passes = |part: &&Value| {
-        let mut valid: bool = true;
+        let mut valid = true;
         validate(value, Schema(part), patterns, at, &mut |_, _, _| valid = false);
         valid
     };
-    let (any_of, one_of): (&[Value], &[Value]) = (schema.list("anyOf"), schema.list("oneOf"));
+    let (any_of, one_of) = (schema.list("anyOf"), schema.list("oneOf"));
     if !any_of.is_empty() && !any_of.iter().any(|part| passes(&part)) {
         fail(at, "anyOf", "must match a schema of anyOf".to_owned());
     }

@@ -44,7 +44,7 @@ impl Right {
 
     /// Every right that implies this one, itself included.
     fn widenings(&self) -> Vec<Self> {
-        let mut resources: Vec<String> = vec![self.resource.clone(), "*".to_owned()];
+        let mut resources = vec![self.resource.clone(), "*".to_owned()];
         match (&self.group, self.resource.split_once('/')) {
             (None, _) => resources.extend(
                 self.resource
@@ -72,7 +72,7 @@ impl Right {
 
 /// The resource of a kind that a bundle may hold.
 fn plural(kind: &str) -> String {
-    let kind: String = kind.to_lowercase();
+    let kind = kind.to_lowercase();
     match kind.strip_suffix('y') {
         Some(stem) => format!("{stem}ies"),
         None if kind.ends_with('s') => format!("{kind}es"),
@@ -94,13 +94,12 @@ impl Rights {
                 names.push(None);
             }
             for verb in each("/verbs") {
-                let base: Right = Right { verb, ..Right::default() };
+                let base = Right { verb, ..Right::default() };
                 rights.extend(each("/nonResourceURLs").map(|resource| Right { resource, ..base.clone() }));
                 for (group, resource) in
                     each("/apiGroups").flat_map(|g| each("/resources").map(move |r| (g.clone(), r)))
                 {
-                    let base: Right =
-                        Right { namespace: namespace.to_owned(), group: Some(group), resource, ..base.clone() };
+                    let base = Right { namespace: namespace.to_owned(), group: Some(group), resource, ..base.clone() };
                     rights.extend(names.iter().map(|name| Right { name: name.clone(), ..base.clone() }));
                 }
             }
@@ -128,7 +127,7 @@ impl Rights {
             // An empty list means "any name", or "another kind of rule": it merges with no other.
             let mut merged: BTreeMap<(Rule, bool), Vec<String>> = BTreeMap::new();
             for mut rule in rules {
-                let values: Vec<String> = std::mem::take(field(&mut rule));
+                let values = std::mem::take(field(&mut rule));
                 merged.entry((rule, values.is_empty())).or_default().extend(values);
             }
             let fill = |((mut rule, _), values): ((Rule, bool), Vec<String>)| {
@@ -180,7 +179,7 @@ impl fmt::Display for Rule {
             self.api_groups.iter().filter(|g| !g.is_empty()).map(|group| format!(".{group}")).collect();
         let targets: Vec<String> =
             self.resources.iter().chain(&self.urls).map(|target| format!("{target}{suffix}")).collect();
-        let mut line: String = format!("{} on {}", self.verbs.join(", "), targets.join(", "));
+        let mut line = format!("{} on {}", self.verbs.join(", "), targets.join(", "));
         if !self.resource_names.is_empty() {
             line = format!("{line} named {}", self.resource_names.join(", "));
         }
@@ -219,18 +218,17 @@ pub fn grants(objects: &[Value]) -> Vec<Grant> {
     let rbac = objects.iter().map(|object| (ObjectKey::of(object), object)).filter(|(key, _)| key.group == RBAC);
     let by_key: HashMap<ObjectKey, &Value> = rbac.clone().collect();
     let grant = |(key, object): (ObjectKey, &Value)| {
-        let (role, instead): (ObjectKey, Right) = if key.kind.ends_with("Binding") {
-            let kind: &str = object::text(object, "/roleRef/kind");
-            let namespace: &str = if kind == "Role" { &key.namespace } else { "" };
-            let role: ObjectKey = ObjectKey::new(RBAC, kind, namespace, object::text(object, "/roleRef/name"));
-            let bind: Right = Right { namespace: key.namespace.clone(), ..Right::on(&role, "bind") };
+        let (role, instead) = if key.kind.ends_with("Binding") {
+            let kind = object::text(object, "/roleRef/kind");
+            let namespace = if kind == "Role" { &key.namespace } else { "" };
+            let role = ObjectKey::new(RBAC, kind, namespace, object::text(object, "/roleRef/name"));
+            let bind = Right { namespace: key.namespace.clone(), ..Right::on(&role, "bind") };
             (role, bind)
         } else {
             (key.clone(), Right::on(&key, "escalate"))
         };
-        let known: Option<&&Value> = by_key.get(&role).filter(|role| role["aggregationRule"].is_null());
-        let rights: Option<Rights> =
-            known.map(|role| Rights::granted_by(object::items(role, "/rules"), &key.namespace));
+        let known = by_key.get(&role).filter(|role| role["aggregationRule"].is_null());
+        let rights = known.map(|role| Rights::granted_by(object::items(role, "/rules"), &key.namespace));
         Grant { role, rights, namespace: key.namespace, instead }
     };
     rbac.map(grant).collect()
@@ -253,7 +251,7 @@ pub fn least(objects: &[Value], services: &[WebhookService], namespace: &str) ->
         rights.insert(custom("delete"));
         // Before its webhook goes, a CRD that is kept has its objects rewritten and its stored versions trimmed.
         if Crd(crd).converts() {
-            let trim: Right = Right::on(&ObjectKey::of(crd), "update");
+            let trim = Right::on(&ObjectKey::of(crd), "update");
             rights.extend([custom("update"), Right { resource: format!("{}/status", trim.resource), ..trim }]);
         }
     }
@@ -281,12 +279,12 @@ pub fn manifests(rights: &Rights, namespace: &str, account: &str) -> Vec<Value> 
     for mut rule in rights.rules() {
         scopes.entry(std::mem::take(&mut rule.namespace)).or_default().push(rule);
     }
-    let (api_version, name): (String, String) = (format!("{RBAC}/v1"), format!("ratline:{namespace}:{account}"));
-    let mut objects: Vec<Value> = vec![
+    let (api_version, name) = (format!("{RBAC}/v1"), format!("ratline:{namespace}:{account}"));
+    let mut objects = vec![
         json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": account, "namespace": namespace}}),
     ];
     for (scope, rules) in scopes {
-        let (kind, metadata): (&str, Value) = match scope.as_str() {
+        let (kind, metadata) = match scope.as_str() {
             "" => ("ClusterRole", json!({"name": name})),
             _ => ("Role", json!({"name": name, "namespace": scope})),
         };

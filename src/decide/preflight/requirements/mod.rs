@@ -59,10 +59,10 @@ pub struct Error(Vec<String>);
 pub fn collect(bundle: &Bundle, catalog_properties: &[Property]) -> Result<Vec<Requirement>, Error> {
     let mut found: Vec<Requirement> = Vec::new();
     found.extend(bundle.min_kube_version().map(|version| Need::Kubernetes(version.clone()).into()));
-    let own: Own<'_> = Own { package: bundle.package(), apis: bundle.apis() };
+    let own = Own { package: bundle.package(), apis: bundle.apis() };
     let mut faults: Vec<String> = Vec::new();
     for (place, property) in bundle.properties().chain(catalog_properties.iter().map(|it| ("the catalog entry", it))) {
-        let read: Result<Requirement, String> = match property.kind.as_str() {
+        let read = match property.kind.as_str() {
             "olm.gvk.required" => api(&property.value).map(Requirement::from),
             "olm.package.required" => package(&property.value).map(Requirement::from),
             "olm.constraint" => constraint(&property.value),
@@ -159,11 +159,11 @@ impl Own<'_> {
     /// `None` if nothing is left to wait for. Under an odd number of `not`s, `all` and `any` change roles.
     fn leave_out(&self, Requirement { need, message }: Requirement, negated: bool) -> Option<Requirement> {
         let rest = |parts: Vec<Requirement>, negated: bool, one_settles: bool| {
-            let count: usize = parts.len();
+            let count = parts.len();
             let rest: Vec<Requirement> = parts.into_iter().filter_map(|part| self.leave_out(part, negated)).collect();
             (rest.len() == count || !(one_settles || rest.is_empty())).then_some(rest)
         };
-        let need: Need = match need {
+        let need = match need {
             Need::Api(api) if self.apis.contains(&api) => return None,
             Need::Package { name, .. } if name == self.package => return None,
             Need::All(parts) => Need::All(rest(parts, negated, negated)?),
@@ -185,7 +185,7 @@ fn constraint(value: &Value) -> Result<Requirement, String> {
         Some(parts) => parts.iter().map(constraint).collect::<Result<Vec<Requirement>, String>>(),
         None => Err(format!("{kind} needs a list of constraints")),
     };
-    let need: Need = match kind.as_str() {
+    let need = match kind.as_str() {
         "gvk" => api(body)?,
         "package" => package(body)?,
         "all" => Need::All(parts()?),
@@ -193,7 +193,7 @@ fn constraint(value: &Value) -> Result<Requirement, String> {
         "not" => Need::Not(parts()?),
         _ => return Err(format!("a {kind} constraint is not supported; use package, gvk, all, any or not")),
     };
-    let message: Option<&str> = value["failureMessage"].as_str().filter(|message| !message.is_empty());
+    let message = value["failureMessage"].as_str().filter(|message| !message.is_empty());
     Ok(Requirement { need, message: message.map(|message| text::shorten(message, 500)) })
 }
 
