@@ -21,6 +21,7 @@ mod health_gates;
 mod images;
 mod independence;
 mod interruption;
+mod layout;
 mod migrate;
 mod missing;
 mod operating;
