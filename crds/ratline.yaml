@@ -290,10 +290,21 @@ spec:
                     x-kubernetes-validations:
                     - message: at least one of [crdUpgradeSafety] are required when preflight is specified
                       rule: has(self.crdUpgradeSafety)
+                  takeOver:
+                    description: |-
+                      In a step to an exact version, adopt the existing `CRDs`, or `All` existing objects, that no other extension
+                      holds.
+                    enum:
+                    - CRDs
+                    - All
+                    - null
+                    type: string
                 type: object
                 x-kubernetes-validations:
-                - message: at least one of [preflight] are required when install is specified
-                  rule: has(self.preflight)
+                - message: >-
+                    at least one of [preflight] are required when install is specified, unless
+                    takeOver is set
+                  rule: has(self.preflight) || has(self.takeOver)
               namespace:
                 description: >-
                   The namespace that the operator runs in. It must exist; ratline never creates
@@ -453,7 +464,9 @@ spec:
                 properties:
                   approval:
                     default: Automatic
-                    description: "`Manual` upgrades no further than `approvedVersion`. A first install needs no approval."
+                    description: |-
+                      `Manual` goes no higher than `approvedVersion`. A first install needs no approval if it is pinned to an exact
+                      version, or if there is no `approvedVersion`.
                     enum:
                     - Automatic
                     - Manual
@@ -478,6 +491,28 @@ spec:
                     - Rollback
                     - Continue
                     type: string
+                  operands:
+                    description: >-
+                      The operator's objects that must be ready again before a step ends, if they
+                      were when it began.
+                    items:
+                      properties:
+                        kind:
+                          description: A kind that the bundle defines.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        ready:
+                          description: >-
+                            A CEL expression on `self` that is true of a ready object. Absent, its
+                            condition `Ready` must be `True`.
+                          maxLength: 4096
+                          type: string
+                      required:
+                      - kind
+                      type: object
+                    maxItems: 64
+                    type: array
                   settleSeconds:
                     default: 0
                     description: How long a hop must stay healthy before the next one starts.
@@ -485,6 +520,30 @@ spec:
                     maximum: 2147483647.0
                     minimum: 0.0
                     type: integer
+                  windows:
+                    description: If there are any, a hop begins only inside one of them.
+                    items:
+                      properties:
+                        durationMinutes:
+                          description: How long it stays open.
+                          format: int32
+                          maximum: 2147483647.0
+                          minimum: 1.0
+                          type: integer
+                        schedule:
+                          description: When it opens, as in a CronJob, such as `0 2 * * SAT`.
+                          maxLength: 256
+                          type: string
+                        timeZone:
+                          description: The schedule's time zone, such as `Europe/Berlin`. Absent, UTC.
+                          maxLength: 256
+                          type: string
+                      required:
+                      - durationMinutes
+                      - schedule
+                      type: object
+                    maxItems: 64
+                    type: array
                 type: object
             required:
             - namespace
@@ -615,6 +674,23 @@ spec:
                 - path
                 - target
                 type: object
+              waysOut:
+                description: "While it is stuck or waits: edits of which any one would let it go on or come to rest."
+                items:
+                  properties:
+                    patch:
+                      description: >-
+                        A JSON merge patch for this resource. It is text, because the API server would
+                        drop its nulls.
+                      type: string
+                    to:
+                      description: What the edit does, such as `approve it`.
+                      type: string
+                  required:
+                  - patch
+                  - to
+                  type: object
+                type: array
             type: object
         required:
         - spec

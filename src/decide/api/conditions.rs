@@ -15,6 +15,7 @@ pub enum Type {
     Progressing,
     Available,
     UpgradeAvailable,
+    RequirementsMet,
     Deprecated,
     PackageDeprecated,
     ChannelDeprecated,
@@ -50,6 +51,10 @@ pub enum Reason {
     // UpgradeAvailable
     Upgrading,
     AwaitingApproval,
+    AwaitingWindow,
+    HeldByOperator,
+    HeldByDependent,
+    NeedsNewerKubernetes,
     OutsideRange,
     OtherChannel,
     NoPath,

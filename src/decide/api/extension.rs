@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, LabelSelector};
 use kube::{CustomResource, KubeSchema};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::rules::{self, rule};
 
@@ -124,11 +124,26 @@ pub enum UpgradeConstraintPolicy {
 }
 
 #[derive(KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[x_kube(validation = rule("has(self.preflight)", "at least one of [preflight] are required when install is specified"))]
+#[x_kube(validation = rule(
+    "has(self.preflight) || has(self.takeOver)",
+    "at least one of [preflight] are required when install is specified, unless takeOver is set"
+))]
+#[serde(rename_all = "camelCase")]
 pub struct InstallConfig {
     /// Checks that run before anything is written.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preflight: Option<PreflightConfig>,
+    /// In a step to an exact version, adopt the existing `CRDs`, or `All` existing objects, that no other extension
+    /// holds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub take_over: Option<TakeOver>,
+}
+
+#[derive(JsonSchema, Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum TakeOver {
+    #[serde(rename = "CRDs")]
+    Crds,
+    All,
 }
 
 #[derive(KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -206,7 +221,8 @@ pub enum ConfigType {
 #[derive(KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct UpgradeConfig {
-    /// `Manual` upgrades no further than `approvedVersion`. A first install needs no approval.
+    /// `Manual` goes no higher than `approvedVersion`. A first install needs no approval if it is pinned to an exact
+    /// version, or if there is no `approvedVersion`.
     #[serde(default)]
     pub approval: Approval,
     /// The highest version that a `Manual` extension may upgrade to. Absent, it approves nothing.
@@ -222,6 +238,40 @@ pub struct UpgradeConfig {
     #[serde(default)]
     #[schemars(range(min = 0, max = 2147483647))]
     pub settle_seconds: i32,
+    /// If there are any, a hop begins only inside one of them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub windows: Vec<Window>,
+    /// The operator's objects that must be ready again before a step ends, if they were when it began.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub operands: Vec<Operand>,
+}
+
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Window {
+    /// When it opens, as in a CronJob, such as `0 2 * * SAT`.
+    #[schemars(length(max = 256))]
+    pub schedule: String,
+    /// How long it stays open.
+    #[schemars(range(min = 1, max = 2147483647))]
+    pub duration_minutes: i32,
+    /// The schedule's time zone, such as `Europe/Berlin`. Absent, UTC.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 256))]
+    pub time_zone: Option<String>,
+}
+
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Operand {
+    /// A kind that the bundle defines.
+    #[schemars(length(min = 1, max = 253))]
+    pub kind: String,
+    /// A CEL expression on `self` that is true of a ready object. Absent, its condition `Ready` must be `True`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 4096))]
+    pub ready: Option<String>,
 }
 
 #[derive(JsonSchema, Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -272,6 +322,24 @@ pub struct ClusterExtensionStatus {
     /// The hops that are still to be taken.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub upgrade: Option<UpgradeStatus>,
+    /// While it is stuck or waits: edits of which any one would let it go on or come to rest.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ways_out: Vec<WayOut>,
+}
+
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WayOut {
+    /// What the edit does, such as `approve it`.
+    pub to: String,
+    /// A JSON merge patch for this resource. It is text, because the API server would drop its nulls.
+    pub patch: String,
+}
+
+impl WayOut {
+    /// `spec` is a merge patch for the spec.
+    pub fn new(to: impl Into<String>, spec: Value) -> Self {
+        Self { to: to.into(), patch: json!({"spec": spec}).to_string() }
+    }
 }
 
 #[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -316,6 +384,10 @@ impl ClusterExtensionSpec {
 
     pub fn inline_config(&self) -> Option<&Value> {
         self.config.as_ref()?.inline.as_ref()
+    }
+
+    pub fn take_over(&self) -> Option<TakeOver> {
+        self.install.as_ref()?.take_over
     }
 
     pub fn is_paused(&self) -> bool {

@@ -104,7 +104,7 @@ pub(super) fn derive(extension: &ClusterExtension, report: &Report, now: Timesta
     let statements = [ready, progressing, installed(report), available, upgrade_available(report)];
     let conditions: Vec<Condition> = statements.into_iter().chain(deprecations(report)).map(stamp).collect();
     let hops = report.route.hops.as_deref().filter(|_| report.installed().is_some()).unwrap_or_default();
-    ClusterExtensionStatus { observed_generation, conditions, install, upgrade: upgrade(hops) }
+    ClusterExtensionStatus { observed_generation, conditions, install, upgrade: upgrade(hops), ways_out: Vec::new() }
 }
 
 fn progressing(report: &Report) -> Statement {
