@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::{Applier, Error, ownership};
 use crate::api::marks;
 use crate::cluster::Selection;
-use crate::cluster::index::Brief;
+use crate::cluster::index::SlimObject;
 use crate::object::{self, DEPLOYMENT, ObjectKey};
 use crate::record::Inventory;
 use crate::step::Health;
@@ -31,7 +31,7 @@ pub struct Workload {
 }
 
 impl Workload {
-    pub(super) fn of(deployment: &Brief) -> Self {
+    pub(super) fn of(deployment: &SlimObject) -> Self {
         let selector: Option<Selector> =
             LabelSelector::deserialize(&deployment.spec.selector).ok().and_then(|selector| selector.try_into().ok());
         Self {
@@ -56,7 +56,7 @@ impl Workload {
 }
 
 /// The messages hold no counts, so that a rollout does not rewrite the status for each pod.
-fn judge(Brief { metadata, spec, status }: &Brief) -> Health {
+fn judge(SlimObject { metadata, spec, status }: &SlimObject) -> Health {
     let count = |field: &str| status.get(field).and_then(Value::as_i64).unwrap_or_default();
     let wanted = spec.replicas.as_i64().unwrap_or(1);
     let observed = count("observedGeneration") >= metadata.generation.unwrap_or_default();

@@ -12,7 +12,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use super::health::Workload;
 use super::{Error, ownership};
 use crate::api::marks;
-use crate::cluster::index::{Brief, Index};
+use crate::cluster::index::{Index, SlimObject};
 use crate::cluster::{Cluster, Selection};
 use crate::object::{self, CRD, DEPLOYMENT, ObjectKey};
 
@@ -34,7 +34,7 @@ pub struct Seen {
 }
 
 impl Seen {
-    fn of(Brief { metadata, .. }: &Brief) -> Self {
+    fn of(SlimObject { metadata, .. }: &SlimObject) -> Self {
         let manifest = ownership::annotation(metadata, marks::MANIFEST).unwrap_or_default();
         let fields = ownership::applied_fields(metadata).and_then(|entry| entry.fields_v1.as_ref());
         let fields = fields.map(|fields| fields.0.to_string()).unwrap_or_default();
@@ -49,11 +49,11 @@ impl Seen {
         }
     }
 
-    fn of_deployment(deployment: &Brief) -> Self {
+    fn of_deployment(deployment: &SlimObject) -> Self {
         Self { workload: Some(Arc::new(Workload::of(deployment))), ..Self::of(deployment) }
     }
 
-    fn of_crd(crd: &Brief) -> Self {
+    fn of_crd(crd: &SlimObject) -> Self {
         let ObjectMeta { resource_version, .. } = &crd.metadata;
         Self { revision: resource_version.clone(), ..Self::of(crd) }
     }
@@ -82,7 +82,7 @@ impl Watches {
         let id = (group.to_owned(), kind.to_owned());
         let start = || {
             let owned: Selection = Selection { namespace: "", labels: marks::OWNER_NAME, metadata_only: true };
-            let (selection, summarize): (Selection, fn(&Brief) -> Seen) = match kind {
+            let (selection, summarize): (Selection, fn(&SlimObject) -> Seen) = match kind {
                 // With its status, so that health costs no request either.
                 DEPLOYMENT => (Selection { metadata_only: false, ..owned }, Seen::of_deployment),
                 // All of them, so that an API that someone else installs is noticed.

@@ -12,7 +12,7 @@ use super::{Applier, Desired, Error, Flaps, Manifest, Seen, certificates};
 use crate::api::marks;
 use crate::bundle;
 use crate::cluster;
-use crate::cluster::index::Brief;
+use crate::cluster::index::SlimObject;
 use crate::object::{self, ObjectKey};
 use crate::preflight::crd::Crd;
 use crate::record::{Inventory, Item};
@@ -138,7 +138,7 @@ impl Applier<'_> {
             None if stamp.is_some() || keeps_schema => self.look_up(&key, item).await?,
             None => None,
         };
-        let (reply, drift): (Brief, Option<Drift>) = match existing {
+        let (reply, drift): (SlimObject, Option<Drift>) = match existing {
             Some(_) if keeps_schema => self.mend_crd(manifest, current).await?,
             Some(uid) => (self.update(manifest, &uid).await?, Some(Drift::Edited)),
             None => match self.create(manifest).await {
@@ -189,11 +189,11 @@ impl Applier<'_> {
 
     /// Fails with a conflict if the object exists: apply ignores a resource version when it creates, and no live
     /// object has this one.
-    async fn create(&self, manifest: &mut Manifest) -> Result<Brief, cluster::Error> {
+    async fn create(&self, manifest: &mut Manifest) -> Result<SlimObject, cluster::Error> {
         self.send(&mut manifest.object, "resourceVersion", "1").await
     }
 
-    pub(super) async fn update(&self, manifest: &mut Manifest, uid: &str) -> Result<Brief, Error> {
+    pub(super) async fn update(&self, manifest: &mut Manifest, uid: &str) -> Result<SlimObject, Error> {
         self.spare_foreign_cas(manifest).await?;
         match self.send(&mut manifest.object, "uid", uid).await {
             Err(error) if self.needs_replacing(manifest, &error).await => {
@@ -226,7 +226,7 @@ impl Applier<'_> {
                 .is_err_and(|error| error.is_conflict())
     }
 
-    async fn send(&self, object: &mut Value, precondition: &str, value: &str) -> Result<Brief, cluster::Error> {
+    async fn send(&self, object: &mut Value, precondition: &str, value: &str) -> Result<SlimObject, cluster::Error> {
         object::set(object, &["metadata", precondition], value);
         let mut reply = self.writer.apply(object).await;
         for _ in 0..MAX_UNDECLARED_FIELDS {
@@ -243,7 +243,7 @@ impl Applier<'_> {
     }
 
     /// Puts back a live CRD's labels and, if its manifest is `current`, the conversion that our webhook serves.
-    async fn mend_crd(&self, manifest: &mut Manifest, current: bool) -> Result<(Brief, Option<Drift>), Error> {
+    async fn mend_crd(&self, manifest: &mut Manifest, current: bool) -> Result<(SlimObject, Option<Drift>), Error> {
         let key = manifest.key.clone();
         let gone = || Error::Watch(format!("{key} was deleted meanwhile"));
         let live = self.outline(&key).await?.ok_or_else(gone)?;
@@ -260,7 +260,7 @@ impl Applier<'_> {
     }
 
     /// Why the CRD is not established yet, if it is not.
-    async fn await_established(&self, key: &ObjectKey, mut crd: Brief) -> Result<Option<String>, cluster::Error> {
+    async fn await_established(&self, key: &ObjectKey, mut crd: SlimObject) -> Result<Option<String>, cluster::Error> {
         let mut waits = ESTABLISH_WAITS_MS.into_iter();
         loop {
             if object::holds(&crd.status, "Established") {

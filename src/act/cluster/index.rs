@@ -27,17 +27,17 @@ const SYNC_DEADLINE: Duration = Duration::from_secs(30);
 
 /// The little of an object that health and ownership depend on. The rest is skipped as it is read.
 #[derive(Clone, Debug, Deserialize)]
-pub struct Brief {
+pub struct SlimObject {
     pub metadata: ObjectMeta,
     #[serde(default)]
-    pub spec: BriefSpec,
+    pub spec: SlimSpec,
     #[serde(default)]
     pub status: Value,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct BriefSpec {
+pub struct SlimSpec {
     pub progress_deadline_seconds: Value,
     pub replicas: Value,
     pub selector: Value,
@@ -48,7 +48,7 @@ type Name = (String, String);
 
 pub struct Index<T> {
     state: watch::Sender<State<T>>,
-    summarize: fn(&Brief) -> T,
+    summarize: fn(&SlimObject) -> T,
     _watch: AbortOnDropHandle<()>,
 }
 
@@ -85,7 +85,7 @@ impl<T: Clone + PartialEq + Send + Sync + 'static> Index<T> {
         cluster: &Cluster,
         kind: Arc<Kind>,
         selection: Selection,
-        summarize: fn(&Brief) -> T,
+        summarize: fn(&SlimObject) -> T,
         changed: impl Fn(&str, &T) + Send + Sync + 'static,
     ) -> Self {
         let state = watch::Sender::new(State { objects: BTreeMap::new(), watched: 0, sync: Progress::Starting });
@@ -156,7 +156,7 @@ impl<T: Clone + PartialEq + Send + Sync + 'static> Index<T> {
     }
 
     /// Takes in the reply to one of our own requests, and returns its summary.
-    pub fn note(&self, object: &Brief) -> T {
+    pub fn note(&self, object: &SlimObject) -> T {
         let (summary, version) = ((self.summarize)(object), version(&object.metadata));
         self.state.send_modify(|state| {
             let known = state.objects.get(&name(&object.metadata)).map_or(0, |(known, _)| *known);
@@ -222,7 +222,7 @@ fn events<const METADATA_ONLY: bool>(
     cluster: &Cluster,
     kind: &Kind,
     selection: Selection,
-) -> BoxStream<'static, watcher::Result<Event<Brief>>> {
+) -> BoxStream<'static, watcher::Result<Event<SlimObject>>> {
     let api = match selection.namespace {
         "" => Api::all_with(cluster.client(), kind),
         namespace => Api::namespaced_with(cluster.client(), namespace, kind),
@@ -240,7 +240,7 @@ fn events<const METADATA_ONLY: bool>(
 
 /// kube decides by type whether to ask the API server for metadata alone.
 #[derive(Clone, Debug, Deserialize)]
-struct Watched<const METADATA_ONLY: bool>(Brief);
+struct Watched<const METADATA_ONLY: bool>(SlimObject);
 
 impl<const METADATA_ONLY: bool> Resource for Watched<METADATA_ONLY> {
     type DynamicType = Kind;

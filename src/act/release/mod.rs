@@ -18,7 +18,7 @@ pub use ledger::Ledger;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::cluster::index::{Brief, Index};
+use crate::cluster::index::{Index, SlimObject};
 use crate::cluster::{self, Cluster, Selection};
 use crate::object::{self, ObjectKey};
 use crate::record::{Record, Stored, Unreadable};
@@ -147,7 +147,7 @@ impl Store {
         changed: impl Fn(&str) + Send + Sync + 'static,
     ) -> Result<Self, Error> {
         let kind = cluster.kind_of(&json!({"apiVersion": "v1", "kind": "Secret"})).await?;
-        let identify = |Brief { metadata, .. }: &Brief| Identity {
+        let identify = |SlimObject { metadata, .. }: &SlimObject| Identity {
             uid: metadata.uid.clone().unwrap_or_default(),
             version: metadata.resource_version.clone().unwrap_or_default(),
             image: metadata.annotations.as_ref().and_then(|annotations| annotations.get(IMAGE_ANNOTATION).cloned()),
