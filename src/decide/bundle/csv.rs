@@ -6,14 +6,14 @@
 use std::collections::BTreeSet;
 
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
 use super::fault::{Faults, Problem};
+use super::files::typed;
 use super::manifests::Manifests;
 use super::metadata::Declaration;
-use super::rbac::Permission;
-use super::webhooks::Webhook;
+use super::permission::Permission;
+use super::webhook_definition::Webhook;
 use super::{names, tidy};
 use crate::fbc::{Gvk, Property};
 use crate::object;
@@ -155,23 +155,6 @@ impl Csv {
     pub(super) fn owned_names(&self) -> BTreeSet<&str> {
         self.owned.iter().map(|crd| crd.name.as_str()).collect()
     }
-}
-
-/// Takes the part at `pointer` out of a document. One that is absent, or at fault, gives the default.
-pub(super) fn typed<T: DeserializeOwned + Default>(
-    from: &mut Value,
-    pointer: &str,
-    file: &str,
-    faults: &mut Faults,
-) -> T {
-    let Some(part) = tidy::take(from, pointer) else {
-        return T::default();
-    };
-    serde_path_to_error::deserialize(part).unwrap_or_else(|error| {
-        let path = format!("{}{}", pointer.replace('/', "."), error.path());
-        faults.add(file, Problem::Field { path: path.trim_matches('.').to_owned(), cause: error.inner().to_string() });
-        T::default()
-    })
 }
 
 fn annotated_properties(annotations: &Map<String, Value>) -> Result<Vec<Property>, Problem> {

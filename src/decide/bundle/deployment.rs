@@ -4,8 +4,8 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use serde_json::{Map, Value, json};
 
-use super::Target;
 use super::csv::Deployment;
+use super::placement::Placement;
 use super::tidy::{self, edit};
 use crate::object::{self, DEPLOYMENT};
 
@@ -18,7 +18,7 @@ const MOUNTS: [(&str, &str, &str); 2] = [
 pub(super) fn render(
     spec: &Deployment,
     csv_annotations: &Map<String, Value>,
-    target: Target<'_>,
+    placement: Placement<'_>,
     certificate_secret: Option<&str>,
     config: &Value,
 ) -> Value {
@@ -29,14 +29,14 @@ pub(super) fn render(
         "spec": spec.spec,
     });
     tidy::metadata(&mut deployment);
-    object::set(&mut deployment, &["metadata", "namespace"], target.namespace);
+    object::set(&mut deployment, &["metadata", "namespace"], placement.namespace);
     object::set(&mut deployment, &["spec", "revisionHistoryLimit"], 1);
 
     let own = spec.spec["template"]["metadata"]["annotations"].as_object();
     let weakest_first = [config["annotations"].as_object(), Some(csv_annotations), own].into_iter().flatten();
     let mut annotations: Map<String, Value> = weakest_first.flat_map(Map::clone).collect();
-    annotations.insert("olm.targetNamespaces".to_owned(), target.watch.into());
-    annotations.insert("olm.operatorNamespace".to_owned(), target.namespace.into());
+    annotations.insert("olm.targetNamespaces".to_owned(), placement.watch.into());
+    annotations.insert("olm.operatorNamespace".to_owned(), placement.namespace.into());
     object::set(&mut deployment, &["spec", "template", "metadata", "annotations"], annotations);
 
     if let Some(pod) = deployment.pointer_mut("/spec/template/spec") {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::ConfigError;
+use super::config::ConfigError;
 use crate::object::ObjectKey;
 use crate::{document, text};
 

@@ -6,8 +6,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 use super::fault::{Faults, Problem};
+use super::files::Files;
 use super::kinds::{Kind, Origin};
-use super::{Files, is_crd, tidy};
+use super::tidy;
 use crate::document::Reader;
 use crate::object::{self, CRD, ObjectKey};
 
@@ -89,7 +90,7 @@ impl Manifests {
                 return Err(Problem::Duplicate { key: taken.key().clone(), first: taken.get().0.clone() });
             }
         };
-        // It was kept all the same, so that it is not also reported as missing.
+        // A v1beta1 CRD is stored before it is refused, so that it is not also reported as missing.
         if kind.name == CRD && api_version.ends_with("/v1beta1") { Err(Problem::OldCrd(name)) } else { Ok(()) }
     }
 
@@ -104,6 +105,10 @@ impl Manifests {
     pub(super) fn into_objects(self) -> impl Iterator<Item = Value> {
         self.objects.into_values().map(|(_, object)| object)
     }
+}
+
+fn is_crd(object: &Value) -> bool {
+    object::text(object, "/kind") == CRD
 }
 
 /// Adds a file's objects to `found`, with each List replaced by its items.
@@ -133,7 +138,7 @@ pub(super) fn place(manifest: &mut Value, namespace: &str) {
     if Kind::named(object::text(manifest, "/kind")).is_some_and(|kind| kind.namespaced) {
         object::set(manifest, &["metadata", "namespace"], namespace);
     } else {
-        // The API server refuses a ClusterRoleBinding's account without a namespace, and only one can be meant.
+        // The API server refuses a ServiceAccount subject without a namespace. The install namespace is what is meant.
         for subject in tidy::items_mut(manifest, "/subjects") {
             if subject["kind"] == "ServiceAccount" && object::text(subject, "/namespace").is_empty() {
                 object::set(subject, &["namespace"], namespace);

@@ -3,9 +3,8 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Files;
-use super::csv::typed;
 use super::fault::{Faults, Problem};
+use super::files::{Files, typed};
 use crate::document::Reader;
 use crate::fbc::Property;
 

@@ -8,14 +8,18 @@ mod config;
 mod csv;
 mod deployment;
 mod fault;
+mod files;
 mod kinds;
 mod manifests;
 mod metadata;
 mod names;
+mod permission;
+mod placement;
 mod rbac;
 mod scope;
 mod tidy;
 mod undeclared;
+mod webhook_definition;
 mod webhooks;
 
 use std::collections::btree_map::Entry;
@@ -26,21 +30,21 @@ use serde_json::Value;
 use crate::document::Reader;
 use crate::fbc::{Gvk, Property};
 use crate::limits::Limits;
-use crate::object::{self, CRD, ObjectKey};
+use crate::object::{self, ObjectKey};
 use crate::version::Version;
 pub use config::{Config, ConfigError};
 use csv::Csv;
 pub(crate) use csv::kubernetes_version;
 pub use fault::Faults;
 use fault::Problem;
+pub use files::Files;
 pub use kinds::{Phase, applied_kinds, is_optional};
 use manifests::Manifests;
 use metadata::Metadata;
 pub(crate) use names::is_label;
+use placement::Placement;
 pub use undeclared::drop_undeclared;
-
-/// By path, such as `manifests/x.yaml` and `metadata/annotations.yaml`.
-pub type Files = BTreeMap<String, Vec<u8>>;
+pub use webhooks::WebhookService;
 
 #[derive(Clone, Debug)]
 pub struct Bundle {
@@ -54,21 +58,6 @@ pub struct Rendering {
     /// In the order to apply them. Owner labels, certificate Secrets and `caBundle`s are the controller's to add.
     pub objects: Vec<Value>,
     pub webhook_services: Vec<WebhookService>,
-}
-
-/// A Service that needs a certificate, the Secret to put it in, and the Deployment that mounts that Secret.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct WebhookService {
-    pub service: String,
-    pub secret: String,
-    pub deployment: String,
-}
-
-/// Where an operator runs, and what it watches ("" for all namespaces).
-#[derive(Clone, Copy)]
-struct Target<'a> {
-    namespace: &'a str,
-    watch: &'a str,
 }
 
 impl Bundle {
@@ -137,26 +126,26 @@ impl Bundle {
 
     /// `watch` comes from [`Self::watch_scope`]. The bundle is consumed, so that its CRDs are moved and not copied.
     pub fn render(self, namespace: &str, watch: &str, config: &Config) -> Result<Rendering, Faults> {
-        let (csv, target): (&Csv, Target<'_>) = (&self.csv, Target { namespace, watch });
-        scope::check(csv, target).map_err(|error| Faults::one(&csv.file, Problem::Scope(error)))?;
+        let (csv, placement): (&Csv, Placement<'_>) = (&self.csv, Placement { namespace, watch });
+        scope::check(csv, placement).map_err(|error| Faults::one(&csv.file, Problem::Scope(error)))?;
 
         let mut objects: BTreeMap<ObjectKey, Value> = BTreeMap::new();
         for mut manifest in self.manifests.into_objects() {
             manifests::place(&mut manifest, namespace);
             objects.insert(ObjectKey::of(&manifest), manifest);
         }
-        let webhook_services = webhooks::render(csv, target, &mut objects);
-        // A bundle's own ServiceAccount or user role says more than the one made for it, so it stays.
+        let webhook_services = webhooks::render(csv, placement, &mut objects);
+        // If the bundle ships a ServiceAccount or user role of the same name, that is used and not the generated one.
         for fallback in rbac::accounts(csv, namespace).chain(rbac::user_roles(csv)) {
             objects.entry(ObjectKey::of(&fallback)).or_insert(fallback);
         }
         let secrets: BTreeMap<&String, &str> =
             webhook_services.iter().map(|service| (&service.deployment, service.secret.as_str())).collect();
         let deployments = csv.deployments.iter().map(|spec| {
-            deployment::render(spec, &csv.annotations, target, secrets.get(&spec.name).copied(), &config.deployment)
+            deployment::render(spec, &csv.annotations, placement, secrets.get(&spec.name).copied(), &config.deployment)
         });
         let mut faults = Faults::default();
-        for generated in rbac::grants(csv, target).into_iter().chain(deployments) {
+        for generated in rbac::grants(csv, placement).into_iter().chain(deployments) {
             match objects.entry(ObjectKey::of(&generated)) {
                 Entry::Vacant(free) => drop(free.insert(generated)),
                 Entry::Occupied(taken) if *taken.get() == generated => {}
@@ -170,10 +159,6 @@ impl Bundle {
         objects.sort_by_key(|object| kinds::rank(object::text(object, "/kind")));
         faults.or(Rendering { objects, webhook_services })
     }
-}
-
-fn is_crd(object: &Value) -> bool {
-    object::text(object, "/kind") == CRD
 }
 
 #[cfg(test)]

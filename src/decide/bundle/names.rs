@@ -6,7 +6,8 @@ use sha2::{Digest, Sha224};
 const MAX_LABEL: usize = 63;
 pub(super) const MAX_SUBDOMAIN: usize = 253;
 
-/// `base-suffix`, with `base` cut to fit. OLM leaves the dash out of its first count, so 64 bytes are possible.
+/// `base-suffix`, with `base` cut to fit. OLM does not count the dash when it decides whether to cut, so the
+/// result may have 64 bytes.
 pub(super) fn join(base: &str, suffix: &str) -> String {
     if base.len() + suffix.len() > MAX_LABEL { join_within_label(base, suffix) } else { format!("{base}-{suffix}") }
 }

@@ -1,7 +1,8 @@
 //! Which namespaces an operator watches: the user's choice, checked against the bundle's install modes.
 
+use super::config::ConfigError;
 use super::csv::{Csv, Modes};
-use super::{ConfigError, Target};
+use super::placement::Placement;
 
 const SETTING: &str = "spec.config.inline.watchNamespace";
 
@@ -23,26 +24,26 @@ pub(super) fn choose(
             )));
         }
     };
-    let target = Target { namespace, watch };
+    let placement = Placement { namespace, watch };
     // A silent change of scope would widen the operator's rights, or leave objects unmanaged.
-    if let (None, Some(obstacle)) = (configured, obstacle(csv, target)) {
+    if let (None, Some(obstacle)) = (configured, obstacle(csv, placement)) {
         let watched = if watch.is_empty() { "all namespaces".to_owned() } else { format!("namespace {watch:?}") };
         return Err(ConfigError::one(format!("the operator watches {watched}, but now {SETTING} {obstacle}")));
     }
-    check(csv, target).map(|()| watch.to_owned())
+    check(csv, placement).map(|()| watch.to_owned())
 }
 
-pub(super) fn check(csv: &Csv, target: Target<'_>) -> Result<(), ConfigError> {
-    let Some(obstacle) = obstacle(csv, target) else { return Ok(()) };
+pub(super) fn check(csv: &Csv, placement: Placement<'_>) -> Result<(), ConfigError> {
+    let Some(obstacle) = obstacle(csv, placement) else { return Ok(()) };
     Err(ConfigError::one(if csv.modes.own || csv.modes.single {
-        format!("field \"watchNamespace\" has invalid value {:?}: {obstacle}", target.watch)
+        format!("field \"watchNamespace\" has invalid value {:?}: {obstacle}", placement.watch)
     } else {
         format!("unknown field \"watchNamespace\": it {obstacle}")
     }))
 }
 
 /// What the setting must be instead, and why.
-fn obstacle(csv: &Csv, Target { namespace, watch }: Target<'_>) -> Option<String> {
+fn obstacle(csv: &Csv, Placement { namespace, watch }: Placement<'_>) -> Option<String> {
     let Modes { all, own, single } = csv.modes;
     let name: &str = &csv.name;
     let (supported, mode) = match watch {

@@ -5,7 +5,8 @@
 
 use serde_json::Value;
 
-/// Removes the fields that an API server's refusal calls undeclared, and returns their paths. None: some other error.
+/// Removes the fields that an API server's refusal calls undeclared, and returns their paths. The list is empty
+/// if the refusal has another cause.
 ///
 /// The server names only the first in each map, so the next attempt may bring more.
 pub fn drop_undeclared(object: &mut Value, api_server_message: &str) -> Vec<String> {

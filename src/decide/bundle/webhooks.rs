@@ -2,121 +2,22 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::csv::{Csv, Deployment};
 use super::fault::{Faults, Problem};
-use super::kinds::ADMISSION;
 use super::manifests::Manifests;
-use super::{Target, WebhookService, names, tidy};
+use super::placement::Placement;
+use super::webhook_definition::Type;
+use super::{names, tidy};
 use crate::object::{self, ObjectKey};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-enum Type {
-    #[serde(rename = "ValidatingAdmissionWebhook")]
-    Validating,
-    #[serde(rename = "MutatingAdmissionWebhook")]
-    Mutating,
-    #[serde(rename = "ConversionWebhook")]
-    Conversion,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct Webhook {
-    r#type: Type,
-    #[serde(default)]
-    generate_name: String,
-    #[serde(default)]
-    deployment_name: String,
-    #[serde(default)]
-    container_port: u16,
-    target_port: Option<Value>,
-    webhook_path: Option<String>,
-    #[serde(default, rename = "conversionCRDs")]
-    conversion_crds: BTreeSet<String>,
-    /// The fields that are passed on as they are.
-    #[serde(flatten)]
-    rest: Value,
-}
-
-const PASSED_ON: [&str; 7] = [
-    "admissionReviewVersions",
-    "failurePolicy",
-    "matchPolicy",
-    "objectSelector",
-    "rules",
-    "sideEffects",
-    "timeoutSeconds",
-];
-
-impl Webhook {
-    fn name(&self) -> &str {
-        self.generate_name.strip_suffix('-').unwrap_or(&self.generate_name)
-    }
-
-    /// The Service's port, despite the field's name.
-    fn port(&self) -> u16 {
-        if self.container_port == 0 { 443 } else { self.container_port }
-    }
-
-    fn target_port(&self) -> Value {
-        self.target_port.clone().filter(|port| *port != 0 && port != "").unwrap_or(self.port().into())
-    }
-
-    pub(super) fn converted_crds(&self) -> impl Iterator<Item = &String> {
-        self.conversion_crds.iter().filter(|_| self.r#type == Type::Conversion)
-    }
-
-    fn client_config(&self, namespace: &str, default_path: Option<&str>) -> Value {
-        let path = self.webhook_path.as_deref().or(default_path);
-        let name = names::service(&self.deployment_name);
-        json!({"service": {"name": name, "namespace": namespace, "path": path, "port": self.port()}})
-    }
-
-    fn configuration(&self, Target { namespace, watch }: Target<'_>) -> Option<Value> {
-        let (kind, own_field) = match self.r#type {
-            Type::Validating => ("ValidatingWebhookConfiguration", None),
-            Type::Mutating => ("MutatingWebhookConfiguration", Some("reinvocationPolicy")),
-            Type::Conversion => return None,
-        };
-        let mut webhook = json!({"name": self.name(), "clientConfig": self.client_config(namespace, None)});
-        for field in PASSED_ON.into_iter().chain(own_field) {
-            object::set(&mut webhook, &[field], self.rest[field].clone());
-        }
-        if !watch.is_empty() {
-            let watched = json!([{"key": "kubernetes.io/metadata.name", "operator": "In", "values": [watch]}]);
-            object::set(&mut webhook, &["namespaceSelector", "matchExpressions"], watched);
-        }
-        tidy::nulls(&mut webhook);
-        tidy::empty_lists(&mut webhook);
-        Some(json!({"apiVersion": ADMISSION, "kind": kind, "metadata": {"name": self.name()}, "webhooks": [webhook]}))
-    }
-
-    fn conversion(&self, namespace: &str) -> Value {
-        json!({"strategy": "Webhook", "webhook": {
-            "clientConfig": self.client_config(namespace, Some("/")),
-            "conversionReviewVersions": object::items(&self.rest, "/admissionReviewVersions"),
-        }})
-    }
-
-    /// What its rules cover that would let a broken webhook block the very requests that remove it.
-    fn forbidden(&self) -> BTreeSet<String> {
-        let mut found: BTreeSet<String> = BTreeSet::new();
-        for rule in object::items(&self.rest, "/rules") {
-            let listed = |list: &str| object::items(rule, list).iter().filter_map(Value::as_str);
-            let groups = listed("/apiGroups").filter(|group| ["*", "olm.operatorframework.io"].contains(group));
-            found.extend(groups.map(|group| format!("API group {group:?}")));
-            if listed("/apiGroups").any(|group| group == "admissionregistration.k8s.io") {
-                let resources = listed("/resources").filter(|resource| {
-                    resource.starts_with('*') || resource.to_ascii_lowercase().contains("webhookconfiguration")
-                });
-                found.extend(resources.map(|resource| format!("{resource:?} in admissionregistration.k8s.io")));
-            }
-        }
-        found
-    }
+/// A Service that needs a certificate, the Secret to put it in, and the Deployment that mounts that Secret.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct WebhookService {
+    pub service: String,
+    pub secret: String,
+    pub deployment: String,
 }
 
 pub(super) fn check(csv: &Csv, manifests: &Manifests, faults: &mut Faults) {
@@ -165,14 +66,18 @@ pub(super) fn check(csv: &Csv, manifests: &Manifests, faults: &mut Faults) {
 }
 
 /// Adds the configurations and Services to `objects`, and points the CRDs there at their conversion webhooks.
-pub(super) fn render(csv: &Csv, target: Target<'_>, objects: &mut BTreeMap<ObjectKey, Value>) -> Vec<WebhookService> {
+pub(super) fn render(
+    csv: &Csv,
+    placement: Placement<'_>,
+    objects: &mut BTreeMap<ObjectKey, Value>,
+) -> Vec<WebhookService> {
     let mut ports: BTreeMap<&str, BTreeMap<u16, Value>> = BTreeMap::new();
     for webhook in &csv.webhooks {
         ports.entry(&webhook.deployment_name).or_default().insert(webhook.port(), webhook.target_port());
-        objects.extend(webhook.configuration(target).map(|object| (ObjectKey::of(&object), object)));
+        objects.extend(webhook.configuration(placement).map(|object| (ObjectKey::of(&object), object)));
         for name in webhook.converted_crds() {
             if let Some(crd) = objects.get_mut(&ObjectKey::crd(name)) {
-                object::set(crd, &["spec", "conversion"], webhook.conversion(target.namespace));
+                object::set(crd, &["spec", "conversion"], webhook.conversion(placement.namespace));
             }
         }
     }
@@ -182,9 +87,9 @@ pub(super) fn render(csv: &Csv, target: Target<'_>, objects: &mut BTreeMap<Objec
             let service = names::service(&deployment.name);
             let secret = names::certificate(&service);
             // A manifest of that name is a placeholder for the certificate that the controller puts there.
-            objects.remove(&ObjectKey::new("", "Secret", target.namespace, &secret));
-            let object = objects.entry(ObjectKey::new("", "Service", target.namespace, &service)).or_insert(
-                json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": service, "namespace": target.namespace}}),
+            objects.remove(&ObjectKey::new("", "Secret", placement.namespace, &secret));
+            let object = objects.entry(ObjectKey::new("", "Service", placement.namespace, &service)).or_insert(
+                json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": service, "namespace": placement.namespace}}),
             );
             route(object, deployment, ports);
             WebhookService { service, secret, deployment: deployment.name.clone() }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::draft::Draft;
-use super::{Converted, Error};
+use super::outcome::{Converted, Error};
 
 const ENFORCEMENT: [&str; 4] = ["install", "preflight", "crdUpgradeSafety", "enforcement"];
 

@@ -6,7 +6,7 @@ use kube::CustomResourceExt;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{Converted, Error};
+use super::outcome::{Converted, Error};
 use crate::api::{self, ClusterCatalog, ClusterExtension};
 use crate::object::{self, ObjectKey};
 use crate::{bundle, text};

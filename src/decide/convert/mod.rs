@@ -2,6 +2,7 @@
 
 mod alpha;
 mod draft;
+mod outcome;
 mod v0;
 
 use std::collections::BTreeMap;
@@ -10,21 +11,8 @@ use serde_json::Value;
 
 use crate::api;
 use crate::object::{self, ObjectKey};
+pub use outcome::{Converted, Error};
 pub use v0::subscription;
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Converted<T> {
-    pub output: T,
-    /// Each names the old object and what has no equal.
-    pub warnings: Vec<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{object}: {problem}")]
-pub struct Error {
-    object: String,
-    problem: String,
-}
 
 /// Translates every object of a file. Other kinds pass through. `namespace` is for the objects that name none.
 pub fn all(documents: Vec<Value>, namespace: Option<&str>) -> Result<Converted<Vec<Value>>, Error> {

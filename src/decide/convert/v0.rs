@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::draft::{self, Draft};
-use super::{Converted, Error};
+use super::outcome::{Converted, Error};
 use crate::api::marks::CATALOG_NAME;
 use crate::object;
 use crate::version::Version;
