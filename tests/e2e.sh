@@ -31,8 +31,13 @@ an_extension_installs() {
   apply_catalog
   ask_for 1.0.0
   await_ready 1.0.0
-  kubectl apply -f - <<<'{"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": "kept"}}'
+  make_widget
   runs 1.0.0
+}
+
+its_webhooks_convert_and_refuse() {
+  expect "$(kubectl get widgets.v1alpha1.example.com kept -o jsonpath='{.spec.count}')" 1
+  expect "$(kubectl patch widget/kept --type=merge -p '{"spec": {"size": -1}}' 2>&1)" '*spec.size is negative*'
 }
 
 a_range_takes_its_highest_version_and_names_the_next() {
@@ -50,10 +55,11 @@ a_polled_catalog_brings_a_new_version() {
 an_upgrade_takes_every_hop() {
   local hops
   # Time to settle, so that the watch has begun before the second hop.
-  ask_for 2.0.0 5
+  ask_for 2.0.0 10
   hops=$(follow_record 2.0.0 | grep -o 'bundleVersion=[^ ]*' | cut -d= -f2 | xargs)
   expect "$hops" '*1.1.0 1.2.0 2.0.0'
   runs 2.0.0
+  expect "$(migrations)" '1.0.0 1.0.1 1.0.2 1.1.0 1.2.0 2.0.0'
 }
 
 a_restarted_controller_repairs_from_the_record() {
@@ -73,12 +79,13 @@ an_uninstall_removes_the_operator_and_keeps_its_data() {
   expect "$(kubectl get deployments,serviceaccounts,clusterroles,clusterrolebindings --all-namespaces -o name \
     --selector olm.operatorframework.io/owner-name=widgets)" ''
   expect "$(kubectl -n ratline-system get secret ratline.release.widgets --ignore-not-found)" ''
-  kubectl get widget/kept
+  expect "$(migrations)" '*2.0.0'
 }
 
 trap 'kubectl get clusterextensions,clustercatalogs -o yaml >&2' EXIT
 for test in \
   an_extension_installs \
+  its_webhooks_convert_and_refuse \
   a_range_takes_its_highest_version_and_names_the_next \
   a_polled_catalog_brings_a_new_version \
   an_upgrade_takes_every_hop \

@@ -28,6 +28,7 @@ deploy_locally() {
     cargo build --locked --bin ratline
     RATLINE=${CARGO_TARGET_DIR:-target}/debug/ratline
   fi
+  cargo build --locked --examples
   coproc servers { exec hack/cluster; }
   # shellcheck disable=SC2154 # set by coproc
   background=("$servers_PID")
@@ -36,14 +37,15 @@ deploy_locally() {
   # shellcheck disable=SC1091 # written by hack/cluster
   source "$cluster/env"
   export KUBECONFIG REGISTRY KUBECACHEDIR=$cluster/kubectl
-  RATLINE=$RATLINE hack/run-pods "$cluster" &
+  # The node ends when its input closes, which is with this shell.
+  exec 8> >(exec hack/run-pods "$cluster" "ratline:=$RATLINE")
   background=("$!" "${background[@]}")
   deploy ratline:local "$REGISTRY"
 }
 
 stop_locally() {
   local status=$? pid
-  if ((status != 0)); then tail -n 30 "${cluster:-/dev/null}"/ratline-*.log >&2 || true; fi
+  if ((status != 0)); then tail -n 30 "${cluster:-/dev/null}"/pods/*/*/log >&2 || true; fi
   for pid in "${background[@]}"; do
     kill "$pid" 2>/dev/null || true
     wait "$pid" || true

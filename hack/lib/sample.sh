@@ -22,7 +22,8 @@ publish() {
   mkdir -p "$work/catalog/configs"
   for version in "$@"; do
     cp -r hack/sample/bundle "$work/$version"
-    sed -i "s|@VERSION@|$version|; s|@IMAGE@|${OPERATOR_IMAGE:-widget-operator:e2e}|" "$work/$version/manifests/csv.yaml"
+    sed -i "s|@VERSION@|$version|; s|@PREVIOUS@|$previous|; s|@IMAGE@|${OPERATOR_IMAGE:-widget-operator:e2e}|" \
+      "$work/$version/manifests/csv.yaml"
     push_folder "$work/$version" "bundle:$version"
     cat >"$work/catalog/configs/$version.yaml" <<YAML
 schema: olm.bundle
@@ -80,6 +81,19 @@ spec:
     catalog: {packageName: widget-operator, version: "$1"}
   upgrade: {settleSeconds: ${2:-0}}
 YAML
+}
+
+# Makes the Widget `kept`, and waits until the operator has seen to it.
+make_widget() {
+  local widget='{"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": "kept"}, "spec": {"size": 1}}'
+  # A Service leads to its pod a moment after that is ready.
+  kubectl apply -f - <<<"$widget" 2>/dev/null || { sleep 5 && kubectl apply -f - <<<"$widget"; }
+  kubectl wait widget/kept --for=condition=Ready --timeout=2m
+}
+
+# Prints the versions that have had that Widget.
+migrations() {
+  kubectl get widget/kept -o jsonpath='{.status.migrations[*]}'
 }
 
 # Prints the record's three plain keys on a line: now, and each time that its version changes, until that is $1.

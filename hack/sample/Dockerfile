@@ -1,7 +1,10 @@
-FROM registry.k8s.io/kubectl:v1.34.3 AS kubectl
+# Build from the repository's root: docker build --file hack/sample/Dockerfile .
+FROM rust:1.95-bookworm AS build
+WORKDIR /src
+COPY . .
+RUN --mount=type=cache,target=/usr/local/cargo/registry,sharing=locked cargo build --locked --example widget-operator
 
-FROM busybox:1.37
-COPY --from=kubectl /bin/kubectl /bin/
-COPY widget-operator /bin/
+FROM debian:bookworm-slim
+COPY --from=build /src/target/debug/examples/widget-operator /
 USER 65532:65532
-ENTRYPOINT ["/bin/widget-operator"]
+ENTRYPOINT ["/widget-operator"]

@@ -24,6 +24,7 @@ mod interruption;
 mod layout;
 mod migrate;
 mod missing;
+mod node;
 mod operating;
 mod ownership;
 mod permissions;

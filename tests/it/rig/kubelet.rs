@@ -52,6 +52,9 @@ impl Kubelet {
 fn report(api: &Api, held: &Held, pod: &Value) {
     let namespace = text(&pod["metadata"]["namespace"]);
     let containers = items(&pod["spec"]["containers"]);
+    if containers.iter().any(|container| text(&container["image"]).starts_with(super::programs::IMAGE)) {
+        return;
+    }
     let ready = !containers.iter().map(|container| text(&container["image"])).any(|image| {
         let is_held = |(place, ending): &(String, String)| *place == namespace && image.ends_with(ending);
         image.contains("never-ready") || held.lock().unwrap().iter().any(is_held)

@@ -16,6 +16,7 @@
 //! |-|-|
 //! | the controller, undisturbed | [`Scene::shared`] |
 //! | to kill it, give it flags, or install objects with fixed names | [`Scene::private`], or [`Scene::on`] and a [`Controller`] |
+//! | an operator that really runs | [`Programs::shared`] |
 //! | an API server or a registry alone | [`Cluster::shared`] |
 //! | the command line | [`ratline`] |
 //!
@@ -31,6 +32,7 @@ mod controller;
 pub mod corpus;
 mod extension;
 mod kubelet;
+mod programs;
 mod proxy;
 mod registry;
 mod scene;
@@ -50,6 +52,7 @@ pub use catalog::Catalog;
 pub use cluster::{Audited, Cluster};
 pub use controller::{Controller, Launch, NAMESPACE};
 pub use extension::{Condition, Extension, Record};
+pub use programs::{Node, Programs, with_flag};
 pub use proxy::{Fault, Proxy, Request};
 pub use registry::{CATALOG_LABEL, Files, Image, Layer, Registry, digest, read_files, write_files};
 pub use scene::Scene;

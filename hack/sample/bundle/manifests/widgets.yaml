@@ -4,7 +4,7 @@ metadata:
   name: widgets.example.com
 spec:
   group: example.com
-  scope: Cluster
+  scope: Namespaced
   names: {kind: Widget, listKind: WidgetList, plural: widgets, singular: widget}
   versions:
     - name: v1
@@ -15,7 +15,23 @@ spec:
         openAPIV3Schema:
           type: object
           properties:
-            status:
+            spec:
               type: object
               properties:
-                operatorVersion: {type: string}
+                size: {type: integer}
+                server: {type: boolean}
+            status: {type: object, x-kubernetes-preserve-unknown-fields: true}
+    - name: v1alpha1
+      served: true
+      storage: false
+      subresources: {status: {}}
+      schema:
+        openAPIV3Schema:
+          type: object
+          properties:
+            spec:
+              type: object
+              properties:
+                count: {type: integer}
+                server: {type: boolean}
+            status: {type: object, x-kubernetes-preserve-unknown-fields: true}
