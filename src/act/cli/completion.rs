@@ -2,19 +2,17 @@
 
 use std::process::ExitCode;
 
-use clap::CommandFactory;
-
-use super::{Cli, Error, output};
+use super::{Error, output};
 
 #[derive(clap::Args)]
 pub struct Args {
     shell: clap_complete::Shell,
 }
 
-pub fn run(args: &Args) -> Result<ExitCode, Error> {
+pub fn run(args: &Args, mut commands: clap::Command) -> Result<ExitCode, Error> {
     // The generator panics if a write fails, so it writes to memory.
     let mut script: Vec<u8> = Vec::new();
-    clap_complete::generate(args.shell, &mut Cli::command(), "ratline", &mut script);
+    clap_complete::generate(args.shell, &mut commands, "ratline", &mut script);
     output::print(&String::from_utf8(script)?)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -10,6 +10,7 @@ mod completion;
 pub mod connect;
 mod convert;
 mod crds;
+mod error;
 mod graph;
 mod live;
 mod manifests;
@@ -32,9 +33,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::text;
-
-/// Any error or message, by `?` or `into`. It is printed with its causes.
-pub type Error = Box<dyn std::error::Error + Send + Sync>;
+pub use error::Error;
 
 /// Installs and upgrades Kubernetes operators from File-Based Catalogs
 #[derive(Parser)]
@@ -91,7 +90,7 @@ impl Command {
             Self::Permissions(args) => block_on(permissions::run(args)),
             Self::Migrate(args) => block_on(migrate::run(args)),
             Self::Adopt(args) => block_on(adopt::run(args)),
-            Self::Completion(args) => completion::run(&args),
+            Self::Completion(args) => completion::run(&args, Cli::command()),
         }
     }
 }

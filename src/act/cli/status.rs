@@ -17,7 +17,7 @@ use super::output::{self, Colour, Format};
 use crate::api::conditions::{Reason, Type};
 use crate::api::{BundleId, ClusterExtension, UpgradeStatus};
 use crate::record::{Past, Record, Release};
-use crate::{resolve, text};
+use crate::text;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -118,7 +118,7 @@ impl Standing {
             );
         };
         let waiting = find(Type::UpgradeAvailable).filter(|it| Reason::AwaitingApproval.is_of(it));
-        let wanted = waiting.and_then(|it| resolve::version_to_approve(&it.message));
+        let wanted = waiting.and_then(|it| it.message.rsplit(' ').next());
         let approve = wanted.map(|version| edit("approve it", json!({"upgrade": {"approvedVersion": version}})));
         let unhealthy = find(Type::Available).filter(|it| it.status == "False");
         let known = [

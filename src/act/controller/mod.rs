@@ -9,18 +9,18 @@ pub mod catalogs;
 mod extensions;
 mod follow;
 mod lease;
+mod listen;
 pub mod metrics;
 mod probes;
 mod pull_secrets;
+mod shared;
 
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use kube::client::ClientBuilder;
-use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::watch;
 use tower::filter::FilterLayer;
 
 use crate::cluster::Cluster;
@@ -29,8 +29,9 @@ use crate::limits::Limits;
 use cache_dir::CacheDir;
 use follow::follow;
 use lease::{Candidate, Fence};
-use metrics::Metrics;
+use listen::{CannotListen, listen};
 use probes::Probes;
+use shared::Shared;
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
@@ -59,8 +60,8 @@ pub struct Options {
 pub enum Error {
     #[error("cannot use the cache folder {0}: {1}; choose another with --cache-dir")]
     CacheDir(PathBuf, io::Error),
-    #[error("cannot listen on {0}: {1}")]
-    Listen(String, io::Error),
+    #[error(transparent)]
+    Listen(#[from] CannotListen),
     #[error("cannot handle signals: {0}")]
     Signals(io::Error),
     #[error(transparent)]
@@ -69,20 +70,6 @@ pub enum Error {
     Images(#[from] image::Error),
     #[error(transparent)]
     Catalogs(#[from] catalogs::Error),
-}
-
-/// What both reconcilers work with.
-#[derive(Clone)]
-pub struct Shared {
-    pub cluster: Cluster,
-    pub namespace: String,
-    pub olm_namespaces: Vec<String>,
-    /// Locked by this process.
-    pub cache_dir: PathBuf,
-    pub puller: Puller,
-    pub limits: Limits,
-    pub leader: watch::Receiver<bool>,
-    pub metrics: Arc<Metrics>,
 }
 
 /// Runs until SIGTERM or SIGINT.
@@ -129,10 +116,4 @@ async fn reconcile(options: catalogs::Options, shared: Shared, probes: Probes) -
         }
     }
     Ok(())
-}
-
-/// `:PORT` stands for all addresses, as in the Go programs that ratline replaces.
-async fn listen(address: &str) -> Result<TcpListener, Error> {
-    let full = if address.starts_with(':') { format!("0.0.0.0{address}") } else { address.to_owned() };
-    TcpListener::bind(full).await.map_err(|error| Error::Listen(address.to_owned(), error))
 }

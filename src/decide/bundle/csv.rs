@@ -17,7 +17,7 @@ use super::webhook_definition::Webhook;
 use super::{names, tidy};
 use crate::fbc::{Gvk, Property};
 use crate::object;
-use crate::version::Version;
+use crate::version::{self, Version};
 
 const PROPERTIES: &str = "olm.properties";
 
@@ -25,6 +25,8 @@ const PROPERTIES: &str = "olm.properties";
 pub(super) struct Csv {
     pub(super) file: String,
     pub(super) name: String,
+    /// `spec.version`, if it is one.
+    pub(super) version: Option<Version>,
     pub(super) min_kube_version: Option<Version>,
     pub(super) annotations: Map<String, Value>,
     pub(super) modes: Modes,
@@ -98,6 +100,7 @@ impl Csv {
         Self {
             file: file.to_owned(),
             name: object::text(csv, "/metadata/name").to_owned(),
+            version: object::text(csv, "/spec/version").trim_start_matches('v').parse().ok(),
             min_kube_version: min_kube_version(csv, file, faults),
             annotations,
             modes: Modes {
@@ -180,16 +183,10 @@ fn required_apis(csv: &mut Value, file: &str, faults: &mut Faults) -> impl Itera
 
 fn min_kube_version(csv: &mut Value, file: &str, faults: &mut Faults) -> Option<Version> {
     let written: String = typed(csv, "/spec/minKubeVersion", file, faults);
-    let version = kubernetes_version(&written);
+    let version = version::of_kubernetes(&written);
     if version.is_none() && !written.is_empty() {
         let cause = format!("{written:?} is not a version such as 1.30.0");
         faults.add(file, Problem::Field { path: "spec.minKubeVersion".to_owned(), cause });
     }
     version
-}
-
-/// A version of Kubernetes, without its `v` and a vendor's suffix: `v1.30.2-gke.1` is no older than 1.30.2.
-pub(crate) fn kubernetes_version(text: &str) -> Option<Version> {
-    let numbers = text.trim().trim_start_matches('v').split(['-', '+']).next()?;
-    numbers.parse().or_else(|_| format!("{numbers}.0").parse()).ok()
 }

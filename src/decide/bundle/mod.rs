@@ -34,7 +34,6 @@ use crate::object::{self, ObjectKey};
 use crate::version::Version;
 pub use config::{Config, ConfigError};
 use csv::Csv;
-pub(crate) use csv::kubernetes_version;
 pub use fault::Faults;
 use fault::Problem;
 pub use files::Files;
@@ -85,6 +84,11 @@ impl Bundle {
 
     pub fn package(&self) -> &str {
         &self.metadata.package
+    }
+
+    /// The version that its ClusterServiceVersion declares.
+    pub fn version(&self) -> Option<&Version> {
+        self.csv.version.as_ref()
     }
 
     pub fn related_images(&self) -> &[String] {

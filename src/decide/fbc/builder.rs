@@ -3,12 +3,16 @@
 //! A broken bundle costs only itself: it is left out and named. A broken channel or deprecation list fails the
 //! package, since going on without it could pick a version that its authors withdrew.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use serde::{Deserialize, Deserializer};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde::Deserialize;
 use serde_json::value::RawValue;
 
+use super::nullable::nullable;
 use super::{Bundle, Channel, Entry, Package, Property, Summary};
 use crate::version::{self, Version};
 
@@ -121,20 +125,23 @@ fn read_bundle(name: &str, document: &[u8]) -> Result<Bundle, String> {
     let mut version: Option<Version> = None;
     let mut requires: Vec<Property> = Vec::new();
     let mut summary: Option<Summary> = None;
+    let mut min_kubernetes: Option<Version> = None;
     for RawProperty { kind, value } in read.properties {
         let value = value.map_or("null", RawValue::get).as_bytes();
         let malformed = |cause: String| -> String { format!("has a malformed {kind} property: {cause}") };
         match kind.as_str() {
             "olm.package" if version.is_none() => {
-                let PackageProperty { version: text } = parse(value).map_err(malformed)?;
-                let parsed: Result<Version, semver::Error> = text.parse();
-                version = Some(parsed.map_err(|cause| format!("has version {text:?}, which is not semver: {cause}"))?);
+                version = Some(parse::<PackageProperty>(value).map_err(malformed)?.version()?);
             }
             "olm.package.required" | "olm.gvk.required" | "olm.constraint" => {
                 requires.push(Property { value: parse(value).map_err(malformed)?, kind });
             }
             // It only informs a listing, so a fault in it must not cost the bundle.
-            "olm.csv.metadata" => summary = Summary::from_metadata(value),
+            "olm.csv.metadata" => {
+                summary = Summary::from_metadata(value);
+                min_kubernetes = min_kube_version::<CsvSpec>(value).and_then(CsvSpec::version);
+            }
+            "olm.bundle.object" if min_kubernetes.is_none() => min_kubernetes = embedded_min_kube_version(value),
             _ => {}
         }
     }
@@ -146,18 +153,22 @@ fn read_bundle(name: &str, document: &[u8]) -> Result<Bundle, String> {
         deprecation: None,
         requires,
         summary,
+        min_kubernetes,
     })
+}
+
+/// Most manifests have no `minKubeVersion`, and a search for the word is much quicker than parsing them.
+fn min_kube_version<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Option<T> {
+    memchr::memmem::find(json, b"minKubeVersion").and_then(|_| serde_json::from_slice(json).ok())
+}
+
+fn embedded_min_kube_version(property: &[u8]) -> Option<Version> {
+    let manifest = STANDARD.decode(&*serde_json::from_slice::<Embedded>(property).ok()?.data).ok()?;
+    min_kube_version::<Csv>(&manifest)?.spec.version()
 }
 
 fn non_empty(text: Option<String>) -> Option<String> {
     text.filter(|text| !text.is_empty())
-}
-
-/// Go, in which catalogs are made and checked, reads `null` as the empty value.
-pub(super) fn nullable<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
-    deserializer: D,
-) -> Result<T, D::Error> {
-    Option::<T>::deserialize(deserializer).map(Option::unwrap_or_default)
 }
 
 // Go also reads a key in any case. The aliases are the spellings that people slip into.
@@ -241,6 +252,44 @@ struct RelatedImage {
 #[derive(Deserialize)]
 struct PackageProperty {
     version: String,
+    /// Numbers a rebuild of the version.
+    #[serde(default, deserialize_with = "nullable")]
+    release: String,
+}
+
+impl PackageProperty {
+    /// The version, with the release as its build metadata.
+    fn version(self) -> Result<Version, String> {
+        let Self { version: text, release } = self;
+        let version = text.parse().map_err(|cause| format!("has version {text:?}, which is not semver: {cause}"))?;
+        version::with_release(version, &release).ok_or_else(|| {
+            format!("has release {release:?}, which is not a semver pre-release of at most 20 characters")
+        })
+    }
+}
+
+/// The value of an `olm.bundle.object` property.
+#[derive(Deserialize)]
+struct Embedded<'a> {
+    #[serde(borrow)]
+    data: Cow<'a, str>,
+}
+
+#[derive(Deserialize)]
+struct Csv {
+    spec: CsvSpec,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct CsvSpec {
+    min_kube_version: String,
+}
+
+impl CsvSpec {
+    fn version(self) -> Option<Version> {
+        version::of_kubernetes(&self.min_kube_version)
+    }
 }
 
 #[cfg(test)]
@@ -280,6 +329,28 @@ mod tests {
         assert_eq!(package.channels["c"].deprecation.as_deref(), Some("z"));
         assert_eq!(package.channels["c"].entries[0].replaces, None);
         assert!(package.channels["d"].entries[0].skip_range.is_some());
+    }
+
+    #[test]
+    fn rebuilds_are_ordered_by_their_release() {
+        let rebuild = |release: &str| {
+            let properties = json!([{"type": "olm.package", "value": {"version": "1.0.0", "release": release}}]);
+            json!({"schema": "olm.bundle", "name": release, "image": "i", "properties": properties})
+        };
+        let package = build(&["2", "alpha", "10", "", "2.1", "01"].map(rebuild)).unwrap();
+        let versions = Vec::from_iter(package.bundles.iter().map(|bundle| bundle.version.to_string()));
+        assert_eq!(versions, ["1.0.0", "1.0.0+2", "1.0.0+2.1", "1.0.0+10", "1.0.0+alpha"]);
+        assert!(package.unusable["01"].contains("has release \"01\""));
+    }
+
+    #[test]
+    fn the_least_kubernetes_is_read_from_metadata_and_from_an_embedded_csv() {
+        let spec = json!({"minKubeVersion": "v1.99.0-0"});
+        let embedded = json!({"data": STANDARD.encode(json!({"spec": spec}).to_string())});
+        for (kind, value) in [("olm.csv.metadata", spec), ("olm.bundle.object", embedded)] {
+            let package = build(&[bundle("a", json!("1.0.0"), json!({"type": kind, "value": value}))]).unwrap();
+            assert_eq!(package.bundles[0].min_kubernetes, Some(Version::new(1, 99, 0)), "{kind}");
+        }
     }
 
     #[test]

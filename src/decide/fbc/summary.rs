@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use super::builder::nullable;
+use super::nullable::nullable;
 use crate::object;
 
 /// What a catalog tells of a ClusterServiceVersion without a pull.

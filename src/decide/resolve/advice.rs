@@ -68,6 +68,9 @@ fn reach(request: &Request, sources: &[Source], installed: &Installed) -> String
 }
 
 fn way_out(request: &Request, sources: &[Source]) -> String {
+    if let Some(cause) = needs_newer_kubernetes(request, sources) {
+        return cause;
+    }
     let anywhere: Request = Request { channels: Vec::new(), ..request.clone() };
     if let Ok(path) = walk::path(&anywhere, sources) {
         let edit = match path.hops.last() {
@@ -108,6 +111,16 @@ fn way_out(request: &Request, sources: &[Source]) -> String {
         return "there is no version to choose from".to_owned();
     }
     format!("the versions to choose from are {}{hint}", text::list(versions, ", ", MOST_LISTED))
+}
+
+/// Names the bundle that would be installed next, or on the way, if the cluster were newer.
+pub(super) fn needs_newer_kubernetes(request: &Request, sources: &[Source]) -> Option<String> {
+    let has = request.kubernetes.as_ref()?;
+    let anyhow = Request { kubernetes: None, approval: Approval::Automatic, ..request.clone() };
+    let hops = walk::path(&anyhow, sources).map(|path| path.hops).unwrap_or_default();
+    let unfit = hops.into_iter().chain(jump(&anyhow, sources)).find(|hop| !request.fits(&hop.bundle))?.bundle;
+    let needs = unfit.min_kubernetes.as_ref()?;
+    Some(format!("{} needs Kubernetes {needs} or later, and the cluster has {has}", unfit.version))
 }
 
 /// Says why the existing bundle of `hop` is out of reach, and what would install it anyway.

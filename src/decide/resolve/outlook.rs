@@ -1,20 +1,19 @@
 //! Whether there is a newer version than the installed one, and what keeps the extension from it.
 //!
-//! The nearest obstacle is named first: approval, the range, the channels, and last the graph itself.
+//! The nearest obstacle is named first: approval, Kubernetes, the range, the channels, and last the graph itself.
 
 use std::sync::Arc;
 
 use super::advice::{self, SELF_CERTIFY};
 use super::{Approval, Edge, Hop, Installed, Path, Request, Source, walk};
 use crate::fbc::Bundle;
-use crate::version::{self, Version};
-
-const APPROVE: &str = "set spec.upgrade.approvedVersion to ";
+use crate::version;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OutlookReason {
     Upgrading,
     AwaitingApproval,
+    NeedsNewerKubernetes,
     OutsideRange,
     OtherChannel,
     NoPath,
@@ -29,7 +28,12 @@ pub struct Outlook {
 
 pub fn outlook(request: &Request, sources: &[Source]) -> Outlook {
     let (reason, message) = match (walk::path(request, sources), &request.installed) {
-        (Ok(path), _) if !path.hops.is_empty() || path.awaiting_approval.is_some() => under_way(request, sources, path),
+        (Ok(path), _) if !path.hops.is_empty() || path.awaiting_approval.is_some() => {
+            return outlook_along(request, sources, &path);
+        }
+        _ if let Some(cause) = advice::needs_newer_kubernetes(request, sources) => {
+            (OutlookReason::NeedsNewerKubernetes, cause)
+        }
         (Err(stuck), None) => (OutlookReason::NoPath, advice::refusal(request, sources, &stuck).to_string()),
         (_, installed) => installed
             .as_ref()
@@ -37,11 +41,6 @@ pub fn outlook(request: &Request, sources: &[Source]) -> Outlook {
             .unwrap_or_else(|| (OutlookReason::UpToDate, format!("no newer version is offered{}", faults(sources)))),
     };
     Outlook { reason, message }
-}
-
-/// The version that an outlook's message asks to approve. A status has it in no other place.
-pub fn version_to_approve(message: &str) -> Option<Version> {
-    message.rsplit_once(APPROVE)?.1.parse().ok()
 }
 
 /// `1.2.0 in channel "stable"`.
@@ -56,19 +55,20 @@ fn faults(sources: &[Source]) -> String {
     advice::unusable(sources).map(|faults| format!("; {faults}")).unwrap_or_default()
 }
 
-fn under_way(request: &Request, sources: &[Source], path: Path) -> (OutlookReason, String) {
+/// The outlook of a path that has hops, or that awaits approval.
+pub fn outlook_along(request: &Request, sources: &[Source], path: &Path) -> Outlook {
     let moving = path.hops.last().map(|last| {
         let hops = if path.hops.len() == 1 { "1 hop".to_owned() } else { format!("{} hops", path.hops.len()) };
         format!("on the way to {}, {hops} away", place(request, sources, last))
     });
-    let waiting = path.awaiting_approval.map(|bundle| {
-        let catalog = path.hops.last().map_or(&path.catalog, |last| &last.catalog).clone();
-        let hop = Hop { bundle, edge: Edge::Install, catalog };
+    let waiting = path.awaiting_approval.clone().map(|bundle| {
+        let catalog = path.hops.last().map_or(&path.catalog, |last| &last.catalog);
+        let hop = Hop::new(bundle, Edge::Install, catalog);
         let place = place(request, sources, &hop);
-        format!("{place} awaits approval: {APPROVE}{}", hop.bundle.version)
+        format!("{place} awaits approval: set spec.upgrade.approvedVersion to {}", hop.bundle.version)
     });
     let reason = if moving.is_some() { OutlookReason::Upgrading } else { OutlookReason::AwaitingApproval };
-    (reason, moving.into_iter().chain(waiting).collect::<Vec<String>>().join("; "))
+    Outlook { reason, message: moving.into_iter().chain(waiting).collect::<Vec<String>>().join("; ") }
 }
 
 fn held_back(request: &Request, sources: &[Source], installed: &Installed) -> Option<(OutlookReason, String)> {
@@ -110,7 +110,7 @@ fn held_back(request: &Request, sources: &[Source], installed: &Installed) -> Op
         .filter(|(_, bundle)| newer(bundle) && (deprecated || bundle.deprecation.is_none()))
         .max_by(|a, b| version::compare(&a.1.version, &b.1.version))
     })?;
-    let hop = Hop { bundle: Arc::clone(bundle), edge: Edge::Install, catalog: source.catalog.clone() };
+    let hop = Hop::new(Arc::clone(bundle), Edge::Install, &source.catalog);
     let place = place(request, sources, &hop);
     let alone = walk::path(&everywhere, std::slice::from_ref(source)).ok();
     let message = if alone.is_some_and(|path| path.hops.last().is_some_and(|last| last.bundle == *bundle)) {

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use super::graph::{Axis, Graph, Node, Route};
 use super::{Approval, Edge, Hop, Installed, Path, Request, Source};
 use crate::fbc::{Bundle, Package};
-use crate::version::{self, Version};
+use crate::version::{self, Range, Version};
 
 pub(super) enum Stuck {
     Nothing,
@@ -19,9 +19,26 @@ pub(super) enum Stuck {
 }
 
 pub(super) fn path(request: &Request, sources: &[Source]) -> Result<Path, Stuck> {
-    match &request.installed {
+    let mut path = match &request.installed {
         Some(installed) if !request.self_certified => upgrade(request, sources, installed),
         _ => jump(request, sources),
+    }?;
+    sources.iter().for_each(|source| mark_default_channel(request, source, &mut path.hops));
+    Ok(path)
+}
+
+/// Marks each hop of this catalog that ends outside the default channel, unless it began outside it too.
+fn mark_default_channel(request: &Request, source: &Source, hops: &mut [Hop]) {
+    let Some(default) = source.package.default_channel.as_ref().filter(|_| !hops.is_empty()) else { return };
+    let entries = source.package.channels.get(default).into_iter().flat_map(|channel| &channel.entries);
+    let members: HashSet<&String> = entries.map(|entry| &entry.name).collect();
+    let mut was_inside = request.installed.as_ref().is_none_or(|installed| members.contains(&installed.name));
+    for hop in hops {
+        let is_inside = members.contains(&hop.bundle.name);
+        if was_inside && !is_inside && hop.catalog == source.catalog {
+            hop.leaves_default_channel = Some(default.clone());
+        }
+        was_inside = is_inside;
     }
 }
 
@@ -53,6 +70,9 @@ pub(super) fn candidates<'a>(request: &Request, package: &'a Package) -> Vec<&'a
     bundles.retain(|bundle| {
         (request.channels.is_empty() || members.contains(&bundle.name)) && request.allows(&bundle.version)
     });
+    bundles.retain(|bundle| {
+        request.fits(bundle) || request.installed.as_ref().is_some_and(|installed| installed.name == bundle.name)
+    });
     bundles.sort_by_key(|bundle| bundle.deprecation.is_none());
     bundles
 }
@@ -80,17 +100,22 @@ fn jump(request: &Request, sources: &[Source]) -> Result<Path, Stuck> {
             path.awaiting_approval = Some(Arc::clone(wanted));
             bundles.retain(|bundle| request.approves(&bundle.version) && against(bundle) == against(wanted));
         }
-    } else if let Some(pick) = bundles.last() {
-        let default = source.package.default_channel.as_ref();
-        let inside = |channel: &&String| -> bool { source.package.channels_of(&pick.name).contains(&channel.as_str()) };
-        path.outside_default_channel = default.filter(|channel| !inside(channel)).cloned();
+    } else if let Some(&wanted) = bundles.last().filter(|wanted| !approves_first(request, &wanted.version)) {
+        path.awaiting_approval = Some(Arc::clone(wanted));
+        bundles.retain(|bundle| request.approves(&bundle.version));
     }
     path.hops.extend(bundles.pop().map(|bundle| hop(source, bundle, Edge::Install)));
     Ok(path)
 }
 
 fn hop(source: &Source, bundle: &Arc<Bundle>, edge: Edge) -> Hop {
-    Hop { bundle: Arc::clone(bundle), edge, catalog: source.catalog.clone() }
+    Hop::new(Arc::clone(bundle), edge, &source.catalog)
+}
+
+/// A first install needs no approval if it is pinned exactly, or if no version has been approved.
+fn approves_first(request: &Request, version: &Version) -> bool {
+    let is_pinned = request.range.as_ref().and_then(Range::exact).is_some();
+    is_pinned || request.approval == Approval::Manual(None) || request.approves(version)
 }
 
 /// One catalog's routes from every point.
@@ -112,12 +137,14 @@ struct Move<'a> {
 }
 
 impl<'a> Chart<'a> {
-    /// `left` is the installed point, if the user has left its channel: it is then no target.
-    fn new(request: &Request, axis: &'a Axis<'a>, source: &'a Source, left: Option<usize>) -> Self {
+    /// `start` is the installed point. It is no target if the user has left its channel.
+    fn new(request: &Request, axis: &'a Axis<'a>, source: &'a Source, start: usize, left_channel: bool) -> Self {
         let graph = Graph::new(axis, &source.package, &request.channels);
-        let passable = |at: usize| -> bool { !request.avoids(axis.versions[at]) };
+        let fits = |at: usize| at == start || graph.nodes[at].bundle.is_none_or(|bundle| request.fits(bundle));
+        let passable = |at: usize| fits(at) && !request.avoids(axis.versions[at]);
         let in_range = |at: usize| -> Option<u8> {
-            (Some(at) != left && request.allows(axis.versions[at])).then_some(graph.nodes[at].deprecated.into())
+            let is_wanted = fits(at) && !(left_channel && at == start) && request.allows(axis.versions[at]);
+            is_wanted.then_some(graph.nodes[at].deprecated.into())
         };
         let wanted = graph.routes(passable, in_range);
         // With nothing in range approved, go as far as is approved without losing the way there.
@@ -140,6 +167,7 @@ impl<'a> Chart<'a> {
         let versions: &[&Version] = &self.graph.axis.versions;
         let mut edges: Vec<(usize, Edge)> = (0..versions.len())
             .filter(|&to| version::compare(versions[to], versions[at]).is_le() && request.allows(versions[to]))
+            .filter(|&to| self.graph.nodes[to].bundle.is_none_or(|bundle| request.fits(bundle)))
             .filter_map(|to| Some((to, self.graph.edge(at, to)?)))
             .collect();
         edges.sort_by_key(|&(to, _)| (self.graph.nodes[to].deprecated, Reverse(to)));
@@ -152,21 +180,14 @@ impl<'a> Chart<'a> {
     }
 }
 
-/// Whether the catalogs list the installed bundle, but only in channels that are not selected.
-fn has_left_channel(request: &Request, sources: &[Source], installed: &Installed) -> bool {
-    let channels: Vec<&str> = sources.iter().flat_map(|source| source.package.channels_of(&installed.name)).collect();
-    !request.channels.is_empty()
-        && !channels.is_empty()
-        && !request.channels.iter().any(|selected| channels.contains(&selected.as_str()))
-}
-
 fn upgrade(request: &Request, sources: &[Source], installed: &Installed) -> Result<Path, Stuck> {
     let axis = Axis::new(sources, Some(installed));
     let start = axis.position(installed).ok_or(Stuck::Nothing)?;
-    let left = has_left_channel(request, sources, installed).then_some(start);
-    let charts: Vec<Chart> = sources.iter().map(|source| Chart::new(request, &axis, source, left)).collect();
+    let left_channel = request.has_left_channel(sources);
+    let charts: Vec<Chart> =
+        sources.iter().map(|source| Chart::new(request, &axis, source, start, left_channel)).collect();
 
-    let mut step = first_move(request, &charts, start, left.is_some(), installed.catalog.as_deref())?;
+    let mut step = first_move(request, &charts, start, left_channel, installed.catalog.as_deref())?;
     let mut path = Path { catalog: step.chart.source.catalog.clone(), ..Path::default() };
     let mut at = start;
     while let Some((next, edge)) = step.next {
@@ -192,7 +213,7 @@ fn first_move<'a>(
         return Ok(up);
     }
     let in_range = charts.iter().any(|chart| request.allows(chart.graph.axis.versions[at]));
-    if (left_channel || !in_range)
+    if (left_channel || request.has_left_range())
         && let Some(down) = best(charts.iter().filter_map(|chart| chart.down(request, at)), own)?
     {
         return Ok(down);

@@ -42,6 +42,7 @@ pub fn request(spec: &ClusterExtensionSpec, installed: Option<&Release>) -> Resu
             api::Approval::Manual => Approval::Manual(upgrade.approved_version.and_then(|text| text.parse().ok())),
         },
         installed: installed.map(origin),
+        ..Request::default()
     })
 }
 

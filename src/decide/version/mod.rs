@@ -3,6 +3,7 @@
 //! A spec's `version` and a catalog's `skipRange` look alike and mean different things, so each has its own type.
 //! Both ignore build metadata; only [`compare`] reads it, as the release.
 
+mod error;
 mod range;
 mod skip_range;
 
@@ -11,18 +12,11 @@ use std::cmp::Ordering;
 use semver::Prerelease;
 pub use semver::Version;
 
+pub use error::Error;
 pub use range::Range;
 pub use skip_range::SkipRange;
 
 const MAX_RELEASE_BYTES: usize = 20;
-
-/// A range that does not parse.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("version range {range:?} is invalid: {cause}")]
-pub struct Error {
-    range: String,
-    cause: String,
-}
 
 /// Semver precedence, then the release. `Version`'s own `Ord` differs: it orders all build metadata.
 pub fn compare(a: &Version, b: &Version) -> Ordering {
@@ -33,6 +27,20 @@ pub fn compare(a: &Version, b: &Version) -> Ordering {
 fn release(version: &Version) -> Option<Prerelease> {
     let build = version.build.as_str();
     (1..=MAX_RELEASE_BYTES).contains(&build.len()).then(|| Prerelease::new(build).ok()).flatten()
+}
+
+/// `version` as the rebuild that `release` numbers, or as it is if that is empty. `None` if the release is invalid.
+pub fn with_release(version: Version, text: &str) -> Option<Version> {
+    if text.is_empty() {
+        return Some(version);
+    }
+    Some(Version { build: text.parse().ok()?, ..version }).filter(|rebuild| release(rebuild).is_some())
+}
+
+/// A version of Kubernetes, without its `v` and a vendor's suffix: `v1.30.2-gke.1` is no older than 1.30.2.
+pub fn of_kubernetes(text: &str) -> Option<Version> {
+    let numbers = text.trim().trim_start_matches('v').split(['-', '+']).next()?;
+    numbers.parse().or_else(|_| format!("{numbers}.0").parse()).ok()
 }
 
 #[cfg(test)]

@@ -2,41 +2,11 @@
 
 use std::io;
 
-use super::{Arrow, Graph, Node};
+use super::picture::{Arrow, Graph, Node};
 use crate::cli::output;
 use crate::resolve::Edge;
 use crate::text;
 use crate::version;
-
-const INSTALLED_FILL: &str = "#b7e4c7";
-const PATH_FILL: &str = "#cfe2ff";
-
-impl Node<'_> {
-    fn label(&self) -> String {
-        self.version.map_or_else(|| self.name.to_owned(), ToString::to_string)
-    }
-
-    fn remarks(&self) -> Vec<String> {
-        let flags = [(self.installed, "installed"), (self.deprecated, "deprecated")];
-        let flags = flags.into_iter().filter(|(set, _)| *set).map(|(_, word)| word.to_owned());
-        self.hop.map(|number| format!("hop {number}")).into_iter().chain(flags).collect()
-    }
-
-    fn caption(&self) -> String {
-        let remarks = self.remarks();
-        if remarks.is_empty() { self.label() } else { format!("{} ({})", self.label(), remarks.join(", ")) }
-    }
-
-    fn fill(&self) -> Option<&str> {
-        self.installed.then_some(INSTALLED_FILL).or(self.hop.map(|_| PATH_FILL))
-    }
-}
-
-impl Arrow {
-    fn label(&self) -> String {
-        self.skip_range.clone().unwrap_or_else(|| self.edge.to_string())
-    }
-}
 
 /// A line for each version, the highest first, with the path drawn down the margin.
 pub(super) fn text(graph: &Graph) -> io::Result<String> {

@@ -1,22 +1,18 @@
 //! `ratline graph`: a package's upgrade graph, with the installed version and its path marked.
-//!
-//! A skipRange is one arrow, from the lowest version that it holds, so a drawing grows no faster than its catalog.
 
 mod draw;
+mod picture;
 
-use std::collections::{BTreeMap, HashMap};
 use std::process::ExitCode;
 
 use kube::ResourceExt;
-use serde::Serialize;
 
 use super::output::{self, Format};
 use super::query::{Asked, Query};
 use super::{Error, live};
 use crate::api::ClusterExtension;
-use crate::fbc::{Entry, Package};
-use crate::resolve::{self, Edge, Path, Request};
-use crate::version::Version;
+use crate::resolve::{self, Path};
+use picture::Graph;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -37,40 +33,6 @@ enum Drawing {
     Dot,
     Json,
     Yaml,
-}
-
-#[derive(Default, Serialize)]
-struct Graph<'a> {
-    /// The catalog's bundles in rising order, then those that it only names, and skipRanges that hold none of them.
-    nodes: Vec<Node<'a>>,
-    edges: Vec<Arrow>,
-    #[serde(skip)]
-    positions: HashMap<&'a str, usize>,
-}
-
-#[derive(Default, Serialize)]
-struct Node<'a> {
-    name: &'a str,
-    /// `None` if the catalog has no such bundle.
-    version: Option<&'a Version>,
-    channels: Vec<&'a str>,
-    deprecated: bool,
-    installed: bool,
-    /// Its place on the path, from 1.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    hop: Option<usize>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Arrow {
-    /// Positions in `nodes`.
-    from: usize,
-    to: usize,
-    edge: Edge,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    skip_range: Option<String>,
-    on_path: bool,
 }
 
 pub async fn run(mut args: Args) -> Result<ExitCode, Error> {
@@ -107,61 +69,4 @@ pub async fn run(mut args: Args) -> Result<ExitCode, Error> {
 async fn installed_as(args: &Args) -> Option<String> {
     let all: Vec<ClusterExtension> = live::all(&args.query.catalogs.connection.cluster().await.ok()?).await.ok()?;
     all.iter().find(|extension| extension.spec.package() == args.package).map(ResourceExt::name_any)
-}
-
-impl<'a> Graph<'a> {
-    fn new(package: &'a Package, request: &'a Request, path: &'a Path) -> Self {
-        let mut listed: HashMap<&str, Vec<(&str, &Entry)>> = HashMap::new();
-        for (name, channel) in package.selected(&request.channels) {
-            channel.entries.iter().for_each(|entry| listed.entry(&entry.name).or_default().push((name, entry)));
-        }
-        let mut graph = Self::default();
-        let mut rising: Vec<&Version> = Vec::new();
-        for bundle in package.bundles.iter().filter(|bundle| listed.contains_key(bundle.name.as_str())) {
-            graph.node(package, &bundle.name);
-            rising.push(&bundle.version);
-        }
-
-        let mut arrows: BTreeMap<(usize, Edge, usize), (Option<String>, bool)> = BTreeMap::new();
-        let mut ranges: HashMap<usize, String> = HashMap::new();
-        for to in 0..rising.len() {
-            for (channel, entry) in listed.remove(graph.nodes[to].name).unwrap_or_default() {
-                graph.nodes[to].channels.push(channel);
-                let replaces = entry.replaces.iter().map(|name| (name, Edge::Replaces));
-                for (name, edge) in replaces.chain(entry.skips.iter().map(|name| (name, Edge::Skips))) {
-                    arrows.entry((to, edge, graph.node(package, name))).or_default();
-                }
-                if let Some(Ok(range)) = &entry.skip_range {
-                    let lowest = range.spans(&rising, &[to]).iter().map(|span| span.start).min();
-                    let from = lowest.unwrap_or_else(|| graph.node(package, range.as_str()));
-                    arrows.insert((to, Edge::SkipRange, from), (Some(range.to_string()), false));
-                    ranges.insert(to, range.to_string());
-                }
-            }
-        }
-
-        if let Some(installed) = &request.installed {
-            let mut from = graph.node(package, &installed.name);
-            (graph.nodes[from].installed, graph.nodes[from].version) = (true, Some(&installed.version));
-            for (hop, number) in path.hops.iter().zip(1_usize..) {
-                let to = graph.node(package, &hop.bundle.name);
-                (graph.nodes[to].hop, graph.nodes[to].version) = (Some(number), Some(&hop.bundle.version));
-                let range = ranges.remove(&to).filter(|_| hop.edge == Edge::SkipRange);
-                arrows.insert((to, hop.edge, from), (range, true));
-                from = to;
-            }
-        }
-        let arrow = |((to, edge, from), (skip_range, on_path))| Arrow { from, to, edge, skip_range, on_path };
-        Self { edges: arrows.into_iter().map(arrow).collect(), ..graph }
-    }
-
-    /// The position of the node of this name, which is added if it is new.
-    fn node(&mut self, package: &'a Package, name: &'a str) -> usize {
-        *self.positions.entry(name).or_insert_with(|| {
-            let version = package.bundle(name).map(|bundle| &bundle.version);
-            let deprecated = package.bundle_deprecation(name).is_some();
-            self.nodes.push(Node { name, version, deprecated, ..Node::default() });
-            self.nodes.len() - 1
-        })
-    }
 }

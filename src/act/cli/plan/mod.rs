@@ -118,7 +118,7 @@ fn describe(plan: &Plan, path: &Path, Asked { request, sources, .. }: &Asked) ->
         let notes = [
             hop.bundle.deprecation.as_ref().map(|_| "deprecated".to_owned()),
             (sources.len() > 1).then(|| format!("from {}", hop.catalog)),
-            path.outside_default_channel.as_ref().map(|channel| format!("not in the default channel, {channel}")),
+            hop.leaves_default_channel.as_ref().map(|channel| format!("not in the default channel, {channel}")),
         ];
         let note = text::list(notes.into_iter().flatten(), "; ", usize::MAX);
         [number.to_string(), hop.bundle.version.to_string(), hop.edge.to_string(), hop.bundle.name.clone(), note]

@@ -4,14 +4,13 @@
 //! its content and status, so a stalled registry delays neither that view nor another catalog.
 
 mod certificate;
+mod options;
 mod reconcile;
 mod server;
 mod status;
 mod view;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io;
-use std::path::PathBuf;
 use std::pin::pin;
 
 use futures::StreamExt;
@@ -22,7 +21,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{oneshot, watch};
 use tokio::task::JoinHandle;
 
-use self::reconcile::Reconciler;
+pub use self::options::{Error, Options};
+use self::reconcile::{Context, Reconciler};
 pub use self::view::{Catalogs, Unreadable};
 use super::{Shared, pull_secrets};
 use crate::api::ClusterCatalog;
@@ -30,49 +30,6 @@ use crate::catalog::Store;
 use crate::text;
 
 const SIGXFSZ: i32 = 25;
-
-#[derive(Clone, Debug, clap::Args)]
-#[group(skip)]
-#[command(next_help_heading = "Catalogs")]
-pub struct Options {
-    /// Serve the catalogs' HTTP API on this address
-    #[arg(long, value_name = "ADDR")]
-    pub catalog_listen: Option<String>,
-    /// Where clients reach that API, for status.urls.base [default: the Service, else the address]
-    #[arg(long, value_name = "URL")]
-    pub catalog_url: Option<url::Url>,
-    /// Serve it over TLS with this PEM certificate chain, which is reloaded when it changes
-    #[arg(long, value_name = "FILE", requires_all = ["catalog_tls_key", "catalog_listen"])]
-    pub catalog_tls_cert: Option<PathBuf>,
-    /// The PEM key of that certificate
-    #[arg(long, value_name = "FILE", requires = "catalog_tls_cert")]
-    pub catalog_tls_key: Option<PathBuf>,
-    /// Serve it over TLS with a certificate that ratline makes and renews for this Service
-    #[arg(long, value_name = "NAME", requires = "catalog_listen", conflicts_with = "catalog_tls_cert")]
-    pub catalog_tls_service: Option<String>,
-    #[command(flatten)]
-    pub pull_secrets: pull_secrets::Options,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("cannot clear unfinished pulls from the cache folder: {0}")]
-    Store(io::Error),
-    #[error("cannot serve TLS with --catalog-tls-cert and --catalog-tls-key: {0}")]
-    Tls(String),
-    #[error(transparent)]
-    Listen(Box<super::Error>),
-}
-
-/// What every catalog's task works with.
-#[derive(Clone)]
-struct Context {
-    shared: Shared,
-    catalogs: Catalogs,
-    store: Store,
-    /// What `/catalogs/NAME` follows in a URL.
-    url: String,
-}
 
 /// Returns once the ClusterCatalogs are listed and their cached content is being served.
 pub async fn start(options: Options, shared: Shared) -> Result<Catalogs, Error> {

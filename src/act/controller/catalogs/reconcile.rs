@@ -13,14 +13,14 @@ use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::Context;
 use super::status::{self, Content, Failure, Finding};
+use super::view::Catalogs;
 use crate::api::{AvailabilityMode, ClusterCatalog};
 use crate::catalog::http::Served;
-use crate::catalog::{self, Catalog};
+use crate::catalog::{self, Catalog, Store};
 use crate::cluster::index::version;
 use crate::cluster::{self};
-use crate::controller::backoff;
+use crate::controller::{Shared, backoff};
 use crate::image::{self, Digest, Reference};
 use crate::object::ObjectKey;
 use crate::text;
@@ -29,6 +29,16 @@ use crate::text;
 const FINALIZER: &str = "olm.operatorframework.io/delete-server-cache";
 const WRITE_RETRY: Duration = Duration::from_secs(2);
 const LONGEST_POLL_MINUTES: i64 = 10 * 365 * 24 * 60;
+
+/// What every catalog's task works with.
+#[derive(Clone)]
+pub(super) struct Context {
+    pub shared: Shared,
+    pub catalogs: Catalogs,
+    pub store: Store,
+    /// What `/catalogs/NAME` follows in a URL.
+    pub url: String,
+}
 
 pub(super) struct Reconciler {
     context: Context,

@@ -27,7 +27,7 @@ pub(super) async fn start(options: &Options, shared: &Shared, catalogs: &Catalog
     let service = options.catalog_tls_service.as_deref().unwrap_or(DEFAULT_SERVICE);
     let mut url = format!("https://{service}.{}.svc", shared.namespace);
     if let Some(address) = &options.catalog_listen {
-        let tcp: TcpListener = listen(address).await.map_err(|error| Error::Listen(error.into()))?;
+        let tcp: TcpListener = listen(address).await?;
         let catalogs = catalogs.clone();
         let router = http::router(move |name| catalogs.clone().look_up(name));
         let certificate = match (&options.catalog_tls_cert, &options.catalog_tls_key) {

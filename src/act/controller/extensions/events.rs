@@ -39,7 +39,7 @@ impl Pass<'_> {
         let Target::Hop(hop) = target else { return };
         let bundle: &str = &hop.bundle.name;
         tracing::info!(bundle, "began a step");
-        if let Some(default) = route.path.as_ref().and_then(|path| path.outside_default_channel.as_ref()) {
+        if let Some(default) = &route.next().unwrap_or(hop).leaves_default_channel {
             let advice = "set spec.source.catalog.channels to choose";
             self.warn(
                 "OutsideDefaultChannel",

@@ -242,7 +242,7 @@ impl<'a> Pass<'a> {
         self.report.outlook = match catalogs {
             Catalogs::Read(sources) => {
                 self.report.deprecations =
-                    route.path.as_ref().map(|path| resolve::deprecations(&request, sources, path));
+                    route.path.as_ref().map(|path| resolve::deprecations(&request, sources, &path.catalog));
                 Ok(resolve::outlook(&request, sources))
             }
             Catalogs::NoneSelected(why) | Catalogs::Unreadable(why) => Err(why.clone()),

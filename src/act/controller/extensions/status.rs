@@ -193,6 +193,7 @@ fn upgrade_available(report: &Report) -> Statement {
         OutlookReason::UpToDate => return Type::UpgradeAvailable.is(Status::False, Reason::UpToDate, message),
         OutlookReason::Upgrading => Reason::Upgrading,
         OutlookReason::AwaitingApproval => Reason::AwaitingApproval,
+        OutlookReason::NeedsNewerKubernetes => Reason::NeedsNewerKubernetes,
         OutlookReason::OutsideRange => Reason::OutsideRange,
         OutlookReason::OtherChannel => Reason::OtherChannel,
         OutlookReason::NoPath => Reason::NoPath,

@@ -9,10 +9,10 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::bundle::{self, Bundle};
+use crate::bundle::Bundle;
 use crate::fbc::{Gvk, Property};
 use crate::text;
-use crate::version::{SkipRange, Version};
+use crate::version::{self, SkipRange, Version};
 
 /// Its JSON is stored in records, so that form may grow but not change.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -112,7 +112,7 @@ impl Requirement {
             Need::Package { name, range } => range.parse::<SkipRange>().is_ok_and(|range| {
                 facts.packages.iter().any(|(package, version)| package == name && range.matches(version))
             }),
-            Need::Kubernetes(least) => bundle::kubernetes_version(&facts.kubernetes).is_some_and(|it| it >= *least),
+            Need::Kubernetes(least) => version::of_kubernetes(&facts.kubernetes).is_some_and(|it| it >= *least),
             Need::All(parts) => parts.iter().all(|part| part.holds(facts)),
             Need::Any(parts) => parts.iter().any(|part| part.holds(facts)),
             Need::Not(parts) => !parts.iter().any(|part| part.holds(facts)),

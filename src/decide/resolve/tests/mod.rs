@@ -5,10 +5,13 @@ mod messages;
 mod model;
 mod rules;
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 
 use super::*;
-use crate::fbc::PackageBuilder;
+use crate::fbc::{Package, PackageBuilder};
+use crate::version::{self, Version};
 
 /// A bundle is written `1.2.0`, or `1.2.0@other` for a second one of that version. Its name is `op.v` and that.
 fn name(bundle: &str) -> String {
@@ -20,7 +23,8 @@ fn version_of(bundle: &str) -> Version {
 }
 
 /// Channels as `name: entry; entry`, the default one first. An entry is a bundle and then any of `r=BUNDLE` (replaces),
-/// `s=BUNDLE` (skips), `deprecated`, `dangling`, `broken` and, last, a skipRange in brackets.
+/// `s=BUNDLE` (skips), `deprecated`, `dangling`, `broken`, `future` (needs Kubernetes 1.99) and, last,
+/// a skipRange in brackets.
 fn package(channels: &[&str]) -> Package {
     let mut documents = Vec::new();
     let mut bundles: Vec<Value> = Vec::new();
@@ -42,12 +46,15 @@ fn package(channels: &[&str]) -> Package {
                 deprecations.push(json!({"reference": {"schema": "olm.bundle", "name": own}, "message": "old"}));
             }
             let version = if words.contains(&"broken") { "v1".to_owned() } else { version_of(words[0]).to_string() };
-            let properties = json!([{"type": "olm.package", "value": {"version": version}}]);
+            let needs = json!({"minKubeVersion": if words.contains(&"future") { "1.99.0" } else { "" }});
+            let properties = json!([
+                {"type": "olm.package", "value": {"version": version}}, {"type": "olm.csv.metadata", "value": needs},
+            ]);
             if !words.contains(&"dangling")
                 && (channels.len() == 1 || !bundles.iter().any(|known| known["name"] == own))
             {
                 bundles.push(
-                    json!({"schema": "olm.bundle", "name": own, "image": "r.test/op:1", "properties": properties}),
+                    json!({"schema": "olm.bundle", "name": own, "image": format!("r.test/{own}"), "properties": properties}),
                 );
             }
         }
@@ -61,7 +68,7 @@ fn package(channels: &[&str]) -> Package {
     builder.finish().unwrap()
 }
 
-fn source(catalog: &str, priority: i32, channels: &[&str]) -> Source {
+pub fn source(catalog: &str, priority: i32, channels: &[&str]) -> Source {
     Source { catalog: catalog.to_owned(), priority, package: Arc::new(package(channels)) }
 }
 

@@ -16,8 +16,9 @@ fn a_first_install_takes_the_best_bundle_of_any_channel() {
             ("in beta; to 1.x", "refused"),
         ],
     );
-    let outside =
-        |settings| resolve(&request(settings), &[source("main", 0, &channels)]).unwrap().outside_default_channel;
+    let outside = |settings| {
+        resolve(&request(settings), &[source("main", 0, &channels)]).unwrap().hops.remove(0).leaves_default_channel
+    };
     assert_eq!((outside(""), outside("to 1.x")), (Some("stable".to_owned()), None));
 }
 
@@ -271,7 +272,7 @@ fn deprecations_come_from_the_winning_catalog() {
     let sources =
         [Source { catalog: "loud".into(), priority: 1, package: loud.into() }, source("quiet", 0, &["a: 1.0.0"])];
     let said = |settings| {
-        let found = deprecations(&request(settings), &sources, &resolve(&request(settings), &sources).unwrap());
+        let found = deprecations(&request(settings), &sources, &resolve(&request(settings), &sources).unwrap().catalog);
         [found.package, found.channel, found.bundle].map(Option::unwrap_or_default)
     };
     assert_eq!(said("from 1.0.0"), ["package", "a\nb", "old"]);
