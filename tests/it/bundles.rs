@@ -1,5 +1,7 @@
 //! Installing what catalogs really hold: other install modes, untidy and large bundles, requirements and bad input.
 
+use std::collections::BTreeSet;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
@@ -55,8 +57,12 @@ fn a_change_of_config_needs_no_registry_and_prunes_what_it_no_longer_needs() {
     for watch in [&apps, &scene.name, ""] {
         extension.edit(inline(json!({"watchNamespace": watch})));
         extension.reaches("1.0.0");
-        assert_eq!(bound_in(&extension), [watch]);
-        assert_eq!(extension.owned("Role").len(), usize::from(!watch.is_empty()));
+        let places = if watch == apps { vec![&scene.name, watch] } else { vec![watch] };
+        assert_eq!(
+            bound_in(&extension).into_iter().collect::<BTreeSet<_>>(),
+            places.iter().map(ToString::to_string).collect()
+        );
+        assert_eq!(extension.owned("Role").len(), if watch.is_empty() { 0 } else { places.len() });
         assert_eq!(template(&scene)["metadata"]["annotations"]["olm.targetNamespaces"], watch);
         assert_eq!(text(&extension.status()["install"]["watchNamespace"]), watch);
     }

@@ -180,7 +180,7 @@ fn search_says_what_can_be_installed() {
         op("1.0.0"),
         op("1.5.0").property("olm.bundle.object", json!({"data": STANDARD.encode(op("1.5.0").csv.to_string())})),
         op("2.0.0").property("olm.constraint", json!({"all": {"constraints": [{"cel": {"rule": "true"}}]}})),
-        described("3.0.0", "MultiNamespace", json!(null)),
+        described("3.0.0", "NoSuchMode", json!(null)),
         described("4.0.0", "AllNamespaces", json!([{}])),
         described("5.0.0", "SingleNamespace", json!([])).property("olm.package.required", json!({"packageName": "db"})),
         Bundle::sample("other", "1.0.0"),

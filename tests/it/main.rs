@@ -26,6 +26,7 @@ mod migrate;
 mod missing;
 mod node;
 mod operating;
+mod operator_needs;
 mod ownership;
 mod permissions;
 mod real_chains;

@@ -142,7 +142,7 @@ mod corpus {
     /// The differences that docs/bundles.md lists.
     fn is_documented(case: &str, kind: &str, difference: &str) -> bool {
         match difference {
-            ".status is left out" => true,
+            ".status is left out" | ".metadata.annotations.cert-manager.io/inject-ca-from is left out" => true,
             ".metadata.namespace is left out" => kind.ends_with("WebhookConfiguration"),
             ".spec.template.spec.volumes differs" | ".spec.template.spec.containers[].volumeMounts differs" => {
                 case == "all-webhook-types"
@@ -166,7 +166,14 @@ mod corpus {
             let (mut command, config) = (render(dir.join("bundles").join(bundle), namespace), file(config));
             let list: Value =
                 serde_json::from_str(&output(command.arg("-ojson").arg("--config").arg(config.path()))).unwrap();
-            let mut ours = by_name(items(&list["items"]).to_vec());
+            // OLM v1 gives an operator that watches another namespace no rights in its own.
+            let (at_home, rest): (Vec<Value>, Vec<Value>) = items(&list["items"]).iter().cloned().partition(|it| {
+                case == "single-namespace"
+                    && text(&it["kind"]).starts_with("Role")
+                    && it["metadata"]["namespace"] == namespace
+            });
+            assert_eq!(at_home.len(), if case == "single-namespace" { 2 } else { 0 });
+            let mut ours = by_name(rest);
             let expected = read_files(&dir.join("expected-manifests").join(bundle).join(case));
             for (name, theirs) in by_name(expected.values().map(|bytes| serde_yaml::from_slice(bytes).unwrap())) {
                 let mut found = differences("", ours.remove(&name).as_ref(), Some(&theirs));

@@ -139,7 +139,7 @@ fn judge(bundle: &Bundle, summary: Option<&Summary>) -> (Option<bool>, Vec<Strin
     let obstacles = [
         (bundle.image.is_empty(), "has no image"),
         (summary.is_some_and(|summary| summary.owns_api_services), "owns APIServices"),
-        (needs_watch && lacks("SingleNamespace"), "has no supported install mode"),
+        (needs_watch && lacks("SingleNamespace") && lacks("MultiNamespace"), "has no supported install mode"),
         (bundle.requires.iter().any(|property| has_cel(&property.value)), "has a CEL constraint"),
     ];
     if let Some((_, obstacle)) = obstacles.iter().find(|(present, _)| *present) {
@@ -150,7 +150,8 @@ fn judge(bundle: &Bundle, summary: Option<&Summary>) -> (Option<bool>, Vec<Strin
         "olm.gvk.required" => object::text(&property.value, "/kind"),
         other => other,
     });
-    let notes = needs_watch.then_some("watchNamespace").into_iter().chain(needs).map(|need| format!("needs {need}"));
+    let setting = if lacks("SingleNamespace") { "watchNamespaces" } else { "watchNamespace" };
+    let notes = needs_watch.then_some(setting).into_iter().chain(needs).map(|need| format!("needs {need}"));
     (summary.map(|_| true), notes.collect())
 }
 

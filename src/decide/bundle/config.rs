@@ -1,6 +1,6 @@
 //! `spec.config.inline`, checked strictly: a misspelled field in it must not pass for a setting that took effect.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use k8s_openapi::api::core::v1::{
@@ -15,12 +15,15 @@ use crate::text;
 
 /// Fields that Kubernetes gained after the oldest version we support, whose types we check against.
 const NEWER_FIELDS: [&str; 2] = ["fileKeyRef", "podCertificate"];
+/// Each watched namespace gets a copy of every Role, and an entry in the record for it.
+const MAX_WATCHED: usize = 200;
 const QUANTITY_SUFFIXES: [&str; 15] = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei", "n", "u", "m", "k", "M", "G", "T", "P", "E"];
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Config {
-    /// "" asks for all namespaces.
+    /// "" asks for all namespaces. Those of `watchNamespaces` are sorted and joined with commas.
     pub watch_namespace: Option<String>,
+    pub operator_condition: bool,
     /// `deploymentConfig`, or null.
     pub(super) deployment: Value,
 }
@@ -45,12 +48,24 @@ impl fmt::Display for ConfigError {
 }
 
 impl Config {
+    /// The inline configuration that asks for a watch scope.
+    pub fn watching(scope: &str) -> Value {
+        if scope.contains(',') {
+            serde_json::json!({"watchNamespaces": Vec::from_iter(scope.split(','))})
+        } else {
+            serde_json::json!({"watchNamespace": scope})
+        }
+    }
+
     pub fn parse(inline: Option<&Value>) -> Result<Self, ConfigError> {
         let mut config = Self::default();
         let mut check: Check = Check { problems: Vec::new() };
         for (field, value) in check.fields("spec.config.inline", inline.unwrap_or(&Value::Null)) {
             match field.as_str() {
                 "watchNamespace" => config.watch_namespace = check.namespace(value),
+                // Fields come in order of name, so `watchNamespace` has been read.
+                "watchNamespaces" => config.watch_namespace = check.namespaces(value, config.watch_namespace.take()),
+                "operatorCondition" => config.operator_condition = check.flag(field, value),
                 "deploymentConfig" => config.deployment = check.deployment(value),
                 _ => check.problems.push(format!("unknown field {field:?}; use watchNamespace or deploymentConfig")),
             }
@@ -86,6 +101,30 @@ impl Check {
         };
         self.problems.push(problem);
         None
+    }
+
+    /// `single` is the value of `watchNamespace`.
+    fn namespaces(&mut self, value: &Value, single: Option<String>) -> Option<String> {
+        let names = value.as_array().map_or(&[][..], Vec::as_slice);
+        let problem = match names.iter().find(|name| !name.as_str().is_some_and(names::is_label)) {
+            _ if value.is_null() => return single,
+            _ if single.is_some() => "cannot stand beside \"watchNamespace\"; keep one".to_owned(),
+            _ if names.is_empty() || names.len() > MAX_WATCHED => {
+                format!("must be a list of 1 to {MAX_WATCHED} namespaces")
+            }
+            Some(name) => format!("is invalid: {name} is not the name of a namespace"),
+            None => {
+                let sorted: BTreeSet<&str> = names.iter().filter_map(Value::as_str).collect();
+                return Some(Vec::from_iter(sorted).join(","));
+            }
+        };
+        self.problems.push(format!("field \"watchNamespaces\" {problem}"));
+        None
+    }
+
+    fn flag(&mut self, field: &str, value: &Value) -> bool {
+        self.conforms::<bool>(field, value);
+        *value == true
     }
 
     fn deployment(&mut self, given: &Value) -> Value {

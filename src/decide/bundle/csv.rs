@@ -45,6 +45,7 @@ pub(super) struct Modes {
     pub(super) all: bool,
     pub(super) own: bool,
     pub(super) single: bool,
+    pub(super) multi: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -107,6 +108,7 @@ impl Csv {
                 all: supports("AllNamespaces"),
                 own: supports("OwnNamespace"),
                 single: supports("SingleNamespace"),
+                multi: supports("MultiNamespace"),
             },
             deployments: typed(csv, "/spec/install/spec/deployments", file, faults),
             permissions: typed(csv, "/spec/install/spec/permissions", file, faults),
@@ -128,7 +130,7 @@ impl Csv {
         } else if self.name.len() > names::MAX_SUBDOMAIN {
             report(Problem::InvalidName { what: "ClusterServiceVersion", name: self.name.clone() });
         }
-        if !(self.modes.all || self.modes.own || self.modes.single) {
+        if !(self.modes.all || self.modes.own || self.modes.single || self.modes.multi) {
             report(Problem::NoInstallMode);
         }
         let mut seen: BTreeSet<&str> = BTreeSet::new();
@@ -153,6 +155,13 @@ impl Csv {
 
     pub(super) fn accounts(&self) -> BTreeSet<&str> {
         self.permissions.iter().chain(&self.cluster_permissions).map(Permission::account).collect()
+    }
+
+    /// The accounts that its pods run as.
+    pub(super) fn pod_accounts(&self) -> BTreeSet<&str> {
+        let fields = ["/template/spec/serviceAccountName", "/template/spec/serviceAccount"];
+        let named = self.deployments.iter().map(|it| fields.map(|field| object::text(&it.spec, field)));
+        named.map(|names| names.into_iter().find(|name| !name.is_empty()).unwrap_or("default")).collect()
     }
 
     pub(super) fn owned_names(&self) -> BTreeSet<&str> {

@@ -51,7 +51,9 @@ pub(super) enum Problem {
     Field { path: String, cause: String },
     #[error("owned APIService {0} is not supported; choose a version of the operator that uses CRDs only")]
     ApiService(String),
-    #[error("spec.installModes supports none of AllNamespaces, OwnNamespace and SingleNamespace; enable one")]
+    #[error(
+        "spec.installModes supports none of AllNamespaces, OwnNamespace, SingleNamespace and MultiNamespace; enable one"
+    )]
     NoInstallMode,
     #[error("owned CustomResourceDefinition {0} is not in the bundle; add it, or list it as required")]
     MissingCrd(String),

@@ -29,12 +29,13 @@ pub(super) struct Kind {
     phase: Phase,
 }
 
+pub const OPERATOR_CONDITION: &str = "OperatorCondition";
 pub(super) const RBAC: &str = "rbac.authorization.k8s.io/v1";
 pub(super) const ADMISSION: &str = "admissionregistration.k8s.io/v1";
 const MONITORING: &str = "monitoring.coreos.com/v1";
 const CONSOLE: &str = "console.openshift.io/v1";
 
-const KINDS: [Kind; 24] = {
+const KINDS: [Kind; 25] = {
     use Origin::{Addon, Core, Generated};
     use Phase::{Configuration, Definitions, Identity, Webhooks, Workloads};
     const fn namespaced(name: &'static str, api_version: &'static str, origin: Origin, phase: Phase) -> Kind {
@@ -65,6 +66,7 @@ const KINDS: [Kind; 24] = {
         global("ConsoleCLIDownload", CONSOLE, Addon, Configuration),
         global("ConsoleLink", CONSOLE, Addon, Configuration),
         global("ConsolePlugin", CONSOLE, Addon, Configuration),
+        namespaced(OPERATOR_CONDITION, "operators.coreos.com/v2", Generated, Configuration),
         namespaced(DEPLOYMENT, "apps/v1", Generated, Workloads),
         global("MutatingWebhookConfiguration", ADMISSION, Generated, Webhooks),
         global("ValidatingWebhookConfiguration", ADMISSION, Generated, Webhooks),

@@ -7,16 +7,19 @@
 mod config;
 mod csv;
 mod deployment;
+mod exemptions;
 mod fault;
 mod files;
 mod kinds;
 mod manifests;
 mod metadata;
 mod names;
+mod operator_condition;
 mod permission;
 mod placement;
 mod rbac;
 mod scope;
+mod subjects;
 mod tidy;
 mod undeclared;
 mod webhook_definition;
@@ -34,16 +37,19 @@ use crate::object::{self, ObjectKey};
 use crate::version::Version;
 pub use config::{Config, ConfigError};
 use csv::Csv;
+pub use exemptions::{Installer, exempt_installer};
 pub use fault::Faults;
 use fault::Problem;
 pub use files::Files;
-pub use kinds::{Phase, applied_kinds, is_optional};
+pub use kinds::{OPERATOR_CONDITION, Phase, applied_kinds, is_optional};
 use manifests::Manifests;
 use metadata::Metadata;
 pub(crate) use names::is_label;
 use placement::Placement;
+pub use placement::watched;
+pub use subjects::strangers;
 pub use undeclared::drop_undeclared;
-pub use webhooks::WebhookService;
+pub use webhooks::{CA_INJECTORS, WebhookService};
 
 #[derive(Clone, Debug)]
 pub struct Bundle {
@@ -123,7 +129,8 @@ impl Bundle {
         apis
     }
 
-    /// The namespace to watch, or "" for all. `recorded` is the earlier choice, kept when the configuration names none.
+    /// The namespaces to watch, joined with commas, or "" for all.
+    /// `recorded` is the earlier choice, kept when the configuration names none.
     pub fn watch_scope(&self, config: &Config, namespace: &str, recorded: Option<&str>) -> Result<String, ConfigError> {
         scope::choose(&self.csv, namespace, config.watch_namespace.as_deref(), recorded)
     }
@@ -138,6 +145,7 @@ impl Bundle {
             manifests::place(&mut manifest, namespace);
             objects.insert(ObjectKey::of(&manifest), manifest);
         }
+        subjects::bring_home(csv, &mut objects, namespace);
         let webhook_services = webhooks::render(csv, placement, &mut objects);
         // If the bundle ships a ServiceAccount or user role of the same name, that is used and not the generated one.
         for fallback in rbac::accounts(csv, namespace).chain(rbac::user_roles(csv)) {
@@ -149,12 +157,18 @@ impl Bundle {
             deployment::render(spec, &csv.annotations, placement, secrets.get(&spec.name).copied(), &config.deployment)
         });
         let mut faults = Faults::default();
-        for generated in rbac::grants(csv, placement).into_iter().chain(deployments) {
+        let condition = config.operator_condition.then(|| operator_condition::objects(csv, namespace));
+        for generated in
+            rbac::grants(csv, placement).into_iter().chain(deployments).chain(condition.into_iter().flatten())
+        {
             match objects.entry(ObjectKey::of(&generated)) {
                 Entry::Vacant(free) => drop(free.insert(generated)),
                 Entry::Occupied(taken) if *taken.get() == generated => {}
                 Entry::Occupied(taken) => faults.add(&csv.file, Problem::GeneratedName(taken.key().clone())),
             }
+        }
+        if config.operator_condition {
+            operator_condition::announce(objects.values_mut(), &csv.name);
         }
         if objects.values().map(rbac::count_rights).fold(0, usize::saturating_add) > rbac::MAX_RIGHTS {
             faults.add("manifests/", Problem::TooManyRights(rbac::MAX_RIGHTS));

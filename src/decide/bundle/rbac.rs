@@ -1,10 +1,12 @@
 //! The operator's accounts and rights, and the roles that let a namespace's users use its APIs.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
 use super::csv::Csv;
 use super::kinds::RBAC;
-use super::placement::Placement;
+use super::placement::{Placement, watched};
 use crate::object;
 
 pub(super) const MAX_RIGHTS: usize = 250_000;
@@ -17,11 +19,13 @@ pub(super) fn accounts(csv: &Csv, namespace: &str) -> impl Iterator<Item = Value
 
 pub(super) fn grants(csv: &Csv, Placement { namespace, watch }: Placement<'_>) -> Vec<Value> {
     let cluster_wide = csv.cluster_permissions.iter().map(|permission| permission.grant(&csv.name, namespace, ""));
-    let where_watched = csv.permissions.iter().map(|permission| match watch {
-        "" => permission.promoted().grant(&csv.name, namespace, ""),
-        _ => permission.grant(&csv.name, namespace, watch),
+    // Whatever it watches, an operator keeps its Lease and its own configuration in its own namespace.
+    let places: BTreeSet<&str> = watched(watch).chain([namespace]).collect();
+    let namespaced = csv.permissions.iter().flat_map(|permission| match watch {
+        "" => vec![permission.promoted().grant(&csv.name, namespace, "")],
+        _ => places.iter().map(|place| permission.grant(&csv.name, namespace, place)).collect(),
     });
-    cluster_wide.chain(where_watched).flatten().collect()
+    cluster_wide.chain(namespaced).flatten().collect()
 }
 
 /// OLM v0's roles for each owned API, which Kubernetes adds to the built-in `admin`, `edit` and `view`.

@@ -2,7 +2,7 @@
 
 use super::config::ConfigError;
 use super::csv::{Csv, Modes};
-use super::placement::Placement;
+use super::placement::{Placement, watched};
 
 const SETTING: &str = "spec.config.inline.watchNamespace";
 
@@ -16,6 +16,12 @@ pub(super) fn choose(
         (Some(watch), _) => watch,
         (None, Modes { all: true, .. }) => "",
         (None, Modes { own: true, .. }) => namespace,
+        (None, Modes { single: false, .. }) => {
+            return Err(ConfigError::one(format!(
+                "required field \"watchNamespaces\" is missing: {} supports only MultiNamespace, so set {SETTING}s",
+                csv.name
+            )));
+        }
         (None, _) => {
             return Err(ConfigError::one(format!(
                 "required field \"watchNamespace\" is missing: {} supports only SingleNamespace, \
@@ -35,7 +41,9 @@ pub(super) fn choose(
 
 pub(super) fn check(csv: &Csv, placement: Placement<'_>) -> Result<(), ConfigError> {
     let Some(obstacle) = obstacle(csv, placement) else { return Ok(()) };
-    Err(ConfigError::one(if csv.modes.own || csv.modes.single {
+    Err(ConfigError::one(if placement.watch.contains(',') {
+        format!("field \"watchNamespaces\" has invalid value {:?}: the scope {obstacle}", placement.watch)
+    } else if csv.modes.own || csv.modes.single || csv.modes.multi {
         format!("field \"watchNamespace\" has invalid value {:?}: {obstacle}", placement.watch)
     } else {
         format!("unknown field \"watchNamespace\": it {obstacle}")
@@ -44,12 +52,14 @@ pub(super) fn check(csv: &Csv, placement: Placement<'_>) -> Result<(), ConfigErr
 
 /// What the setting must be instead, and why.
 fn obstacle(csv: &Csv, Placement { namespace, watch }: Placement<'_>) -> Option<String> {
-    let Modes { all, own, single } = csv.modes;
+    let Modes { all, own, single, multi } = csv.modes;
     let name: &str = &csv.name;
     let (supported, mode) = match watch {
         "" => (all, "AllNamespaces"),
         _ if watch == namespace => (own, "OwnNamespace"),
-        _ => (single, "SingleNamespace"),
+        _ if !watch.contains(',') => (single, "SingleNamespace"),
+        _ if multi && watched(watch).any(|name| name == namespace) => (own, "OwnNamespace"),
+        _ => (multi, "MultiNamespace"),
     };
     if supported {
         let converted = csv.webhooks.iter().find_map(|webhook| webhook.converted_crds().next())?;
@@ -60,6 +70,7 @@ fn obstacle(csv: &Csv, Placement { namespace, watch }: Placement<'_>) -> Option<
     let choices = [
         (own, format!("{namespace:?} (the install namespace)")),
         (single, format!("different from {namespace:?} (one other namespace)")),
+        (multi, "several namespaces (in watchNamespaces)".to_owned()),
         (all, "\"\" (all namespaces)".to_owned()),
     ];
     let choices: Vec<String> = choices.into_iter().filter_map(|(open, choice)| open.then_some(choice)).collect();

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::kinds::ADMISSION;
-use super::placement::Placement;
+use super::placement::{Placement, watched};
 use super::{names, tidy};
 use crate::object;
 
@@ -84,8 +84,9 @@ impl Webhook {
             object::set(&mut webhook, &[field], self.rest[field].clone());
         }
         if !watch.is_empty() {
-            let watched = json!([{"key": "kubernetes.io/metadata.name", "operator": "In", "values": [watch]}]);
-            object::set(&mut webhook, &["namespaceSelector", "matchExpressions"], watched);
+            let values: Vec<&str> = watched(watch).collect();
+            let terms = json!([{"key": "kubernetes.io/metadata.name", "operator": "In", "values": values}]);
+            object::set(&mut webhook, &["namespaceSelector", "matchExpressions"], terms);
         }
         tidy::nulls(&mut webhook);
         tidy::empty_lists(&mut webhook);

@@ -5,12 +5,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 
 use super::csv::{Csv, Deployment};
+use super::exemptions::exempt_server;
 use super::fault::{Faults, Problem};
 use super::manifests::Manifests;
 use super::placement::Placement;
 use super::webhook_definition::Type;
 use super::{names, tidy};
 use crate::object::{self, ObjectKey};
+
+/// Annotations that ask cert-manager or OpenShift to write an object's `caBundle`, which ratline writes itself.
+pub const CA_INJECTORS: [&str; 4] = [
+    "cert-manager.io/inject-ca-from",
+    "cert-manager.io/inject-ca-from-secret",
+    "cert-manager.io/inject-apiserver-ca",
+    "service.beta.openshift.io/inject-cabundle",
+];
 
 /// A Service that needs a certificate, the Secret to put it in, and the Deployment that mounts that Secret.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -74,10 +83,17 @@ pub(super) fn render(
     let mut ports: BTreeMap<&str, BTreeMap<u16, Value>> = BTreeMap::new();
     for webhook in &csv.webhooks {
         ports.entry(&webhook.deployment_name).or_default().insert(webhook.port(), webhook.target_port());
-        objects.extend(webhook.configuration(placement).map(|object| (ObjectKey::of(&object), object)));
+        let server = csv.deployments.iter().find(|deployment| deployment.name == webhook.deployment_name);
+        if let (Some(mut configuration), Some(server)) = (webhook.configuration(placement), server) {
+            for entry in tidy::items_mut(&mut configuration, "/webhooks") {
+                exempt_server(entry, placement.namespace, &server.name, pod_labels(server).unwrap_or(&Value::Null));
+            }
+            objects.insert(ObjectKey::of(&configuration), configuration);
+        }
         for name in webhook.converted_crds() {
             if let Some(crd) = objects.get_mut(&ObjectKey::crd(name)) {
                 object::set(crd, &["spec", "conversion"], webhook.conversion(placement.namespace));
+                CA_INJECTORS.iter().for_each(|annotation| object::remove(crd, "/metadata/annotations", annotation));
             }
         }
     }
@@ -113,9 +129,13 @@ fn route(service: &mut Value, deployment: &Deployment, mut targets: BTreeMap<u16
         object::set(port, &["name"], name);
     }
     object::set(service, &["spec", "ports"], ports);
-    // A Service cannot select by expression, but the pods' own labels meet any selector that the Deployment has.
-    let labels = ["/selector/matchLabels", "/template/metadata/labels"].map(|labels| deployment.spec.pointer(labels));
-    if let Some(selector) = labels.into_iter().flatten().find(|labels| !tidy::is_blank(labels)) {
+    if let Some(selector) = pod_labels(deployment) {
         object::set(service, &["spec", "selector"], selector.clone());
     }
+}
+
+/// Labels that select a Deployment's pods. If its selector has only expressions, the pods' own labels meet those.
+fn pod_labels(deployment: &Deployment) -> Option<&Value> {
+    let labels = ["/selector/matchLabels", "/template/metadata/labels"].map(|labels| deployment.spec.pointer(labels));
+    labels.into_iter().flatten().find(|labels| !tidy::is_blank(labels))
 }

@@ -75,7 +75,7 @@ fn every_fault_of_a_config_is_named() {
         "invalid type for field \"deploymentConfig.tolerations[0].tolerationSeconds\"",
         "invalid type for field \"deploymentConfig.volumes\"",
         "field \"watchNamespace\" must match pattern",
-        "unknown field \"watchNamespaces\"",
+        "field \"watchNamespaces\" must be a list",
     ];
     assert_eq!(message.lines().count(), expected.len(), "{message}");
     assert!(message.lines().zip(expected).all(|(line, words)| line.contains(words)), "{message}");

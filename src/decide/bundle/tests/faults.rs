@@ -24,7 +24,7 @@ fn all_faults_are_listed_at_once_each_with_its_file() {
         .file("manifests/h", "{apiVersion: serving.knative.dev/v1, kind: Service, metadata: {name: a}}")
         .with("/spec", "{apiservicedefinitions: {owned: [{group: a.io, version: v1}]}, minKubeVersion: new}")
         .with(INSTALL, "clusterPermissions: [{rules: [{verbs: get}]}]")
-        .modes(&["MultiNamespace"]);
+        .modes(&[]);
     assert_faults(
         sample,
         &[

@@ -2,6 +2,7 @@
 
 mod configuring;
 mod faults;
+mod programs;
 mod rendering;
 
 use serde_json::json;

@@ -43,9 +43,9 @@ fn a_watched_namespace_gets_the_role_and_the_webhooks() {
     let rules = "rules: [{nonResourceURLs: [/metrics], verbs: [get]}, {apiGroups: [''], resources: [a], verbs: [get]}]";
     let sample = Sample::new().with("/spec/install/spec/permissions/0", rules).webhooks(&[VALIDATE]);
     let rendering = sample.render_with("watchNamespace: apps");
-    assert_eq!(rendering.one("Role")["metadata"]["namespace"], "apps");
-    assert_eq!(rendering.one("Role")["rules"], yaml("[{apiGroups: [''], resources: [a], verbs: [get]}]"));
-    assert_eq!(rendering.one("RoleBinding")["subjects"][0]["namespace"], "ops");
+    assert_eq!(rendering.all("Role")[0]["metadata"]["namespace"], "apps");
+    assert_eq!(rendering.all("Role")[0]["rules"], yaml("[{apiGroups: [''], resources: [a], verbs: [get]}]"));
+    assert_eq!(rendering.all("RoleBinding")[0]["subjects"][0]["namespace"], "ops");
     assert!(rendering.all("ClusterRoleBinding").is_empty());
     let webhook = &rendering.one("ValidatingWebhookConfiguration")["webhooks"][0];
     assert_eq!(webhook["namespaceSelector"]["matchExpressions"][0]["values"], json!(["apps"]));
