@@ -6,6 +6,7 @@ PATH=${KUBEBUILDER_ASSETS:+$KUBEBUILDER_ASSETS:}$PATH:$tools/bin
 
 kubernetes_release=v1.34.3
 etcd_release=v3.6.5
+kustomize_release=v5.8.1
 crane_release=v0.21.6
 
 die() {
@@ -83,6 +84,12 @@ from_maker() {
       base=https://github.com/etcd-io/etcd/releases/download/$etcd_release file=etcd-$etcd_release-linux-$arch
       fetch_checked "$base/$file.tar.gz" "$(listed_sum "$base/SHA256SUMS" "$file.tar.gz")" "$download/archive"
       tar -xzf "$download/archive" -C "$download" --strip-components=1 "$file/etcd"
+      ;;
+    kustomize)
+      base=https://github.com/kubernetes-sigs/kustomize/releases/download/kustomize%2F$kustomize_release
+      file=kustomize_${kustomize_release}_linux_$arch.tar.gz
+      fetch_checked "$base/$file" "$(listed_sum "$base/checksums.txt" "$file")" "$download/archive"
+      tar -xzf "$download/archive" -C "$download" kustomize
       ;;
     crane)
       base=https://github.com/google/go-containerregistry/releases/download/$crane_release

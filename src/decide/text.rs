@@ -1,5 +1,6 @@
 //! Text for people: outside strings made harmless, and messages made to fit.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 
 /// `text` with control characters and bidirectional overrides spelled out, so that it cannot steer a terminal.
@@ -35,6 +36,29 @@ pub fn list<T: Display>(items: impl IntoIterator<Item = T>, separator: &str, mos
     shown.join(separator)
 }
 
+/// `; did you mean "x"?` with the known names that are closest to a mistyped one, or "" if none is close.
+pub fn suggestion<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    const MOST: usize = 3;
+    // Many packages end in this, and people leave it out or add it.
+    let stem = |name: &str| name.to_lowercase().trim_end_matches("-operator").replace(['_', ' '], "-");
+    let (whole, wanted) = (typed.to_lowercase(), stem(typed));
+    let allowed = (wanted.len() / 4).clamp(1, 3);
+    let edits = |a: &str, b: &str| {
+        let is_near = a.len().abs_diff(b.len()) <= allowed && a.len() <= 256;
+        is_near.then(|| strsim::osa_distance(a, b)).filter(|edits| *edits <= allowed && *edits < a.len())
+    };
+    let distance = |name: &str| {
+        let is_part = wanted.len() > 3 && name.contains(&wanted) && name.contains('-');
+        let near = edits(&wanted, &stem(name)).into_iter().chain(edits(&whole, &name.to_lowercase())).min();
+        near.or(is_part.then_some(allowed + 1))
+    };
+    let others = known.into_iter().filter(|name| *name != typed);
+    let close: BTreeSet<(usize, &str)> = others.filter_map(|name| Some((distance(name)?, name))).collect();
+    let Some((least, _)) = close.first() else { return String::new() };
+    let closest = close.iter().filter(|(distance, _)| distance == least).take(MOST);
+    format!("; did you mean {}?", list(closest.map(|(_, name)| format!("{name:?}")), " or ", MOST))
+}
+
 /// An error with each of its causes that its own message does not already hold.
 pub fn causes(error: &dyn std::error::Error) -> String {
     let mut message = error.to_string();
@@ -60,6 +84,24 @@ mod tests {
     fn a_cut_falls_between_characters() {
         assert_eq!(shorten("ééééé", 8), "éé…");
         assert_eq!(shorten("ééééé", 10), "ééééé");
+    }
+
+    #[test]
+    fn only_the_closest_names_are_suggested() {
+        let known = ["argocd-operator", "cert-manager", "etcd", "keda", "strimzi-kafka-operator", "kafka-ui", "etcd"];
+        for (typed, meant) in [
+            ("cert-manger", "\"cert-manager\""),
+            ("Cert_Manager", "\"cert-manager\""),
+            ("argocd", "\"argocd-operator\""),
+            ("argocd-operatr", "\"argocd-operator\""),
+            ("ectd-operator", "\"etcd\""),
+            ("kafka", "\"kafka-ui\" or \"strimzi-kafka-operator\""),
+        ] {
+            assert_eq!(suggestion(typed, known), format!("; did you mean {meant}?"));
+        }
+        for typed in ["", "etcd", "redis-operator", &"x".repeat(1 << 20)] {
+            assert_eq!(suggestion(typed, known), "");
+        }
     }
 
     #[test]

@@ -34,7 +34,7 @@ impl Format {
     }
 }
 
-/// The documents in a file, or on stdin if that is `-`.
+/// The documents in a file, or on stdin if that is `-`, with each List replaced by its items.
 pub(super) fn read(file: &Path, limits: &Limits) -> Result<Vec<Value>, Error> {
     let read = || -> Result<Vec<Value>, Error> {
         let source: Box<dyn Read> =
@@ -43,7 +43,7 @@ pub(super) fn read(file: &Path, limits: &Limits) -> Result<Vec<Value>, Error> {
         if source.take(most.saturating_add(1)).read_to_end(&mut bytes)? as u64 > most {
             return Err(document::Cause::Size(most).into());
         }
-        Ok(document::parse(&bytes, limits)?)
+        Ok(document::parse(&bytes, limits)?.into_iter().flat_map(document::unlist).collect())
     };
     read().map_err(|error| format!("{}: {error}", file.display()).into())
 }

@@ -1,7 +1,8 @@
 //! `ratline search`: the packages, channels and versions that exist, and which of them ratline can install.
 
 use std::collections::HashMap;
-use std::io::{self, BufRead};
+use std::io::{self, BufRead, Read};
+use std::ops::Range;
 use std::process::ExitCode;
 use std::sync::Arc;
 
@@ -11,15 +12,17 @@ use serde_json::Value;
 use super::Error;
 use super::catalogs::{Catalogs, Opened};
 use super::output::{self, Format};
+use crate::catalog::scan::{Head, Scanner};
 use crate::catalog::{Catalog, Filter};
 use crate::fbc::{Bundle, Package, Summary};
 use crate::object;
+use crate::relevance::{self, About, Relevance};
 use crate::text;
 use crate::version::Version;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Part of a package's name or display name, in any case [default: all packages]
+    /// Text to find in names, keywords and descriptions, in any case [default: all packages]
     word: Option<String>,
     /// List every version, as is done when one package matches
     #[arg(long)]
@@ -41,6 +44,7 @@ struct Found {
 struct Listing {
     name: String,
     catalog: String,
+    matched: Relevance,
     default_channel: Option<String>,
     channels: Vec<String>,
     deprecated: bool,
@@ -62,12 +66,17 @@ struct Offer {
 
 pub async fn run(args: Args) -> Result<ExitCode, Error> {
     let word = args.word.as_deref().unwrap_or_default().to_lowercase();
+    let catalogs = args.catalogs.open(None).await?;
     let mut packages: Vec<Listing> = Vec::new();
-    for Opened { name: catalog, content, .. } in args.catalogs.open(None).await? {
+    for Opened { name: catalog, content, .. } in &catalogs {
+        let lines = Lines::of(content)?;
         for name in content.packages() {
             match content.package(name) {
-                Ok(Some(package)) if matches(&package, &word) => {
-                    packages.push(list(&package, &embedded(&content, &package)?, &catalog));
+                Ok(Some(package)) => {
+                    let about = if word.is_empty() { About::default() } else { lines.about(&package)? };
+                    if let Some(matched) = relevance::judge(&word, name, &about) {
+                        packages.push(list(&package, &lines.embedded(&package)?, catalog, matched));
+                    }
                 }
                 Err(error) if name.to_lowercase().contains(&word) => output::note("warning", &text::causes(&error)),
                 _ => {}
@@ -75,38 +84,73 @@ pub async fn run(args: Args) -> Result<ExitCode, Error> {
         }
     }
     if packages.is_empty() {
-        return Err(format!("no package matches {word:?}").into());
+        let hint = text::suggestion(&word, catalogs.iter().flat_map(|catalog| catalog.content.packages()));
+        return Err(format!("no package matches {word:?}{hint}").into());
     }
-    packages.sort_by(|a, b| a.name.cmp(&b.name));
-    let several = packages.iter().any(|package| package.catalog != packages[0].catalog);
-    let table = if args.versions || packages.len() == 1 { versions } else { overview };
-    args.output.print(&Found { packages }, |found| table(&found.packages, several))?;
+    packages.sort_by(|a, b| (a.matched, &a.name).cmp(&(b.matched, &b.name)));
+    let by_name = packages.partition_point(|package| package.matched <= Relevance::DisplayName);
+    let in_full = if args.versions { packages.len() } else { usize::from(by_name == 1 || packages.len() == 1) };
+    args.output.print(&Found { packages }, |found| table(&found.packages, in_full))?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn matches(package: &Package, word: &str) -> bool {
-    let title = package.bundles.last().and_then(|bundle| bundle.summary.as_ref());
-    title
-        .map(|summary| &summary.display_name)
-        .into_iter()
-        .chain([&package.name])
-        .any(|it| it.to_lowercase().contains(word))
+/// Where each package's and each bundle's line is. Asking the catalog for one would search all of its index each time.
+struct Lines<'a> {
+    catalog: &'a Catalog,
+    /// By package and bundle. A package's own line has "" for its bundle.
+    places: HashMap<(String, String), Range<u64>>,
 }
 
-/// By bundle name, the summaries that the package lacks and its embedded manifests give.
-fn embedded(catalog: &Catalog, package: &Package) -> Result<HashMap<String, Summary>, Error> {
-    let mut summaries: HashMap<String, Summary> = HashMap::new();
-    if package.bundles.iter().any(|bundle| bundle.summary.is_none()) {
-        let filter = Filter { schema: "olm.bundle".to_owned(), package: package.name.clone(), name: String::new() };
-        for line in catalog.select(&filter)?.into_iter().flat_map(|bytes| catalog.read(bytes).split(b'\n')) {
-            let bundle: Value = serde_json::from_slice(&line?).unwrap_or_default();
-            summaries.extend(Summary::from_embedded(&bundle).map(|it| (object::text(&bundle, "/name").to_owned(), it)));
+impl<'a> Lines<'a> {
+    fn of(catalog: &'a Catalog) -> io::Result<Self> {
+        let (mut places, mut scanner) = (HashMap::new(), Scanner::default());
+        for bytes in catalog.select(&Filter::default())? {
+            let mut start = bytes.start;
+            for line in catalog.read(bytes).split(b'\n') {
+                let line = line?;
+                let place = start..start + line.len() as u64;
+                start = place.end + 1;
+                if scanner.scan(&line, usize::MAX).is_err() {
+                    continue;
+                }
+                let Head { schema, package, name } = std::mem::take(&mut scanner.head);
+                match schema.as_str() {
+                    "olm.bundle" => places.insert((package, name), place),
+                    "olm.package" => places.insert((name, String::new()), place),
+                    _ => None,
+                };
+            }
         }
+        Ok(Self { catalog, places })
     }
-    Ok(summaries)
+
+    /// Null if there is no such line.
+    fn read(&self, package: &Package, bundle: &str) -> io::Result<Value> {
+        let mut line = Vec::new();
+        if let Some(place) = self.places.get(&(package.name.clone(), bundle.to_owned())) {
+            self.catalog.read(place.clone()).read_to_end(&mut line)?;
+        }
+        Ok(serde_json::from_slice(&line).unwrap_or_default())
+    }
+
+    /// From the highest bundle.
+    fn about(&self, package: &Package) -> io::Result<About> {
+        let highest = package.bundles.last().map(|bundle| self.read(package, &bundle.name)).transpose()?;
+        Ok(About::of(&self.read(package, "")?, &highest.unwrap_or_default()))
+    }
+
+    /// By bundle name, the summaries that the package lacks and its embedded manifests give.
+    fn embedded(&self, package: &Package) -> io::Result<HashMap<String, Summary>> {
+        let mut summaries = HashMap::new();
+        for bundle in package.bundles.iter().filter(|bundle| bundle.summary.is_none()) {
+            let summary = Summary::from_embedded(&self.read(package, &bundle.name)?);
+            summaries.extend(summary.map(|summary| (bundle.name.clone(), summary)));
+        }
+        Ok(summaries)
+    }
 }
 
-fn list(package: &Package, embedded: &HashMap<String, Summary>, catalog: &str) -> Listing {
+fn list(package: &Package, embedded: &HashMap<String, Summary>, catalog: &str, matched: Relevance) -> Listing {
     let mut channels: HashMap<&str, Vec<String>> = HashMap::new();
     for (name, channel) in &package.channels {
         channel.entries.iter().for_each(|entry| channels.entry(&entry.name).or_default().push(name.clone()));
@@ -125,6 +169,7 @@ fn list(package: &Package, embedded: &HashMap<String, Summary>, catalog: &str) -
     Listing {
         name: package.name.clone(),
         catalog: catalog.to_owned(),
+        matched,
         default_channel: package.default_channel.clone(),
         channels: package.channels.keys().cloned().collect(),
         deprecated: package.deprecation.is_some(),
@@ -174,26 +219,16 @@ fn channel_names(package: &Listing, names: &[String]) -> String {
     text::list(default.chain(names.iter().filter(|name| !is_default(name)).cloned()), ", ", 4)
 }
 
-/// A row for each package, with the version that a first install would take.
-fn overview(packages: &[Listing], several_catalogs: bool) -> io::Result<String> {
-    let rows = packages.iter().filter_map(|package| {
+/// A row for each version of the first `in_full` packages, and for each other the version that a first install takes.
+fn table(packages: &[Listing], in_full: usize) -> io::Result<String> {
+    let several_catalogs = packages.iter().any(|package| package.catalog != packages[0].catalog);
+    let (full, brief) = packages.split_at(in_full);
+    let full = full.iter().flat_map(|package| package.versions.iter().map(move |it| (package, it, &it.channels)));
+    let brief = brief.iter().filter_map(|package| {
         let best = package.versions.iter().min_by_key(|offer| offer.deprecated)?;
         Some((package, best, &package.channels))
     });
-    table("LATEST", rows, several_catalogs)
-}
-
-fn versions(packages: &[Listing], several_catalogs: bool) -> io::Result<String> {
-    let rows = packages.iter().flat_map(|package| package.versions.iter().map(move |it| (package, it, &it.channels)));
-    table("VERSION", rows, several_catalogs)
-}
-
-fn table<'a>(
-    version: &str,
-    rows: impl Iterator<Item = (&'a Listing, &'a Offer, &'a Vec<String>)>,
-    several_catalogs: bool,
-) -> io::Result<String> {
-    let rows = rows.map(|(package, offer, channels)| {
+    let rows = full.chain(brief).map(|(package, offer, channels)| {
         let catalog = if several_catalogs { package.catalog.clone() } else { String::new() };
         [
             package.name.clone(),
@@ -203,5 +238,6 @@ fn table<'a>(
             catalog,
         ]
     });
+    let version = if in_full == 0 { "LATEST" } else { "VERSION" };
     output::table(["PACKAGE", version, "CHANNELS", "INSTALLABLE", if several_catalogs { "CATALOG" } else { "" }], rows)
 }

@@ -10,13 +10,18 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{names, tidy};
+use super::{hints, names, tidy};
+use crate::customize::{Ignore, Patches};
 use crate::text;
 
+const FIELDS: [&str; 6] =
+    ["watchNamespace", "watchNamespaces", "deploymentConfig", "patches", "ignore", "operatorCondition"];
 /// Fields that Kubernetes gained after the oldest version we support, whose types we check against.
 const NEWER_FIELDS: [&str; 2] = ["fileKeyRef", "podCertificate"];
 /// Each watched namespace gets a copy of every Role, and an entry in the record for it.
 const MAX_WATCHED: usize = 200;
+/// Of `patches`, and of `ignore`. Each entry is tried on every object.
+const MAX_ENTRIES: usize = 200;
 const QUANTITY_SUFFIXES: [&str; 15] = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei", "n", "u", "m", "k", "M", "G", "T", "P", "E"];
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -26,6 +31,8 @@ pub struct Config {
     pub operator_condition: bool,
     /// `deploymentConfig`, or null.
     pub(super) deployment: Value,
+    pub(super) patches: Patches,
+    pub(super) ignore: Vec<Ignore>,
 }
 
 /// Everything that is wrong with a configuration, in OLM v1's words where it has them.
@@ -43,7 +50,7 @@ impl fmt::Display for ConfigError {
         let lead = if self.0.len() > 1 { "multiple errors found:\n  - " } else { "" };
         let problems = self.0.iter().map(|problem| text::printable(&text::shorten(problem, 1000)));
         let problems = text::list(problems, "\n  - ", 20);
-        write!(f, "invalid ClusterExtension configuration: invalid configuration: {lead}{problems}")
+        write!(f, "invalid ClusterExtension configuration: {lead}{problems}")
     }
 }
 
@@ -67,7 +74,9 @@ impl Config {
                 "watchNamespaces" => config.watch_namespace = check.namespaces(value, config.watch_namespace.take()),
                 "operatorCondition" => config.operator_condition = check.flag(field, value),
                 "deploymentConfig" => config.deployment = check.deployment(value),
-                _ => check.problems.push(format!("unknown field {field:?}; use watchNamespace or deploymentConfig")),
+                "patches" => config.patches = Patches(check.entries(field, value)),
+                "ignore" => config.ignore = check.entries(field, value),
+                _ => check.problems.push(format!("unknown field {field:?}; use {}", FIELDS.join(", "))),
             }
         }
         if check.problems.is_empty() { Ok(config) } else { Err(ConfigError(check.problems)) }
@@ -127,6 +136,22 @@ impl Check {
         *value == true
     }
 
+    fn entries<T: DeserializeOwned>(&mut self, field: &str, list: &Value) -> Vec<T> {
+        let entries = list.as_array().map_or(&[][..], Vec::as_slice);
+        if entries.len() > MAX_ENTRIES || !(list.is_array() || list.is_null()) {
+            self.problems.push(format!("field {field:?} must be a list of at most {MAX_ENTRIES} entries"));
+            return Vec::new();
+        }
+        let parse = |(index, entry): (usize, &Value)| {
+            let report = |error: serde_path_to_error::Error<serde_json::Error>| {
+                let path = format!("{field}[{index}].{}", error.path());
+                self.problems.push(format!("{}: {}", path.trim_end_matches('.'), error.inner()));
+            };
+            serde_path_to_error::deserialize(entry).map_err(report).ok()
+        };
+        entries.iter().enumerate().filter_map(parse).collect()
+    }
+
     fn deployment(&mut self, given: &Value) -> Value {
         let mut config = given.clone();
         // YAML reads `cpu: 0.5` as a number, which Kubernetes accepts as a quantity.
@@ -147,7 +172,7 @@ impl Check {
                 "tolerations" => self.conforms::<Vec<Toleration>>(path, value),
                 "volumeMounts" => self.conforms::<Vec<VolumeMount>>(path, value),
                 "volumes" => self.conforms::<Vec<Volume>>(path, value),
-                _ => self.problems.push(format!("unknown field {field:?} in deploymentConfig")),
+                _ => self.problems.push(hints::unknown_field(field, value)),
             }
         }
         tidy::nulls(&mut config);

@@ -71,9 +71,16 @@ pub(super) enum Problem {
     Conversion { webhook: String, crd: String, why: &'static str },
     #[error("{0}")]
     Scope(ConfigError),
+    #[error("spec.config.inline.patches[{index}] does not apply to {bundle}: {cause}")]
+    Patch { index: usize, bundle: String, cause: String },
 }
 
 impl Faults {
+    /// Whether the bundle is sound, and it is the configuration that does not fit it.
+    pub fn lie_in_config(&self) -> bool {
+        matches!(self.0[..], [(_, Problem::Scope(_) | Problem::Patch { .. })])
+    }
+
     pub(super) fn one(file: &str, problem: Problem) -> Self {
         Self(vec![(file.to_owned(), problem)])
     }
@@ -90,6 +97,9 @@ impl Faults {
 
 impl fmt::Display for Faults {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let ([(_, problem)], true) = (&self.0[..], self.lie_in_config()) {
+            return f.write_str(&text::printable(&text::shorten(&problem.to_string(), 2000)));
+        }
         let lead = if self.0.len() == 1 { " " } else { "\n- " };
         f.write_str("unsupported bundle:")?;
         if self.0.len() > 1 {

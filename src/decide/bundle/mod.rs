@@ -10,11 +10,13 @@ mod deployment;
 mod exemptions;
 mod fault;
 mod files;
+mod hints;
 mod kinds;
 mod manifests;
 mod metadata;
 mod names;
 mod operator_condition;
+mod patching;
 mod permission;
 mod placement;
 mod rbac;
@@ -41,6 +43,7 @@ pub use exemptions::{Installer, exempt_installer};
 pub use fault::Faults;
 use fault::Problem;
 pub use files::Files;
+pub(crate) use hints::DEPLOYMENT_CONFIG;
 pub use kinds::{OPERATOR_CONDITION, Phase, applied_kinds, is_optional};
 use manifests::Manifests;
 use metadata::Metadata;
@@ -170,6 +173,7 @@ impl Bundle {
         if config.operator_condition {
             operator_condition::announce(objects.values_mut(), &csv.name);
         }
+        patching::apply(config, csv, &webhook_services, &mut objects)?;
         if objects.values().map(rbac::count_rights).fold(0, usize::saturating_add) > rbac::MAX_RIGHTS {
             faults.add("manifests/", Problem::TooManyRights(rbac::MAX_RIGHTS));
         }

@@ -11,14 +11,12 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::{Map, Value, json};
 
 use super::kinds::{Kind, Origin};
-use crate::api::marks;
-use crate::object::{self, CRD, remove};
+use crate::customize::ignore;
+use crate::object::{self, CRD, DEPLOYMENT, remove};
 
 const STRING_MAPS: [&str; 5] = ["annotations", "label", "labels", "matchLabels", "nodeSelector"];
 const STRING_LISTS: [&str; 8] =
     ["apiGroups", "args", "command", "nonResourceURLs", "resourceNames", "resources", "values", "verbs"];
-/// Marks of ownership, which only the controller may set.
-const RESERVED: [&str; 3] = [marks::OWNER_KIND, marks::OWNER_NAME, "ratline/"];
 
 pub(super) fn manifest(object: &mut Value, kind: &Kind) {
     remove(object, "", "status");
@@ -44,6 +42,23 @@ pub(super) fn manifest(object: &mut Value, kind: &Kind) {
     if let Some(versions) = versions {
         object::set(object, &["spec", "versions"], versions);
     }
+}
+
+/// After a patch. An empty list stays, since the admin asked for it.
+pub(super) fn patched(object: &mut Value, kind: &str) {
+    match kind {
+        "ConfigMap" => strings(object.get_mut("data")),
+        "Secret" => {
+            secret(object);
+            remove(object, "", "stringData");
+        }
+        DEPLOYMENT => {
+            nulls(object);
+            object.pointer_mut("/spec/template/spec").map(unique_keys);
+        }
+        _ => {}
+    }
+    object.get_mut("metadata").map(nulls);
 }
 
 fn core(object: &mut Value, kind: &Kind) {
@@ -81,15 +96,20 @@ pub(super) fn metadata(object: &mut Value) {
     let Some(Value::Object(metadata)) = object.get_mut("metadata") else { return };
     metadata.retain(|field, value| match (field.as_str(), value) {
         ("labels" | "annotations", Value::Object(entries)) => {
-            entries.retain(|key, _| !RESERVED.iter().any(|reserved| key.starts_with(reserved)));
+            entries.retain(|key, _| !ignore::is_mark(key));
             !entries.is_empty()
         }
         (field, _) => field == "name",
     });
 }
 
-/// Leaves one entry for each key in the lists that server-side apply merges by key.
 pub(super) fn pod(pod: &mut Value) {
+    unique_keys(pod);
+    empty_lists(pod);
+}
+
+/// Leaves one entry for each key in the lists that server-side apply merges by key.
+fn unique_keys(pod: &mut Value) {
     for list in ["/containers", "/initContainers"] {
         for container in items_mut(pod, list) {
             env(container);
@@ -102,7 +122,6 @@ pub(super) fn pod(pod: &mut Value) {
     unique(pod, "/hostAliases", by("ip"), |first, later| {
         edit(first, "hostnames", |names| names.extend_from_slice(object::items(&later, "/hostnames")));
     });
-    empty_lists(pod);
 }
 
 /// The kubelet uses a variable's last value. `$(NAME)` sees only what stands above it, so a last value with such a

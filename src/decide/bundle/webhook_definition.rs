@@ -100,20 +100,24 @@ impl Webhook {
         }})
     }
 
-    /// What its rules cover that would let a broken webhook block the very requests that remove it.
     pub(super) fn forbidden(&self) -> BTreeSet<String> {
-        let mut found: BTreeSet<String> = BTreeSet::new();
-        for rule in object::items(&self.rest, "/rules") {
-            let listed = |list: &str| object::items(rule, list).iter().filter_map(Value::as_str);
-            let groups = listed("/apiGroups").filter(|group| ["*", "olm.operatorframework.io"].contains(group));
-            found.extend(groups.map(|group| format!("API group {group:?}")));
-            if listed("/apiGroups").any(|group| group == "admissionregistration.k8s.io") {
-                let resources = listed("/resources").filter(|resource| {
-                    resource.starts_with('*') || resource.to_ascii_lowercase().contains("webhookconfiguration")
-                });
-                found.extend(resources.map(|resource| format!("{resource:?} in admissionregistration.k8s.io")));
-            }
-        }
-        found
+        forbidden(&self.rest)
     }
+}
+
+/// What a webhook's rules cover that would let it, once broken, block the very requests that remove it.
+pub(super) fn forbidden(webhook: &Value) -> BTreeSet<String> {
+    let mut found: BTreeSet<String> = BTreeSet::new();
+    for rule in object::items(webhook, "/rules") {
+        let listed = |list: &str| object::items(rule, list).iter().filter_map(Value::as_str);
+        let groups = listed("/apiGroups").filter(|group| ["*", "olm.operatorframework.io"].contains(group));
+        found.extend(groups.map(|group| format!("API group {group:?}")));
+        if listed("/apiGroups").any(|group| group == "admissionregistration.k8s.io") {
+            let resources = listed("/resources").filter(|resource| {
+                resource.starts_with('*') || resource.to_ascii_lowercase().contains("webhookconfiguration")
+            });
+            found.extend(resources.map(|resource| format!("{resource:?} in admissionregistration.k8s.io")));
+        }
+    }
+    found
 }

@@ -57,13 +57,15 @@ impl<'a> Draft<'a> {
         Error { object: ObjectKey::of(self.source).to_string(), problem: problem.into() }
     }
 
-    /// Only one namespace can be named. For more, the extension's default is all.
+    /// Namespaces can only be named. With a selector, the extension's default is all.
     pub fn watch(&mut self, field: &str, namespaces: Option<Value>) {
         match namespaces.as_ref().map(|list| list.as_array().map(Vec::as_slice)) {
             None => {}
             Some(Some([one])) => self.set(&["config", "inline", "watchNamespace"], one.clone()),
-            Some(_) => self.warn(&format!(
-                "{field} has no equal unless it lists one namespace: the operator will watch all namespaces if it can"
+            Some(Some(several)) => self.set(&["config", "inline", "watchNamespaces"], several),
+            Some(None) => self.warn(&format!(
+                "{field} has no equal: the operator will watch all namespaces if it can; to narrow that, list them in \
+                 spec.config.inline.watchNamespaces"
             )),
         }
     }

@@ -4,15 +4,17 @@ mod alpha;
 mod draft;
 mod outcome;
 mod v0;
+mod warnings;
 
 use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use crate::api;
 use crate::object::{self, ObjectKey};
+use crate::{api, document};
 pub use outcome::{Converted, Error};
 pub use v0::subscription;
+use warnings::is_v0;
 
 /// Translates every object of a file. Other kinds pass through. `namespace` is for the objects that name none.
 pub fn all(documents: Vec<Value>, namespace: Option<&str>) -> Result<Converted<Vec<Value>>, Error> {
@@ -47,7 +49,7 @@ pub fn all(documents: Vec<Value>, namespace: Option<&str>) -> Result<Converted<V
             (true, _) => left_out("only OLM v0 uses this kind"),
             (_, "ClusterExtension") if alpha => alpha::extension(old, namespace)?,
             (_, "ClusterCatalog" | "Catalog") if alpha => alpha::catalog(old)?,
-            _ => Converted { output: old.clone(), warnings: Vec::new() },
+            _ => Converted { output: old.clone(), warnings: Vec::from_iter(warnings::nested(old)) },
         };
         converted.warnings.extend(new.warnings);
         if new.output["apiVersion"] == api::VERSION
@@ -57,23 +59,15 @@ pub fn all(documents: Vec<Value>, namespace: Option<&str>) -> Result<Converted<V
         }
         converted.output.extend(Some(new.output).filter(|output| !output.is_null()));
     }
+    converted.warnings.extend(warnings::collisions(&converted.output));
     Ok(converted)
-}
-
-fn is_v0(object: &Value) -> bool {
-    object::group_version(object).0 == "operators.coreos.com"
 }
 
 /// The objects of a file, with the Lists that `kubectl get` prints replaced by their items.
 fn flatten(documents: Vec<Value>, namespace: Option<&str>) -> Result<Vec<Value>, Error> {
     let mut objects: Vec<Value> = Vec::new();
-    for (index, mut document) in documents.into_iter().enumerate() {
-        let is_list = object::text(&document, "/kind").ends_with("List");
-        let items = match document.get_mut("items") {
-            Some(Value::Array(items)) if is_list => std::mem::take(items),
-            _ => vec![document],
-        };
-        for mut item in items {
+    for (index, document) in documents.into_iter().enumerate() {
+        for mut item in document::unlist(document) {
             if object::text(&item, "/kind").is_empty() || object::text(&item, "/apiVersion").is_empty() {
                 let problem = "not a Kubernetes object: it needs an apiVersion and a kind".to_owned();
                 return Err(Error { object: format!("document {}", index + 1), problem });

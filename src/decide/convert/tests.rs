@@ -60,16 +60,18 @@ fn a_subscription_keeps_channel_approval_scope_and_config() {
 
 #[test]
 fn a_scope_that_would_widen_is_a_warning() {
-    for (group, warns) in [
-        ("{}", false),
-        ("{selector: {}}", false),
-        ("{targetNamespaces: [a, b]}", true),
-        ("{selector: {matchLabels: {a: b}}}", true),
-    ] {
+    for (group, warns) in [("{}", false), ("{selector: {}}", false), ("{selector: {matchLabels: {a: b}}}", true)] {
         let converted = convert(&(v0("OperatorGroup", group) + &v0("Subscription", "{name: pg, channel: a}"))).unwrap();
         assert_eq!(converted.output[0]["spec"].get("config"), None);
         assert_eq!(converted.warnings.iter().any(|it| it.contains("will watch all namespaces")), warns, "{group}");
     }
+}
+
+#[test]
+fn several_target_namespaces_are_carried_over() {
+    let input = v0("OperatorGroup", "{targetNamespaces: [a, b]}") + &v0("Subscription", "{name: pg, channel: a}");
+    let Converted { output, warnings } = convert(&input).unwrap();
+    assert_eq!((&output[0]["spec"]["config"]["inline"], warnings.len()), (&json!({"watchNamespaces": ["a", "b"]}), 0));
 }
 
 #[test]
@@ -168,5 +170,46 @@ fn what_cannot_be_converted_is_named() {
     ] {
         let message = convert(&input).unwrap_err().to_string();
         assert!(message.contains(words), "{message}");
+    }
+}
+
+#[test]
+fn a_subscription_inside_another_object_is_a_warning() {
+    let inner = "{apiVersion: operators.coreos.com/v1alpha1, kind: Subscription, metadata: {name: a}}";
+    for (spec, place) in [
+        (
+            format!("{{object-templates: [{{objectDefinition: {inner}}}]}}"),
+            Some("spec.object-templates[0].objectDefinition"),
+        ),
+        (format!("{{object-templates-raw: '{inner}'}}"), Some("spec.object-templates-raw")),
+        ("{a: {kind: OperatorPolicy, spec: {subscription: {name: a}}}}".to_owned(), Some("spec.a.spec.subscription")),
+        ("{ref: {apiVersion: operators.coreos.com/v1alpha1, kind: Subscription, name: a}}".to_owned(), None),
+        (format!("{{a: {}}}", inner.replace("operators.coreos.com", "messaging.knative.dev")), None),
+    ] {
+        let input = old("policy.open-cluster-management.io/v1", "ConfigurationPolicy", "ops", &spec);
+        let Converted { output, warnings } = convert(&input).unwrap();
+        let expected =
+            place.map(|it| format!("ConfigurationPolicy ops/db: the Subscription nested at {it} is not converted"));
+        assert_eq!(warnings.first().and_then(|it| it.split(';').next()), expected.as_deref());
+        assert_eq!(output, read(&input));
+    }
+}
+
+#[test]
+fn two_extensions_of_one_package_collide_unless_they_watch_apart() {
+    for (first, second, collide) in
+        [("[]", "[]", true), ("[a]", "[]", true), ("[a, b]", "[b, c]", true), ("[a]", "[b]", false)]
+    {
+        let extension = |watched: &str| {
+            alpha(
+                "ClusterExtension",
+                &format!("{{packageName: pg, installNamespace: ops, watchNamespaces: {watched}}}"),
+            )
+        };
+        let warnings =
+            convert(&(extension(first) + &extension(second).replace("name: db", "name: two"))).unwrap().warnings;
+        let said =
+            warnings.iter().any(|it| it.starts_with("ClusterExtension two would collide with ClusterExtension db"));
+        assert_eq!(said, collide, "{first} and {second}: {warnings:?}");
     }
 }

@@ -5,20 +5,9 @@ use serde_json::{Value, json};
 use super::draft::{self, Draft};
 use super::outcome::{Converted, Error};
 use crate::api::marks::CATALOG_NAME;
+use crate::bundle::DEPLOYMENT_CONFIG;
 use crate::object;
 use crate::version::Version;
-
-const DEPLOYMENT_CONFIG: [&str; 9] = [
-    "affinity",
-    "annotations",
-    "env",
-    "envFrom",
-    "nodeSelector",
-    "resources",
-    "tolerations",
-    "volumeMounts",
-    "volumes",
-];
 
 /// The ClusterExtension for a Subscription, given the OperatorGroup of its namespace. It has the Subscription's name,
 /// and selects the ClusterCatalog that has its CatalogSource's name.

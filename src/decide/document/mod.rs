@@ -4,6 +4,7 @@
 //! two equal keys wins. Reading them any other way would silently install something else. Size, depth and what aliases
 //! expand to are bounded by [`Limits`], and every error has a line.
 
+mod list;
 mod scalar;
 mod yaml;
 
@@ -11,6 +12,7 @@ use serde_json::de::SliceRead;
 use serde_json::{Deserializer, StreamDeserializer, Value};
 
 use crate::limits::Limits;
+pub use list::unlist;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("line {line}: {cause}")]

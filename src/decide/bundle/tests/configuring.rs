@@ -65,7 +65,7 @@ fn every_fault_of_a_config_is_named() {
           volumes: {}";
     let message = Config::parse(Some(&yaml(config))).unwrap_err().to_string();
     let expected = [
-        "invalid ClusterExtension configuration: invalid configuration: multiple errors found:",
+        "invalid ClusterExtension configuration: multiple errors found:",
         "unknown field \"nam\" in deploymentConfig.env[0].valueFrom.secretKeyRef",
         "required field \"name\" is missing in deploymentConfig.env[1]",
         "field \"deploymentConfig.env[2].name\" must have minimum length of 1",

@@ -2,6 +2,7 @@
 
 mod configuring;
 mod faults;
+mod patching;
 mod programs;
 mod rendering;
 

@@ -1,0 +1,71 @@
+//! The last stage of rendering: the admin's patches, then the bundle's own checks again on what they changed.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::config::Config;
+use super::csv::Csv;
+use super::fault::{Faults, Problem};
+use super::webhooks::WebhookService;
+use super::{tidy, webhook_definition};
+use crate::customize::{Refusal, ignore};
+use crate::object::{self, CRD, DEPLOYMENT, ObjectKey};
+
+pub(super) fn apply(
+    config: &Config,
+    csv: &Csv,
+    services: &[WebhookService],
+    objects: &mut BTreeMap<ObjectKey, Value>,
+) -> Result<(), Faults> {
+    let refuse =
+        |Refusal { index, cause }| Faults::one(&csv.file, Problem::Patch { index, bundle: csv.name.clone(), cause });
+    for (key, index) in config.patches.apply(objects).map_err(refuse)? {
+        let cause = match objects.get_mut(&key) {
+            Some(object) => {
+                tidy::patched(object, &key.kind);
+                unfit(object, &key.kind)
+            }
+            None => needed(&key, csv, services).map(|why| format!("it cannot be deleted, as {why}")),
+        };
+        if let Some(cause) = cause {
+            return Err(refuse(Refusal { index, cause: format!("{key}: {cause}") }));
+        }
+    }
+    objects.values_mut().for_each(|object| ignore::annotate(&config.ignore, object));
+    Ok(())
+}
+
+/// Why a bundle that came with this object would be refused.
+fn unfit(object: &Value, kind: &str) -> Option<String> {
+    match kind {
+        DEPLOYMENT => {
+            let containers = object::items(object, "/spec/template/spec/containers");
+            match containers.iter().find(|container| container["image"].is_null()) {
+                Some(new) => {
+                    Some(format!("container {} would have no image; correct its name, or give one", new["name"]))
+                }
+                None => containers.is_empty().then(|| "it would have no containers".to_owned()),
+            }
+        }
+        CRD => (object["spec"]["preserveUnknownFields"] == true
+            && object["spec"]["conversion"]["strategy"] == "Webhook")
+            .then(|| "spec.preserveUnknownFields must be false beside a conversion webhook".to_owned()),
+        _ => object::items(object, "/webhooks")
+            .iter()
+            .flat_map(webhook_definition::forbidden)
+            .next()
+            .map(|what| format!("it would have a forbidden rule on {what}, which could lock out its own removal")),
+    }
+}
+
+/// Why the rest of the bundle cannot do without this object.
+fn needed(key: &ObjectKey, csv: &Csv, services: &[WebhookService]) -> Option<&'static str> {
+    let serves = |name: fn(&WebhookService) -> &String| services.iter().any(|service| *name(service) == key.name);
+    match key.kind.as_str() {
+        CRD if csv.owned_names().contains(key.name.as_str()) => Some("the bundle owns it"),
+        DEPLOYMENT if serves(|it| &it.deployment) => Some("it serves the bundle's webhooks"),
+        "Service" if serves(|it| &it.service) => Some("it leads to the bundle's webhooks"),
+        _ => None,
+    }
+}
