@@ -24,6 +24,9 @@ pub struct Limits {
     /// Deepest nesting in a document
     #[arg(long, value_name = "N", default_value_t = Self::DEFAULT.max_depth)]
     pub max_depth: usize,
+    /// Most nodes in one bundle, or in one YAML document of a catalog. A mapping counts as ten
+    #[arg(long, value_name = "N", default_value_t = Self::DEFAULT.max_nodes)]
+    pub max_nodes: usize,
     /// Most nodes that YAML aliases may expand to in one document
     #[arg(long, value_name = "N", default_value_t = Self::DEFAULT.max_alias_nodes)]
     pub max_alias_nodes: usize,
@@ -37,6 +40,7 @@ impl Limits {
         max_files: 500_000,
         max_document_bytes: 32 * MIB,
         max_depth: 128,
+        max_nodes: 1_000_000,
         max_alias_nodes: 250_000,
     };
 }

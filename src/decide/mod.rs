@@ -2,6 +2,7 @@
 
 pub mod api;
 pub mod bundle;
+pub mod cel;
 pub mod certs;
 pub mod convert;
 pub mod customize;
@@ -9,6 +10,7 @@ pub mod document;
 pub mod fbc;
 pub mod limits;
 pub mod object;
+pub mod pattern;
 pub mod preflight;
 pub mod record;
 pub mod relevance;

@@ -43,7 +43,7 @@ mod corpus {
 
         let servers = rig::Cluster::start(&[]);
         servers.create_namespace(NAMESPACE);
-        let cluster = Cluster::new(servers.kube_client()).dry_run();
+        let cluster = servers.library_client().dry_run();
         let checks: Vec<_> = rows.iter().map(|row| check(&cluster, &dir, row)).collect();
         let outcomes: Vec<_> = rig::block_on(futures::stream::iter(checks).buffered(2).collect());
 

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::cluster::{self, Cluster, Kind, Selection};
 use crate::object::{self, ObjectKey};
-use crate::preflight::crd::{Crd, Path, Waivers, name_of};
+use crate::preflight::crd::{Crd, Path, Waivers, hidden_by, lost_values, name_of};
 use crate::text;
 
 /// Objects written at once.
@@ -99,7 +99,7 @@ impl Migration<'_> {
         let dry: &Cluster = &dry;
         let trials = self.cluster.list::<Value>(&kind, Selection::default()).map_ok(|before: Value| async move {
             let after = self.replace(dry, &before).await?;
-            Ok((name_of(&before), after.map(|after| self.crd.lost_values(&before, &after)).unwrap_or_default()))
+            Ok((name_of(&before), after.map(|after| lost_values(self.crd, &before, &after)).unwrap_or_default()))
         });
         let mut trials = pin!(trials.try_buffered(PARALLEL));
         let mut losses: BTreeMap<Path, String> = BTreeMap::new();
@@ -120,7 +120,7 @@ impl Migration<'_> {
             return Ok(BTreeMap::new());
         }
         let holder = format!("any object stored at {version}, which must be served to tell");
-        Ok(self.crd.hidden_by(version, self.storage).into_iter().map(|path| (path, holder.clone())).collect())
+        Ok(hidden_by(self.crd, version, self.storage).into_iter().map(|path| (path, holder.clone())).collect())
     }
 
     async fn rewrite(&self) -> Result<usize, cluster::Error> {

@@ -20,6 +20,8 @@ use serde::{Deserialize, Serialize};
 use crate::image::Fault;
 use crate::limits::Limits;
 
+/// The schemas of the documents that make up a package's upgrade graph.
+pub(super) const GRAPH_SCHEMAS: [&str; 4] = ["olm.package", "olm.channel", "olm.bundle", "olm.deprecations"];
 const BUFFER_BYTES: usize = 128 << 10;
 const FOOTER_BYTES: u64 = 12;
 

@@ -6,22 +6,35 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use axum::Router;
 use axum::body::Body;
 use axum::extract::{Path, Query};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use axum::{Extension, Router};
 use futures::{StreamExt, stream};
-use http::{HeaderMap, HeaderName, StatusCode, header};
-use tower_http::compression::predicate::SizeAbove;
+use http::{Extensions, HeaderMap, HeaderName, StatusCode, Version, header};
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tower_http::compression::predicate::{Predicate, SizeAbove};
 use tower_http::compression::{CompressionLayer, CompressionLevel};
 
 use super::{Catalog, Filter};
 use crate::image::blocking;
 
 const CHUNK_BYTES: u64 = 128 << 10;
+const SMALL_CHUNK_BYTES: u64 = 16 << 10;
 /// What fits one packet is not worth compressing.
 const GZIP_FROM_BYTES: u16 = 1400;
+
+/// A response with a compressor and large chunks holds about 600 KB, so only this many have them at once. The others
+/// are sent uncompressed, in small chunks.
+static BUFFERS: Semaphore = Semaphore::const_new(16);
+/// Each search and each read takes a thread. They have separate limits, since a search may read the whole catalog.
+static SEARCHES: Semaphore = Semaphore::const_new(4);
+static READS: Semaphore = Semaphore::const_new(4);
+
+/// Marks a response that holds one of the [`BUFFERS`].
+#[derive(Clone)]
+struct Compressible;
 
 /// A catalog as it is served.
 #[derive(Clone)]
@@ -51,13 +64,14 @@ pub(crate) fn router<Found: Future<Output = Lookup> + Send + 'static>(
         }
     };
     let metas = answer.clone();
+    let marked = |_: StatusCode, _: Version, _: &HeaderMap, marks: &Extensions| marks.get::<Compressible>().is_some();
     Router::new()
         .route("/catalogs/{name}/api/v1/all", get(|Path(name), request| answer(name, Filter::default(), request)))
         .route("/catalogs/{name}/api/v1/metas", get(|Path(name), Query(filter), request| metas(name, filter, request)))
         .layer(
             CompressionLayer::new()
                 .quality(CompressionLevel::Precise(2))
-                .compress_when(SizeAbove::new(GZIP_FROM_BYTES.into())),
+                .compress_when(SizeAbove::new(GZIP_FROM_BYTES.into()).and(marked)),
         )
 }
 
@@ -79,7 +93,7 @@ async fn respond(Served { catalog, modified }: Served, filter: Filter, request: 
     }
 
     let selecting = catalog.clone();
-    let selected = blocking(move || selecting.select(&filter)).await?;
+    let selected = in_turn(&SEARCHES, move || selecting.select(&filter)).await?;
     let size: u64 = selected.iter().map(|bytes| bytes.end - bytes.start).sum();
     let same_content = !request.contains_key(header::IF_RANGE) || date(header::IF_RANGE) == Some(modified);
     let asked =
@@ -99,7 +113,15 @@ async fn respond(Served { catalog, modified }: Served, filter: Filter, request: 
         (header::CONTENT_LENGTH, (part.end - part.start).to_string()),
     ];
     let content_range = content_range.map(|range| [(header::CONTENT_RANGE, range)]);
-    Ok((status, last_modified, headers, content_range, body(catalog, selected, part)).into_response())
+    let buffers = BUFFERS.try_acquire().ok();
+    let mark = buffers.is_some().then_some(Extension(Compressible));
+    Ok((status, last_modified, headers, content_range, mark, body(catalog, selected, part, buffers)).into_response())
+}
+
+async fn in_turn<T: Send + 'static>(threads: &'static Semaphore, work: impl FnOnce() -> T + Send + 'static) -> T {
+    let turn = threads.acquire().await.ok();
+    // The thread holds the turn, because it runs on if the client goes away.
+    blocking(move || (work(), turn).0).await
 }
 
 /// The one range that a `Range` header asks for; empty if it is past the end. Any other header may be ignored.
@@ -112,17 +134,24 @@ fn byte_range(header: &str, size: u64) -> Option<Range<u64>> {
 }
 
 /// `part` of the selected lines, as if they followed each other.
-fn body(catalog: Arc<Catalog>, selected: Vec<Range<u64>>, part: Range<u64>) -> Body {
+fn body(
+    catalog: Arc<Catalog>,
+    selected: Vec<Range<u64>>,
+    part: Range<u64>,
+    buffers: Option<SemaphorePermit<'static>>,
+) -> Body {
     let mut passed: u64 = 0;
     let chunks = selected.into_iter().flat_map(move |bytes| {
         let place = |offset: u64| (bytes.start + offset.saturating_sub(passed)).min(bytes.end);
         let (start, end) = (place(part.start), place(part.end));
         passed += bytes.end - bytes.start;
-        (start..end).step_by(CHUNK_BYTES as usize).map(move |from| from..end.min(from + CHUNK_BYTES))
+        // Using `buffers` here keeps them taken for as long as the body lives.
+        let step = if buffers.is_some() { CHUNK_BYTES } else { SMALL_CHUNK_BYTES };
+        (start..end).step_by(step as usize).map(move |from| from..end.min(from + step))
     });
     Body::from_stream(stream::iter(chunks).then(move |bytes| {
         let catalog = catalog.clone();
-        blocking(move || {
+        in_turn(&READS, move || {
             let mut chunk = vec![0; (bytes.end - bytes.start) as usize];
             catalog.read(bytes).read_exact(&mut chunk).map(|()| chunk)
         })

@@ -9,12 +9,12 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::contents::{Run, Writer};
+use super::Error;
+use super::contents::{Contents, GRAPH_SCHEMAS, Run, Writer};
 use super::ignores::{self, Ignores};
 use super::scan::{Head, Scanner, Stop};
 use super::window::{Growth, Window};
 use super::workers::{Place, Workers};
-use super::{Catalog, Error, GRAPH_SCHEMAS};
 use crate::document::Cause;
 use crate::fbc::PackageBuilder;
 use crate::image::Fault;
@@ -191,7 +191,7 @@ impl Spool {
     }
 
     /// The catalog made of these files, which are in order, but for those that an `.indexignore` among them excludes.
-    pub(super) fn finish(mut self, files: Vec<(&Path, Result<usize, Fault>)>) -> Result<Catalog, Error> {
+    pub(super) fn finish(mut self, files: Vec<(&Path, Result<usize, Fault>)>) -> Result<Contents, Error> {
         while self.collect()? {}
         let mut ignores = Ignores::default();
         for (path, file) in files.iter().filter(|(path, _)| ignores::is_ignore_file(path)) {
@@ -220,11 +220,11 @@ impl Spool {
             run.bytes.end = if same { next.bytes.end } else { run.bytes.end };
             same
         });
-        Catalog::new(self.writer.finish(runs, suspects)?)
+        Ok(self.writer.finish(runs, suspects)?)
     }
 
     /// The catalog in a folder, or in a single file.
-    pub(super) fn read_folder(mut self, root: &Path) -> Result<Catalog, Error> {
+    pub(super) fn read_folder(mut self, root: &Path) -> Result<Contents, Error> {
         let unreadable = |path: &Path, cause: io::Error| Error::Read { path: path.to_owned(), cause };
         let (mut files, mut ignores): (Vec<(PathBuf, usize)>, Ignores) = Default::default();
         let mut pending = vec![root.to_owned()];

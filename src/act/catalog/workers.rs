@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 
 use crate::document;
@@ -12,6 +12,10 @@ use crate::limits::Limits;
 const MAX_THREADS: usize = 8;
 const DOCUMENTS_PER_THREAD: usize = 8;
 const BYTES_PER_THREAD: usize = 512 << 10;
+/// A document with more nodes than this, about 4 MB as values, is converted while no other such document is.
+const LARGE_NODES: usize = 64_000;
+
+static LARGE_DOCUMENT: Mutex<()> = Mutex::new(());
 
 /// A JSON stream.
 pub(super) type Converted = Result<Vec<u8>, document::Error>;
@@ -73,6 +77,16 @@ fn start(threads: usize, limits: Limits) -> Sender<Job> {
 }
 
 fn convert(yaml: &[u8], limits: &Limits) -> Converted {
+    match to_json(yaml, &Limits { max_nodes: limits.max_nodes.min(LARGE_NODES), ..*limits }) {
+        Err(document::Error { cause: document::Cause::Nodes(_), .. }) => {
+            let _alone = LARGE_DOCUMENT.lock().unwrap_or_else(PoisonError::into_inner);
+            to_json(yaml, limits)
+        }
+        converted => converted,
+    }
+}
+
+fn to_json(yaml: &[u8], limits: &Limits) -> Converted {
     let documents = document::parse(yaml, limits)?;
     let mut json: Vec<u8> = Vec::with_capacity(yaml.len());
     for document in documents {

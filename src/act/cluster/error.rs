@@ -20,6 +20,8 @@ pub(super) enum Cause {
     Unserved(String),
     #[error("the API server did not answer in time")]
     Deadline,
+    #[error("the reply is too long")]
+    TooLong,
     #[error("{}", text::causes(.0))]
     Transport(#[from] kube::Error),
     #[error("{0}")]
@@ -60,6 +62,10 @@ impl Error {
     /// A precondition did not hold, or the object exists already.
     pub fn is_conflict(&self) -> bool {
         self.code() == Some(409)
+    }
+
+    pub(super) fn is_too_long(&self) -> bool {
+        matches!(self.cause, Cause::TooLong)
     }
 
     pub(super) fn none_if_absent<T>(self) -> Result<Option<T>, Self> {

@@ -1,6 +1,7 @@
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::*;
+use crate::limits::Limits;
 
 fn read(text: &str) -> Result<Vec<Value>, Error> {
     parse(text.as_bytes(), &Limits::DEFAULT)
@@ -84,6 +85,18 @@ fn aliases_are_bounded_across_documents_and_by_the_length_of_text() {
     let long = format!("a: &a {}\nb: [{}]", "x".repeat(100_000), "*a,".repeat(1000));
     for text in [laughs(30), laughs(5).repeat(5), long] {
         assert_eq!(read(&text).unwrap_err().cause, Cause::Aliases(250_000));
+    }
+}
+
+#[test]
+fn nodes_are_bounded_across_the_files_of_a_reader() {
+    let limits = Limits { max_nodes: 100, ..Limits::DEFAULT };
+    let json = |count: usize| json!({"list": vec![json!({"a": "{[,:\\\""}); count]}).to_string();
+    let anchored = |count: usize| format!("- &a {{a: b}}\n{}", "- *a\n".repeat(count - 1));
+    for text in [|count: usize| "- a: b\n".repeat(count), json, anchored] {
+        assert_eq!(parse(text(9).as_bytes(), &limits).unwrap_err().cause, Cause::Nodes(100));
+        let mut reader = Reader::new(&limits);
+        assert_eq!([(); 2].map(|()| reader.parse(text(5).as_bytes()).is_ok()), [true, false]);
     }
 }
 

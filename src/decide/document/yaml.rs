@@ -6,20 +6,21 @@ use std::collections::HashMap;
 use serde_json::{Map, Value};
 use serde_saphyr::granit_parser::{self, ErrorKind, Event, Parser, ScalarStyle};
 
-use super::{Cause, Error, Reader, scalar};
+use super::budget::{Budget, MAPPING_NODES};
+use super::{Cause, Error, scalar};
 
 /// Text of this length weighs as much as a node, so that aliases of a long string are bounded too.
 const BYTES_PER_NODE: usize = 64;
 
-pub(super) fn parse(text: &str, reader: &mut Reader<'_>) -> Result<Vec<Value>, Error> {
-    let max_depth = reader.limits.max_depth;
-    let max_bytes = reader.limits.max_document_bytes;
+pub(super) fn parse(text: &str, budget: &mut Budget<'_>) -> Result<Vec<Value>, Error> {
+    let max_depth = budget.limits.max_depth;
+    let max_bytes = budget.limits.max_document_bytes;
     let options = granit_parser::options! {
         flow_nesting_limit: max_depth.saturating_add(1),
         block_nesting_limit: max_depth.saturating_add(1),
     };
     let mut builder: Builder<'_, '_> =
-        Builder { reader, open: Vec::new(), anchors: HashMap::new(), anchored: 0, documents: Vec::new() };
+        Builder { budget, open: Vec::new(), anchors: HashMap::new(), anchored: 0, documents: Vec::new() };
     let mut document_start: usize = 0;
     for event in Parser::new_from_str_with_options(text, options) {
         let (event, span) = event.map_err(|error| Error {
@@ -46,6 +47,8 @@ struct Node {
     value: Value,
     /// What a copy costs, in nodes.
     weight: usize,
+    /// What a copy costs against `--max-nodes`, which counts mappings as more and text as nothing.
+    nodes: usize,
     /// How many collections deep it is.
     height: usize,
 }
@@ -63,7 +66,7 @@ struct Open {
 }
 
 struct Builder<'a, 'b> {
-    reader: &'a mut Reader<'b>,
+    budget: &'a mut Budget<'b>,
     open: Vec<Open>,
     /// `None` for a node too heavy to keep a copy of, which is a fault only if an alias names it.
     anchors: HashMap<usize, Option<Node>>,
@@ -88,7 +91,8 @@ impl Builder<'_, '_> {
                     tag.as_ref().map(|tag| tag.suffix_in_namespace("tag:yaml.org,2002:").unwrap_or("str".into()));
                 let weight: usize = 1 + value.len() / BYTES_PER_NODE;
                 let value = scalar::resolve(value.into_owned(), plain, tag.as_deref()).map_err(Cause::Yaml)?;
-                self.place(Node { value, weight, height: 0 }, anchor_id)
+                self.budget.spend(1)?;
+                self.place(Node { value, weight, nodes: 1, height: 0 }, anchor_id)
             }
             Event::SequenceStart { anchor_id, .. } => self.begin(Value::Array(Vec::new()), anchor_id),
             Event::MappingStart { anchor_id, .. } => self.begin(Value::Object(Map::new()), anchor_id),
@@ -107,22 +111,27 @@ impl Builder<'_, '_> {
 
     fn begin(&mut self, value: Value, anchor: usize) -> Result<(), Cause> {
         self.fits(1)?;
-        self.open.push(Open { node: Node { value, weight: 1, height: 1 }, anchor, key: None });
+        let nodes = if value.is_object() { MAPPING_NODES } else { 1 };
+        self.budget.spend(nodes)?;
+        self.open.push(Open { node: Node { value, weight: 1, nodes, height: 1 }, anchor, key: None });
         Ok(())
     }
 
     fn fits(&self, height: usize) -> Result<(), Cause> {
-        let most = self.reader.limits.max_depth;
+        let most = self.budget.limits.max_depth;
         if self.open.len() + height > most { Err(Cause::Depth(most)) } else { Ok(()) }
     }
 
     fn expand(&mut self, anchor: usize) -> Result<(), Cause> {
         let node = match self.anchors.get(&anchor) {
-            Some(Some(node)) if node.weight <= self.reader.alias_nodes_left => node.clone(),
-            Some(_) => return Err(Cause::Aliases(self.reader.limits.max_alias_nodes)),
+            Some(Some(node)) if node.weight <= self.budget.alias_nodes_left => {
+                self.budget.spend(node.nodes)?;
+                node.clone()
+            }
+            Some(_) => return Err(Cause::Aliases(self.budget.limits.max_alias_nodes)),
             None => return Err(Cause::Yaml("an alias names a value that holds it".to_owned())),
         };
-        self.reader.alias_nodes_left -= node.weight;
+        self.budget.alias_nodes_left -= node.weight;
         self.fits(node.height)?;
         self.place(node, 0)
     }
@@ -130,8 +139,9 @@ impl Builder<'_, '_> {
     /// Puts a finished node into the collection that is open, or ends the document with it.
     fn place(&mut self, node: Node, anchor: usize) -> Result<(), Cause> {
         if anchor != 0 {
-            let kept = self.anchored + node.weight <= self.reader.limits.max_alias_nodes;
+            let kept = self.anchored + node.weight <= self.budget.limits.max_alias_nodes;
             self.anchored += if kept { node.weight } else { 0 };
+            self.budget.spend(if kept { node.nodes } else { 1 })?;
             self.anchors.insert(anchor, kept.then(|| node.clone()));
         }
         let Some(parent) = self.open.last_mut() else {
@@ -139,6 +149,7 @@ impl Builder<'_, '_> {
             return Ok(());
         };
         parent.node.weight += node.weight;
+        parent.node.nodes += node.nodes;
         parent.node.height = parent.node.height.max(node.height + 1);
         match (&mut parent.node.value, parent.key.take()) {
             (Value::Array(items), _) => items.push(node.value),

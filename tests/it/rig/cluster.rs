@@ -91,6 +91,12 @@ impl Cluster {
         })
     }
 
+    /// [`Self::kube_client`] as the library's own client.
+    pub fn library_client(&self) -> ratline::cluster::Cluster {
+        let client = self.kube_client();
+        super::block_on(async { ratline::cluster::Cluster::new(client) })
+    }
+
     /// `kubectl` or `crane`, set up for this cluster.
     pub fn tool(&self, program: &str) -> Command {
         let mut command = Command::new(program);

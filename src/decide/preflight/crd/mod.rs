@@ -4,201 +4,24 @@
 //! come in [`Probe`]s, which the caller feeds with the live objects; [`Changes::verdict`] then refuses only what hurts
 //! one of them. Recursion follows the nesting of documents, which their parsers bound.
 
+mod changes;
 mod coerce;
+mod definition;
 mod diff;
 mod finding;
+mod formats;
 mod path;
 mod probe;
 mod rewrite;
 mod schema;
-mod strings;
 #[cfg(test)]
 mod tests;
 mod validate;
 
-use std::collections::BTreeSet;
-
-use serde_json::Value;
-
+pub use changes::{Changes, Verdict, compare};
+pub use definition::{Crd, is_one_way};
 pub use finding::{Finding, Severity, explain};
 pub use path::{Path, Waivers};
 pub use probe::Probe;
 pub(crate) use probe::name_of;
-use schema::Schema;
-
-/// The parts of a CustomResourceDefinition that decide what becomes of its objects.
-#[derive(Clone, Copy, Debug)]
-pub struct Crd<'a>(pub &'a Value);
-
-impl<'a> Crd<'a> {
-    pub fn name(self) -> &'a str {
-        self.0["metadata"]["name"].as_str().unwrap_or_default()
-    }
-
-    fn versions(self) -> impl Iterator<Item = Schema<'a>> {
-        Schema(&self.0["spec"]).list("versions").iter().map(Schema)
-    }
-
-    fn schema(self, version: &str) -> Option<Schema<'a>> {
-        self.versions().find(|v| v.text("name") == version).map(|v| Schema(&v.0["schema"]["openAPIV3Schema"]))
-    }
-
-    pub fn storage(self) -> Option<&'a str> {
-        self.versions().find(|version| version.flag("storage")).map(|version| version.text("name"))
-    }
-
-    pub fn served(self) -> BTreeSet<&'a str> {
-        self.versions().filter(|version| version.flag("served")).map(|version| version.text("name")).collect()
-    }
-
-    /// The versions in which objects may lie in etcd. A CRD from a bundle, with no status, has only ever had its own.
-    pub fn stored(self) -> BTreeSet<&'a str> {
-        Schema(&self.0["status"]).names("storedVersions").chain(self.storage()).collect()
-    }
-
-    /// The served version that shows most of what is stored.
-    pub fn readable(self) -> Option<&'a str> {
-        let served = self.served();
-        self.storage().into_iter().chain(self.stored()).find(|v| served.contains(v)).or(served.last().copied())
-    }
-
-    pub fn converts(self) -> bool {
-        self.0["spec"]["conversion"]["strategy"] == "Webhook"
-    }
-}
-
-/// Whether the old CRD cannot simply be put back once objects were written under the new one.
-pub fn is_one_way(live: &Value, new: &Value) -> bool {
-    let (live, new) = (Crd(live), Crd(new));
-    (new.converts() && !live.converts()) || live.storage() != new.storage()
-}
-
-/// How two CRDs differ, before any object is read.
-#[derive(Debug, Default)]
-pub struct Changes<'a> {
-    settled: Vec<Finding>,
-    pub probes: Vec<Probe<'a>>,
-}
-
-/// What stops an upgrade, and what is only worth knowing.
-#[derive(Debug, Default)]
-pub struct Verdict {
-    pub refusals: Vec<Finding>,
-    pub notes: Vec<Finding>,
-}
-
-pub fn compare<'a>(live: &'a Value, new: &'a Value) -> Changes<'a> {
-    let (live, new) = (Crd(live), Crd(new));
-    let mut changes = Changes::default();
-    let mut whole = |severity: Severity, message: String| {
-        changes.settled.push(finding(live, String::new(), (severity, Path::default(), message)));
-    };
-    for (field, pointer) in [("scope", "/spec/scope"), ("kind", "/spec/names/kind")] {
-        if let (Some(was), Some(is)) = (live.0.pointer(pointer), new.0.pointer(pointer))
-            && was != is
-        {
-            whole(
-                Severity::Impossible,
-                format!(
-                    "its {field} would change from {was} to {is}, which takes deleting the CRD and all its objects"
-                ),
-            );
-        }
-    }
-    for version in live.stored().into_iter().filter(|version| new.schema(version).is_none()) {
-        let first = if live.storage() == Some(version) {
-            "first move storage to another version, by a release that does so or by its publisher's procedure, then"
-        } else {
-            "first"
-        };
-        whole(
-            Severity::Impossible,
-            format!(
-                "version {version} would be dropped but is in status.storedVersions; {first} run `ratline migrate {}`",
-                live.name()
-            ),
-        );
-    }
-    for version in live.served().difference(&new.served()) {
-        whole(Severity::Note, format!("version {version} is no longer served"));
-    }
-    if let (Some(was), Some(is)) = (live.storage(), new.storage())
-        && was != is
-    {
-        whole(Severity::Note, format!("the storage version changes from {was} to {is}"));
-    }
-    for (from, to) in passages(live, new) {
-        changes.add(live, from, new, to);
-    }
-    changes
-}
-
-/// The pairs of an old and a new version between which an object's values pass with no webhook to convert them.
-fn passages<'a>(live: Crd<'a>, new: Crd<'a>) -> BTreeSet<(&'a str, &'a str)> {
-    let (stored, was_served, is_served) = (live.stored(), live.served(), new.served());
-    let same = stored.iter().chain(was_served.intersection(&is_served)).map(|&version| (version, version));
-    let mut pairs: BTreeSet<(&str, &str)> = same.collect();
-    if !new.converts() {
-        // A passage that was already open is not this upgrade's doing.
-        let opened = is_served.iter().copied().filter(|to| live.converts() || !was_served.contains(to));
-        let storage = new.storage().filter(|_| live.converts() || live.storage() != new.storage());
-        for to in opened.chain(storage) {
-            pairs.extend(stored.iter().map(|&from| (from, to)));
-        }
-    }
-    pairs
-}
-
-fn finding(crd: Crd, version: String, (severity, path, message): (Severity, Path, String)) -> Finding {
-    Finding { severity, crd: crd.name().to_owned(), version, path, message, object: None, objects: 0 }
-}
-
-impl<'a> Changes<'a> {
-    fn add(&mut self, live: Crd<'a>, from: &'a str, new: Crd<'a>, to: &str) {
-        let (Some(was), Some(is)) = (live.schema(from), new.schema(to)) else { return };
-        let mut differences = diff::diff(was, is);
-        if live.0["spec"]["preserveUnknownFields"] == true && new.0["spec"]["preserveUnknownFields"] != true {
-            differences.push((Severity::Suspect, Path::default(), "unknown fields are no longer preserved".to_owned()));
-        }
-        let version = if from == to { to.to_owned() } else { format!("{from} -> {to}") };
-        let (suspects, notes): (Vec<Finding>, Vec<Finding>) = differences
-            .into_iter()
-            .map(|difference| finding(live, version.clone(), difference))
-            .partition(|finding| finding.severity == Severity::Suspect);
-        self.settled.extend(notes);
-        if suspects.is_empty() {
-            return;
-        }
-        let read_at = if live.served().contains(from) { Some(from) } else { live.readable() };
-        let shows_all = |other: &str| !live.converts() && live.hidden_by(from, other).is_empty();
-        let blind = read_at
-            .filter(|&other| other != from && !shows_all(other))
-            .map(|_| format!("version {from} is stored but not served; run `ratline migrate {}`", live.name()));
-        let (patterns, hurt) = Default::default();
-        self.probes.push(Probe { read_at, suspects, blind, schemas: [was, is], patterns, hurt });
-    }
-
-    /// Every difference, worst first, as far as it can be judged without the objects.
-    pub fn findings(&self) -> Vec<Finding> {
-        let suspects = self.probes.iter().flat_map(|probe| &probe.suspects);
-        let mut all: Vec<Finding> = self.settled.iter().chain(suspects).cloned().collect();
-        all.sort_by_key(|finding| finding.severity);
-        all
-    }
-
-    /// The outcome, once each needed probe has seen all the objects or has given up.
-    pub fn verdict(self, waivers: &Waivers) -> Verdict {
-        let mut all = self.settled;
-        for probe in self.probes {
-            all.extend(probe.hurt.into_values().chain(probe.suspects));
-        }
-        all.sort_by_key(|finding| finding.severity);
-        let (refusals, notes): (Vec<Finding>, Vec<Finding>) =
-            all.into_iter().partition(|finding| match finding.severity {
-                Severity::Impossible => true,
-                Severity::Loss | Severity::Invalid | Severity::Unchecked => !waivers.covers(&finding.path),
-                Severity::Suspect | Severity::Note => false,
-            });
-        Verdict { refusals, notes }
-    }
-}
+pub use rewrite::{hidden_by, lost_values};

@@ -7,9 +7,9 @@ use serde_json::Value;
 use super::coerce::coerce;
 use super::path::{Path, Trail, Waivers};
 use super::schema::Schema;
-use super::strings::Patterns;
 use super::validate::validate;
 use super::{Finding, Severity};
+use crate::pattern::Patterns;
 
 /// The changes between two schemas that may hurt an object, and the objects that they were seen to hurt.
 #[derive(Debug)]

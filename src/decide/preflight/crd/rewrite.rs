@@ -6,43 +6,41 @@ use super::path::{Path, Trail};
 use super::schema::Schema;
 use super::{Crd, Severity, diff};
 
-impl Crd<'_> {
-    /// Where `after`, the object as it would read once rewritten, lacks or has altered a value of `before`.
-    pub fn lost_values(self, before: &Value, after: &Value) -> Vec<Path> {
-        let mut lost: Vec<Path> = Vec::new();
-        for (name, value) in before.as_object().into_iter().flatten().filter(|(name, _)| *name != "metadata") {
-            self.compare_values(value, after.get(name), &Trail::Field(&Trail::Root, name), &mut lost);
-        }
-        lost.sort();
-        lost.dedup();
-        lost
+/// Where `after`, the object as it would read once rewritten, lacks or has altered a value of `before`.
+pub fn lost_values(crd: Crd, before: &Value, after: &Value) -> Vec<Path> {
+    let mut lost: Vec<Path> = Vec::new();
+    for (name, value) in before.as_object().into_iter().flatten().filter(|(name, _)| *name != "metadata") {
+        compare_values(crd, value, after.get(name), &Trail::Field(&Trail::Root, name), &mut lost);
     }
+    lost.sort();
+    lost.dedup();
+    lost
+}
 
-    fn compare_values(self, before: &Value, after: Option<&Value>, at: &Trail, lost: &mut Vec<Path>) {
-        match (before, after) {
-            (Value::Object(fields), Some(after @ Value::Object(_))) => {
-                for (name, value) in fields {
-                    self.compare_values(value, after.get(name), &Trail::Field(at, name), lost);
-                }
+fn compare_values(crd: Crd, before: &Value, after: Option<&Value>, at: &Trail, lost: &mut Vec<Path>) {
+    match (before, after) {
+        (Value::Object(fields), Some(after @ Value::Object(_))) => {
+            for (name, value) in fields {
+                compare_values(crd, value, after.get(name), &Trail::Field(at, name), lost);
             }
-            (Value::Array(items), Some(after @ Value::Array(_))) => {
-                for (index, item) in items.iter().enumerate() {
-                    self.compare_values(item, after.get(index), &Trail::Item(at, index), lost);
-                }
-            }
-            (_, Some(after)) if before == after => {}
-            // A webhook written in Go leaves out zero values, and its operator reads them back as the same.
-            (_, None) if self.converts() && is_zero(before) => {}
-            _ => lost.push(at.path()),
         }
+        (Value::Array(items), Some(after @ Value::Array(_))) => {
+            for (index, item) in items.iter().enumerate() {
+                compare_values(crd, item, after.get(index), &Trail::Item(at, index), lost);
+            }
+        }
+        (_, Some(after)) if before == after => {}
+        // A webhook written in Go leaves out zero values, and its operator reads them back as the same.
+        (_, None) if crd.converts() && is_zero(before) => {}
+        _ => lost.push(at.path()),
     }
+}
 
-    /// Where an object stored at version `from` could hold what version `to` does not show, if nothing converts it.
-    pub fn hidden_by(self, from: &str, to: &str) -> Vec<Path> {
-        let [from, to] = [from, to].map(|version| self.schema(version).unwrap_or(Schema::EMPTY));
-        let suspects = diff::diff(from, to).into_iter().filter(|(severity, ..)| *severity == Severity::Suspect);
-        suspects.map(|(_, path, _)| path).collect()
-    }
+/// Where an object stored at version `from` could hold what version `to` does not show, if nothing converts it.
+pub fn hidden_by(crd: Crd, from: &str, to: &str) -> Vec<Path> {
+    let [from, to] = [from, to].map(|version| crd.schema(version).unwrap_or(Schema::EMPTY));
+    let suspects = diff::diff(from, to).into_iter().filter(|(severity, ..)| *severity == Severity::Suspect);
+    suspects.map(|(_, path, _)| path).collect()
 }
 
 fn is_zero(value: &Value) -> bool {

@@ -1,5 +1,6 @@
 use serde_json::{Value, json};
 
+use super::schema::Schema;
 use super::*;
 
 /// A live CRD with the given `(name, spec schema)` versions, all served and stored, of which the last is the storage.

@@ -6,9 +6,10 @@ use std::collections::HashSet;
 
 use serde_json::{Map, Value};
 
+use super::formats::has_format;
 use super::path::Trail;
 use super::schema::Schema;
-use super::strings::Patterns;
+use crate::pattern::Patterns;
 
 /// Told of each failure: where it is, the keyword that fails, and what that keyword demands.
 pub(super) type Report<'r> = dyn FnMut(&Trail, &str, String) + 'r;
@@ -80,7 +81,7 @@ fn validate_string(text: &str, schema: Schema, patterns: &mut Patterns, at: &Tra
         let matches = match keyword {
             _ if wanted.is_empty() => continue,
             "pattern" => patterns.matches(wanted, text),
-            _ => patterns.has_format(wanted, text),
+            _ => has_format(patterns, wanted, text),
         };
         match matches {
             Some(true) => {}

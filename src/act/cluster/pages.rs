@@ -1,0 +1,69 @@
+//! Lists objects in pages that are bounded in bytes, and decodes them one at a time.
+
+use futures::{Stream, TryStreamExt, stream};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+
+use super::transport::{Call, JSON, Transport};
+use super::{Error, Kind};
+
+const MAX_PAGE_OBJECTS: usize = 200;
+/// The API server pages by count. A page that turns out longer than this is dropped, and asked for with fewer objects.
+const MAX_PAGE_BYTES: usize = 2 << 20;
+
+const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
+
+/// Which objects of a kind to list. An empty field selects all.
+#[derive(Clone, Copy, Default)]
+pub struct Selection<'a> {
+    pub namespace: &'a str,
+    pub labels: &'a str,
+    /// Ask for each object's metadata alone.
+    pub metadata_only: bool,
+}
+
+#[derive(Deserialize)]
+struct Page {
+    #[serde(default)]
+    metadata: ListMeta,
+    items: Option<Vec<Box<RawValue>>>,
+}
+
+/// Where the next page begins, and how many objects to ask for.
+struct Cursor {
+    token: String,
+    limit: usize,
+}
+
+pub(super) fn list<'a, T: DeserializeOwned + 'a>(
+    transport: &'a Transport,
+    kind: &'a Kind,
+    selection: Selection<'a>,
+) -> impl Stream<Item = Result<T, Error>> + 'a {
+    let unreadable = move |error: serde_json::Error| Error::new(&format!("list {kind}"), error.into());
+    let start = Cursor { token: String::new(), limit: MAX_PAGE_OBJECTS };
+    let pages = stream::try_unfold(Some(start), move |cursor: Option<Cursor>| async move {
+        let Some(Cursor { token, mut limit }) = cursor else { return Ok(None) };
+        let reply = loop {
+            let count = limit.to_string();
+            let call = Call {
+                query: vec![("limit", &count), ("labelSelector", selection.labels), ("continue", &token)],
+                accept: if selection.metadata_only { METADATA_LIST } else { JSON },
+                ..Call::get(format!("list {kind}"), kind.path(selection.namespace, ""))
+            };
+            match transport.fetch(&call, if limit > 1 { MAX_PAGE_BYTES } else { usize::MAX }).await {
+                Err(error) if error.is_too_long() => limit = limit.div_ceil(8),
+                reply => break reply?,
+            }
+        };
+        let page: Page = serde_json::from_slice(&reply).map_err(unreadable)?;
+        let limit = if reply.len() < MAX_PAGE_BYTES / 4 { MAX_PAGE_OBJECTS.min(limit * 2) } else { limit };
+        let next = page.metadata.continue_.filter(|token| !token.is_empty()).map(|token| Cursor { token, limit });
+        let items =
+            page.items.into_iter().flatten().map(move |item| serde_json::from_str(item.get()).map_err(unreadable));
+        Ok::<_, Error>(Some((stream::iter(items), next)))
+    });
+    pages.try_flatten()
+}

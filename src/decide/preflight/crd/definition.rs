@@ -1,0 +1,54 @@
+//! A read-only view of a CustomResourceDefinition.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use super::schema::Schema;
+
+/// The parts of a CustomResourceDefinition that decide what becomes of its objects.
+#[derive(Clone, Copy, Debug)]
+pub struct Crd<'a>(pub &'a Value);
+
+impl<'a> Crd<'a> {
+    pub fn name(self) -> &'a str {
+        self.0["metadata"]["name"].as_str().unwrap_or_default()
+    }
+
+    fn versions(self) -> impl Iterator<Item = Schema<'a>> {
+        Schema(&self.0["spec"]).list("versions").iter().map(Schema)
+    }
+
+    pub(super) fn schema(self, version: &str) -> Option<Schema<'a>> {
+        self.versions().find(|v| v.text("name") == version).map(|v| Schema(&v.0["schema"]["openAPIV3Schema"]))
+    }
+
+    pub fn storage(self) -> Option<&'a str> {
+        self.versions().find(|version| version.flag("storage")).map(|version| version.text("name"))
+    }
+
+    pub fn served(self) -> BTreeSet<&'a str> {
+        self.versions().filter(|version| version.flag("served")).map(|version| version.text("name")).collect()
+    }
+
+    /// The versions in which objects may lie in etcd. A CRD from a bundle, with no status, has only ever had its own.
+    pub fn stored(self) -> BTreeSet<&'a str> {
+        Schema(&self.0["status"]).names("storedVersions").chain(self.storage()).collect()
+    }
+
+    /// The served version that shows most of what is stored.
+    pub fn readable(self) -> Option<&'a str> {
+        let served = self.served();
+        self.storage().into_iter().chain(self.stored()).find(|v| served.contains(v)).or(served.last().copied())
+    }
+
+    pub fn converts(self) -> bool {
+        self.0["spec"]["conversion"]["strategy"] == "Webhook"
+    }
+}
+
+/// Whether the old CRD cannot simply be put back once objects were written under the new one.
+pub fn is_one_way(live: &Value, new: &Value) -> bool {
+    let (live, new) = (Crd(live), Crd(new));
+    (new.converts() && !live.converts()) || live.storage() != new.storage()
+}
