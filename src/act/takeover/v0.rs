@@ -12,15 +12,17 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
+use super::error::Error;
+use super::find::find;
 use super::helm::Known;
-use super::{Error, Predecessor, find};
-use crate::apply::ownership::{annotation, label};
+use super::made::{CSV, owns};
+use super::predecessor::Predecessor;
+use crate::apply::ownership::label;
 use crate::cluster::{Cluster, Selection};
-use crate::object::{self, CRD, ObjectKey, RBAC};
+use crate::object::{self, ObjectKey, RBAC};
 use crate::record::Origin;
 
 const GROUP: &str = "operators.coreos.com";
-const CSV: &str = "ClusterServiceVersion";
 const ADMISSION: &str = "admissionregistration.k8s.io";
 /// Holds a deleted CSV, on which OLM no longer acts, until it is safe to let it go.
 const FINALIZER: &str = "ratline/adopt";
@@ -164,24 +166,6 @@ async fn check_settled(cluster: &Cluster, csv: &ObjectKey, replaces: Option<&str
     }
 }
 
-fn owns(csv: &str, metadata: &ObjectMeta) -> bool {
-    metadata.owner_references.iter().flatten().any(|owner| owner.kind == CSV && owner.name == csv)
-}
-
-/// Whether OLM v0 made an object that the bundle renders, and made it for no other CSV.
-pub(super) fn made(csv: &str, key: &ObjectKey, metadata: &ObjectMeta) -> bool {
-    let is_mark = |name: &String| {
-        name == "olm.managed" || name.starts_with("olm.opgroup.") || name.starts_with("operators.coreos.com/")
-    };
-    let of_other_csv = metadata.owner_references.iter().flatten().any(|owner| owner.kind == CSV && owner.name != csv);
-    match label(metadata, "olm.owner").filter(|_| label(metadata, "olm.owner.kind").is_none_or(|kind| kind == CSV)) {
-        Some(owner) => owner == csv,
-        None if of_other_csv => false,
-        None if key.kind == CRD => annotation(metadata, "meta.helm.sh/release-name").is_none(),
-        None => owns(csv, metadata) || metadata.labels.iter().flatten().any(|(name, _)| is_mark(name)),
-    }
-}
-
 async fn delete(cluster: &Cluster, key: &ObjectKey) -> Result<(), Error> {
     if let Some(live) = cluster.metadata(key).await?.filter(|live| live.deletion_timestamp.is_none()) {
         cluster.delete(key, &live.uid.unwrap_or_default()).await?;
@@ -189,7 +173,7 @@ async fn delete(cluster: &Cluster, key: &ObjectKey) -> Result<(), Error> {
     Ok(())
 }
 
-/// Ends upgrades.
+/// Deletes the Subscription, so that OLM begins no upgrade. Fails if one has begun.
 pub(super) async fn unsubscribe(
     cluster: &Cluster,
     namespace: &str,
@@ -216,7 +200,8 @@ pub(super) async fn retire(cluster: &Cluster, namespace: &str, csv: &str) -> Res
                 cluster.delete_with(&own, options).await?;
                 continue;
             }
-            // OLM is shown the CSV as it was last stored, so this cannot share a write with the next stage.
+            // OLM cleans up by the last stored CSV, and the write that drops the last finalizer is not stored. So the
+            // webhooks are removed in a write of their own.
             (true, true) if !live["spec"]["webhookdefinitions"].is_null() => {
                 object::set(&mut patch, &["spec", "webhookdefinitions"], Value::Null);
             }

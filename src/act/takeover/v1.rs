@@ -8,10 +8,13 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
+use super::error::Error;
+use super::find::find;
 use super::helm::{self, Known, Revision};
-use super::{Error, Predecessor, find};
+use super::made::ISSUANCE;
+use super::predecessor::Predecessor;
 use crate::api::{ClusterExtensionSpec, GROUP, InstallStatus, marks};
-use crate::apply::ownership::{annotation, label};
+use crate::apply::ownership::label;
 use crate::bundle;
 use crate::cluster::Cluster;
 use crate::limits::Limits;
@@ -154,19 +157,11 @@ pub async fn survey(
     Ok(Some(Predecessor { origin: Origin::OlmV1, installed, pending, spare_image, watch, objects, pods }))
 }
 
-/// Whether OLM v1, or what it asked for a certificate, made an object that the bundle renders.
-pub(super) fn made(key: &ObjectKey, metadata: &ObjectMeta, release: &BTreeSet<ObjectKey>) -> bool {
-    let certificate = ObjectKey::new(super::ISSUANCE[0].0, super::ISSUANCE[0].1, &key.namespace, &key.name);
-    let issuers = ["cert-manager.io/certificate-name", "service.beta.openshift.io/originating-service-name"];
-    let is_issued = release.contains(&certificate) || issuers.iter().any(|name| annotation(metadata, name).is_some());
-    release.contains(key) || (key.kind == "Secret" && is_issued)
-}
-
 /// With Helm's Secrets gone, the ownerReferences still tell what the garbage collector would take.
 async fn owned(cluster: &Cluster, extension: &str) -> Result<BTreeSet<ObjectKey>, Error> {
     let labels = format!("{}={}", marks::OWNER_NAME, extension);
     let mut objects: BTreeSet<ObjectKey> = BTreeSet::new();
-    for kind in bundle::applied_kinds().chain(super::ISSUANCE) {
+    for kind in bundle::applied_kinds().chain(ISSUANCE) {
         let is_owned = |metadata: &ObjectMeta| {
             metadata.owner_references.iter().flatten().any(|owner| owner.kind == "ClusterExtension")
         };

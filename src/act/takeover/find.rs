@@ -1,0 +1,20 @@
+//! Listing objects of kinds that a cluster may not have.
+
+use futures::TryStreamExt;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+
+use crate::cluster::{self, Cluster, Metadata, Selection};
+use crate::object::ObjectKey;
+
+/// The selected objects of a kind; none if the kind is not served.
+pub(super) async fn find(
+    cluster: &Cluster,
+    (group, kind): (&str, &str),
+    namespace: &str,
+    labels: &str,
+) -> Result<Vec<(ObjectKey, ObjectMeta)>, cluster::Error> {
+    let Some(served) = cluster.kind(group, kind).await? else { return Ok(Vec::new()) };
+    let found = cluster.list(&served, Selection { namespace, labels, metadata_only: true });
+    let named = found.map_ok(|Metadata { metadata }| (ObjectKey::named(group, kind, &metadata), metadata));
+    named.try_collect().await.or_else(|error| if error.code() == Some(404) { Ok(Vec::new()) } else { Err(error) })
+}
