@@ -4,7 +4,7 @@
 //! package, since going on without it could pick a version that its authors withdrew.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use base64::Engine;
@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::nullable::nullable;
-use super::{Bundle, Channel, Entry, Package, Property, Summary};
+use super::{Bundle, Channel, Entry, Gvk, Package, Property, Summary};
 use crate::version::{self, Version};
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -30,12 +30,14 @@ pub struct PackageBuilder {
     bundles: HashMap<String, (usize, Result<Bundle, String>)>,
     deprecations: Vec<Deprecation>,
     documents: usize,
+    /// Each provided API once, for the bundles to share.
+    apis: HashSet<Arc<Gvk>>,
 }
 
 impl PackageBuilder {
     pub fn new(name: impl Into<String>) -> Self {
         let package: Package = Package { name: name.into(), ..Package::default() };
-        Self { package, bundles: HashMap::new(), deprecations: Vec::new(), documents: 0 }
+        Self { package, bundles: HashMap::new(), deprecations: Vec::new(), documents: 0, apis: HashSet::new() }
     }
 
     /// Takes one JSON document of this package. Unknown schemas are ignored.
@@ -53,7 +55,10 @@ impl PackageBuilder {
                 let entries: Vec<Entry> = listed.entries.into_iter().map(Entry::from).collect();
                 self.package.channels.insert(name.clone(), Channel { entries, deprecation: None }).is_some()
             }
-            "olm.bundle" => self.bundles.insert(name.clone(), (self.documents, read_bundle(&name, document))).is_some(),
+            "olm.bundle" => {
+                let bundle = read_bundle(&name, document, &mut self.apis);
+                self.bundles.insert(name.clone(), (self.documents, bundle)).is_some()
+            }
             "olm.deprecations" => {
                 let listed: Entries<Deprecation> = self.read(document, &schema, &name)?;
                 self.deprecations.extend(listed.entries);
@@ -120,10 +125,11 @@ fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, String> {
     })
 }
 
-fn read_bundle(name: &str, document: &[u8]) -> Result<Bundle, String> {
+fn read_bundle(name: &str, document: &[u8], apis: &mut HashSet<Arc<Gvk>>) -> Result<Bundle, String> {
     let read: BundleDocument = parse(document).map_err(|cause| format!("is malformed: {cause}"))?;
     let mut version: Option<Version> = None;
     let mut requires: Vec<Property> = Vec::new();
+    let mut provides = Vec::new();
     let mut summary: Option<Summary> = None;
     let mut min_kubernetes: Option<Version> = None;
     for RawProperty { kind, value } in read.properties {
@@ -136,7 +142,8 @@ fn read_bundle(name: &str, document: &[u8]) -> Result<Bundle, String> {
             "olm.package.required" | "olm.gvk.required" | "olm.constraint" => {
                 requires.push(Property { value: parse(value).map_err(malformed)?, kind });
             }
-            // It only informs a listing, so a fault in it must not cost the bundle.
+            // These are not needed to install the bundle, so a fault in them must not cost it.
+            "olm.gvk" => provides.extend(serde_json::from_slice(value).ok().map(|api| shared(api, apis))),
             "olm.csv.metadata" => {
                 summary = Summary::from_metadata(value);
                 min_kubernetes = min_kube_version::<CsvSpec>(value).and_then(CsvSpec::version);
@@ -152,6 +159,7 @@ fn read_bundle(name: &str, document: &[u8]) -> Result<Bundle, String> {
         related_images: read.related_images.into_iter().filter_map(|related| non_empty(related.image)).collect(),
         deprecation: None,
         requires,
+        provides: provides.into(),
         summary,
         min_kubernetes,
     })
@@ -165,6 +173,12 @@ fn min_kube_version<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Option<T> {
 fn embedded_min_kube_version(property: &[u8]) -> Option<Version> {
     let manifest = STANDARD.decode(&*serde_json::from_slice::<Embedded>(property).ok()?.data).ok()?;
     min_kube_version::<Csv>(&manifest)?.spec.version()
+}
+
+fn shared(api: Gvk, known: &mut HashSet<Arc<Gvk>>) -> Arc<Gvk> {
+    let api = known.get(&api).cloned().unwrap_or_else(|| Arc::new(api));
+    known.insert(api.clone());
+    api
 }
 
 fn non_empty(text: Option<String>) -> Option<String> {
@@ -351,6 +365,15 @@ mod tests {
             let package = build(&[bundle("a", json!("1.0.0"), json!({"type": kind, "value": value}))]).unwrap();
             assert_eq!(package.bundles[0].min_kubernetes, Some(Version::new(1, 99, 0)), "{kind}");
         }
+    }
+
+    #[test]
+    fn bundles_share_the_apis_that_they_provide_and_a_malformed_one_is_left_out() {
+        let provider = |name, value| bundle(name, json!("1.0.0"), json!({"type": "olm.gvk", "value": value}));
+        let api = json!({"group": "g", "version": "v1", "kind": "K"});
+        let package = build(&[provider("a", api.clone()), provider("b", api), provider("c", json!(3))]).unwrap();
+        let [a, b, c] = ["a", "b", "c"].map(|name| &package.bundle(name).unwrap().provides);
+        assert!(Arc::ptr_eq(&a[0], &b[0]) && c.is_empty());
     }
 
     #[test]

@@ -41,6 +41,8 @@ pub struct Bundle {
     pub deprecation: Option<String>,
     /// Its `olm.package.required`, `olm.gvk.required` and `olm.constraint` properties.
     pub requires: Vec<Property>,
+    /// Its `olm.gvk` properties. A package's bundles share them.
+    pub provides: Box<[Arc<Gvk>]>,
     /// Known only if the catalog has `olm.csv.metadata`.
     pub summary: Option<Summary>,
     /// Its `minKubeVersion`, if the catalog tells it.
@@ -57,6 +59,7 @@ impl Bundle {
             related_images: Vec::new(),
             deprecation: None,
             requires: Vec::new(),
+            provides: Box::default(),
             summary: None,
             min_kubernetes: None,
         }
