@@ -15,6 +15,7 @@ pub mod preflight;
 pub mod record;
 pub mod relevance;
 pub mod resolve;
+pub mod solve;
 pub mod step;
 pub mod text;
 pub mod version;

@@ -21,6 +21,7 @@ mod fuzz;
 mod health_gates;
 mod images;
 mod independence;
+mod installing;
 mod interruption;
 mod kustomize;
 mod layout;

@@ -12,6 +12,7 @@ mod convert;
 mod crds;
 mod error;
 mod graph;
+mod install;
 mod live;
 mod manifests;
 mod migrate;
@@ -24,7 +25,9 @@ mod render;
 mod renderer;
 mod run;
 mod search;
+mod solving;
 mod status;
+mod wait;
 
 use std::io;
 use std::path::Path;
@@ -52,6 +55,8 @@ enum Command {
     Graph(graph::Args),
     /// Show the hops of an install or upgrade, what they change, and the images they need
     Plan(plan::Args),
+    /// Install a package and all that it requires
+    Install(install::Args),
     /// Show what is installed and, if it is stuck, why
     Status(status::Args),
     /// Find the faults in a catalog
@@ -81,6 +86,7 @@ impl Command {
             Self::Search(args) => block_on(search::run(args)),
             Self::Graph(args) => block_on(graph::run(args)),
             Self::Plan(args) => block_on(plan::run(args)),
+            Self::Install(args) => block_on(install::run(args)),
             Self::Status(args) => block_on(status::run(args)),
             Self::Check(args) => block_on(check::run(args)),
             Self::Render(args) => block_on(render::run(args)),

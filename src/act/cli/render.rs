@@ -3,6 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use serde_json::Value;
+
 use super::manifests::{self, Format};
 use super::pull::Pull;
 use super::{Error, output};
@@ -44,9 +46,15 @@ pub async fn run(args: Args) -> Result<ExitCode, Error> {
 
 /// A file that holds `spec.config.inline`. An empty one sets nothing.
 pub(super) fn read_config(file: &Path, limits: &Limits) -> Result<Config, Error> {
-    let documents = manifests::read(file, limits)?;
+    Ok(Config::parse(Some(&read_inline(file, limits)?))?)
+}
+
+/// The same file, checked, as it would stand in a spec. Null if it is empty.
+pub(super) fn read_inline(file: &Path, limits: &Limits) -> Result<Value, Error> {
+    let mut documents = manifests::read(file, limits)?;
     if documents.len() > 1 {
         return Err(format!("{}: it has {} documents; merge them into one", file.display(), documents.len()).into());
     }
-    Config::parse(documents.first()).map_err(|error| format!("{}: {error}", file.display()).into())
+    Config::parse(documents.first()).map_err(|error| format!("{}: {error}", file.display()))?;
+    Ok(documents.pop().unwrap_or_default())
 }

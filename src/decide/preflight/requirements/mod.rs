@@ -10,11 +10,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::bundle::Bundle;
-use crate::fbc::{Gvk, Property};
+use crate::fbc::{self, Gvk, Property};
 use crate::text;
 use crate::version::{self, SkipRange, Version};
 
-/// Its JSON is stored in records, so that form may grow but not change.
+const ENTRY: &str = "the catalog entry";
+
+/// Records store it as JSON, so that form may be extended but not changed.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Requirement {
     #[serde(flatten)]
@@ -26,7 +28,7 @@ pub struct Requirement {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-enum Need {
+pub enum Need {
     Api(Gvk),
     Package {
         name: String,
@@ -57,11 +59,30 @@ pub struct Error(Vec<String>);
 
 /// The requirements in a bundle's files and in its catalog entry, each once, without those it meets by itself.
 pub fn collect(bundle: &Bundle, catalog_properties: &[Property]) -> Result<Vec<Requirement>, Error> {
-    let mut found: Vec<Requirement> = Vec::new();
-    found.extend(bundle.min_kube_version().map(|version| Need::Kubernetes(version.clone()).into()));
-    let own = Own { package: bundle.package(), apis: bundle.apis() };
-    let mut faults: Vec<String> = Vec::new();
-    for (place, property) in bundle.properties().chain(catalog_properties.iter().map(|it| ("the catalog entry", it))) {
+    let kubernetes = bundle.min_kube_version().map(|version| Need::Kubernetes(version.clone()).into());
+    let properties = bundle.properties().chain(catalog_properties.iter().map(|it| (ENTRY, it)));
+    read(&Own { package: bundle.package(), apis: bundle.apis() }, kubernetes, properties)
+}
+
+/// The requirements that a catalog entry shows, without a pull of the bundle.
+pub fn of_entry(package: &str, entry: &fbc::Bundle) -> Result<Vec<Requirement>, Error> {
+    let kubernetes = entry.min_kubernetes.clone().map(|version| Need::Kubernetes(version).into());
+    if entry.requires.is_empty() {
+        return Ok(Vec::from_iter(kubernetes));
+    }
+    let own = Own { package, apis: entry.provides.iter().map(|api| Gvk::clone(api)).collect() };
+    read(&own, kubernetes, entry.requires.iter().map(|it| (ENTRY, it)))
+}
+
+/// Each property comes with where it was declared.
+fn read<'a>(
+    own: &Own,
+    kubernetes: Option<Requirement>,
+    properties: impl Iterator<Item = (&'a str, &'a Property)>,
+) -> Result<Vec<Requirement>, Error> {
+    let mut found = Vec::from_iter(kubernetes);
+    let mut faults = Vec::new();
+    for (place, property) in properties {
         let read = match property.kind.as_str() {
             "olm.gvk.required" => api(&property.value).map(Requirement::from),
             "olm.package.required" => package(&property.value).map(Requirement::from),
@@ -96,7 +117,7 @@ pub fn unmet<'a>(requirements: &'a [Requirement], facts: &Facts) -> Vec<&'a Requ
 }
 
 impl Requirement {
-    /// The APIs that are not served and would help, for which a provider is worth naming.
+    /// The APIs that are not served, and that would help to meet this requirement.
     pub fn missing_apis(&self, facts: &Facts) -> Vec<&Gvk> {
         match &self.need {
             _ if self.holds(facts) => Vec::new(),
@@ -106,7 +127,11 @@ impl Requirement {
         }
     }
 
-    fn holds(&self, facts: &Facts) -> bool {
+    pub fn need(&self) -> &Need {
+        &self.need
+    }
+
+    pub fn holds(&self, facts: &Facts) -> bool {
         match &self.need {
             Need::Api(api) => facts.apis.contains(api),
             Need::Package { name, range } => range.parse::<SkipRange>().is_ok_and(|range| {

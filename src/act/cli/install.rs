@@ -1,0 +1,235 @@
+//! `ratline install`: an extension for a package, and one for each package that it requires.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use kube::{CustomResourceExt, ResourceExt};
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+use super::catalogs::Catalogs;
+use super::manifests::{self, Format};
+use super::{Error, live, output, render, solving, wait};
+use crate::api::{self, ClusterExtension};
+use crate::bundle::{Bundle, Config};
+use crate::cluster::Cluster;
+use crate::object::{self, ObjectKey};
+use crate::preflight::requirements::{self, Requirement};
+use crate::resolve::Request;
+use crate::solve::{self, Filter, Pick, Problem};
+use crate::{step, text};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The package to install
+    package: String,
+    /// The namespace for it and for what it requires; created if it is missing
+    #[arg(long, short, value_name = "NAME", value_parser = manifests::namespace)]
+    namespace: String,
+    /// The extension's name [default: the package's]
+    #[arg(long)]
+    name: Option<String>,
+    /// The version or range to install [default: any]
+    #[arg(long, value_name = "RANGE")]
+    version: Option<String>,
+    /// A channel to follow (repeatable) [default: the package's default channel]
+    #[arg(long = "channel", value_name = "NAME")]
+    channels: Vec<String>,
+    /// A file that holds the extension's spec.config.inline, or - for stdin
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Print the manifests and create nothing; with --catalog, no cluster is asked
+    #[arg(long)]
+    export: bool,
+    /// With --export: YAML documents, or a List in JSON
+    #[arg(long, short, value_enum, default_value_t, requires = "export")]
+    output: Format,
+    /// How long to wait for the controller, which goes on regardless; 0 does not wait
+    #[arg(long, value_name = "SECONDS", default_value_t = 600)]
+    timeout: u64,
+    #[command(flatten)]
+    catalogs: Catalogs,
+}
+
+pub async fn run(args: Args) -> Result<ExitCode, Error> {
+    let range = args.version.as_deref().map(str::parse).transpose()?;
+    let asked = Request { package: args.package.clone(), range, channels: args.channels.clone(), ..Request::default() };
+    let config =
+        args.config.as_deref().map(|file| render::read_inline(file, &args.catalogs.pull.limits)).transpose()?;
+    let opened = args.catalogs.open(None).await?;
+    let is_offline = args.export && !args.catalogs.are_on_cluster();
+    let cluster = if is_offline { None } else { Some(args.catalogs.connection.cluster().await?) };
+    let mut others: Vec<ClusterExtension> = Vec::new();
+    if let Some(cluster) = &cluster {
+        others = live::all(cluster).await?;
+    }
+    let own = args.take_own(&mut others)?;
+    let (request, config) = match &own {
+        Some(own) => (request_of(own)?, own.spec.inline_config().cloned()),
+        None => (asked, config),
+    };
+
+    let sources = solving::sources(&opened);
+    let present = others.iter().filter_map(|extension| solving::present(extension, &sources)).collect();
+    let mut problem = Problem { sources, present, ..Problem::default() };
+    let picks = args.solve(&request, config.as_ref(), &mut problem, cluster.as_ref()).await?;
+    let mut extensions = Vec::new();
+    for pick in picks.iter().filter(|pick| pick.because.is_some() || own.is_none()) {
+        extensions.push(args.extension(pick, &request, config.as_ref(), &problem, &others)?);
+    }
+
+    let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": args.namespace}});
+    let Some(cluster) = cluster.filter(|_| !args.export) else {
+        args.output.print([namespace].into_iter().chain(extensions).collect())?;
+        return Ok(ExitCode::SUCCESS);
+    };
+    let names = extensions.iter().map(|it| object::text(it, "/metadata/name").to_owned());
+    let names = Vec::from_iter(names.chain(own.map(|own| own.name_any())));
+    create(&cluster, namespace, extensions).await?;
+    if args.timeout > 0 {
+        wait::until_ready(&cluster, &names, Duration::from_secs(args.timeout)).await?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// What an existing extension needs next: the bundle of its next hop, or else the one that it has.
+fn request_of(extension: &ClusterExtension) -> Result<Request, Error> {
+    let (mut request, status) = (step::request(&extension.spec, None)?, extension.status.clone().unwrap_or_default());
+    let next = status.upgrade.and_then(|upgrade| upgrade.path.into_iter().next());
+    match next.or(status.install.map(|install| install.bundle)) {
+        Some(bundle) => (request.range, request.channels) = (Some(bundle.version.parse()?), Vec::new()),
+        // With no channel in its spec it follows all, not only the default one.
+        None if request.range.is_none() => request.range = Some(">=0.0.0-0".parse()?),
+        None => {}
+    }
+    Ok(request)
+}
+
+impl Args {
+    fn name(&self) -> &str {
+        self.name.as_ref().unwrap_or(&self.package)
+    }
+
+    /// Takes the extension that was asked for out of `all`, if it exists. Then only what it lacks is installed.
+    fn take_own(&self, all: &mut Vec<ClusterExtension>) -> Result<Option<ClusterExtension>, Error> {
+        let fits = |it: &ClusterExtension| it.spec.package() == self.package && it.spec.namespace == self.namespace;
+        let is_meant = |it: &ClusterExtension| fits(it) && self.name.as_ref().is_none_or(|name| it.name_any() == *name);
+        let Some(own) = all.iter().position(is_meant).map(|at| all.remove(at)) else { return Ok(None) };
+        let (name, filter) = (own.name_any(), &own.spec.source.catalog);
+        if own.metadata.deletion_timestamp.is_some() {
+            return Err(format!("ClusterExtension {name} is being deleted; wait until it is gone").into());
+        }
+        if (self.version.is_some() && self.version != filter.version)
+            || (!self.channels.is_empty() && self.channels != filter.channels)
+        {
+            return Err(
+                format!("ClusterExtension {name} exists with another version or channel; edit it instead").into()
+            );
+        }
+        output::note("note", &format!("ClusterExtension {name} exists, and keeps its spec"));
+        Ok(Some(own))
+    }
+
+    /// A bundle's files can require more than its catalog entry shows. So with a cluster, each pick is pulled, and the
+    /// problem is solved again until it picks nothing new.
+    async fn solve(
+        &self,
+        request: &Request,
+        config: Option<&Value>,
+        problem: &mut Problem,
+        cluster: Option<&Cluster>,
+    ) -> Result<Vec<Pick>, Error> {
+        if let Some(cluster) = cluster {
+            problem.kubernetes = Some(cluster.version().await?);
+        }
+        let mut checked = problem.apis();
+        problem.served = solving::served(cluster, checked.clone()).await?;
+        loop {
+            let picks = solve::solve(request, problem).map_err(|chain| {
+                let hint = if cluster.is_none() { " from these catalogs alone" } else { "" };
+                format!("cannot install {}{hint}:\n{chain}", self.package)
+            })?;
+            let unread = picks.iter().find(|pick| cluster.is_some() && !problem.read.contains_key(&pick.bundle.image));
+            let Some(pick) = unread else { return Ok(picks) };
+            let read = self.read(pick, config.filter(|_| pick.because.is_none())).await;
+            let read =
+                read.map_err(|error| format!("cannot install {}: {}", pick.bundle.name, text::causes(&*error)))?;
+            let new = requirements::apis(&read).into_iter().filter(|api| checked.insert(api.clone())).collect();
+            problem.served.extend(solving::served(cluster, new).await?);
+            problem.read.insert(pick.bundle.image.clone(), read);
+        }
+    }
+
+    /// A pick's requirements. Fails if the controller would refuse its bundle or its config.
+    async fn read(&self, pick: &Pick, config: Option<&Value>) -> Result<Vec<Requirement>, Error> {
+        let pull = &self.catalogs.pull;
+        let files = match pull.puller().bundle(&pick.bundle.image).await {
+            Ok(pulled) => pulled.files,
+            // The controller may have credentials or mirrors that this machine lacks.
+            Err(error) => {
+                let cause = text::causes(&error);
+                output::note("warning", &format!("going by the catalog entry of {}: {cause}", pick.bundle.name));
+                return Ok(requirements::of_entry(&pick.package, &pick.bundle)?);
+            }
+        };
+        let bundle = Bundle::parse(&files, &pull.limits)?;
+        bundle.watch_scope(&Config::parse(config)?, &self.namespace, None).map_err(|error| {
+            format!("{error}\ngive it a config: ratline install {} -n {} --config FILE", pick.package, self.namespace)
+        })?;
+        Ok(requirements::collect(&bundle, &pick.bundle.requires)?)
+    }
+
+    /// The manifest for a pick. It says on stderr what was picked, and why.
+    fn extension(
+        &self,
+        pick: &Pick,
+        request: &Request,
+        config: Option<&Value>,
+        problem: &Problem,
+        others: &[ClusterExtension],
+    ) -> Result<Value, Error> {
+        let (package, version, is_asked) = (&pick.package, &pick.bundle.version, pick.because.is_none());
+        let name = if is_asked { self.name() } else { package };
+        if let Some(other) = others.iter().find(|other| other.name_any() == name) {
+            let (its_package, namespace) = (other.spec.package(), &other.spec.namespace);
+            return Err(format!(
+                "ClusterExtension {name} exists, for package {its_package} in namespace {namespace}; \
+                 mend it, or choose another name: ratline install {package} -n {} --name NAME",
+                self.namespace
+            )
+            .into());
+        }
+        let mut filter = Filter::of(pick, is_asked.then_some(request), problem);
+        let because = pick.because.as_ref().map(|because| format!(", because {because}")).unwrap_or_default();
+        output::note("picked", &format!("{package} {version}{because}"));
+        if let Some(chain) = &pick.passed_over {
+            output::note("warning", &format!("a better version of {package} was passed over:\n{chain}"));
+        }
+        if !self.catalogs.are_on_cluster()
+            && let Some(place) = filter.catalog.take()
+        {
+            output::note("warning", &format!("{package} must come from {place}; give its extension a selector"));
+        }
+        let extension = filter.extension(name, &self.namespace, config.filter(|_| is_asked));
+        match api::violations(&json!(ClusterExtension::crd()), &extension).as_slice() {
+            [] => Ok(extension),
+            faults => Err(format!("ClusterExtension {name} would be invalid: {}", text::list(faults, "; ", 5)).into()),
+        }
+    }
+}
+
+/// Creates all or, if the API server would refuse one, nothing.
+async fn create(cluster: &Cluster, namespace: Value, mut objects: Vec<Value>) -> Result<(), Error> {
+    if cluster.metadata(&ObjectKey::of(&namespace)).await?.is_none() {
+        objects.insert(0, namespace);
+    }
+    for object in &objects {
+        cluster.dry_run().create::<IgnoredAny>(object).await?;
+    }
+    for object in &objects {
+        cluster.create::<IgnoredAny>(object).await?;
+        output::print(&format!("created {}\n", text::printable(&ObjectKey::of(object).to_string())))?;
+    }
+    Ok(())
+}
