@@ -8,6 +8,7 @@ kubernetes_release=v1.34.3
 etcd_release=v3.6.5
 kustomize_release=v5.8.1
 crane_release=v0.21.6
+declare -A cosign_release=([cosign2]=v2.6.0 [cosign3]=v3.0.4)
 
 die() {
   echo "${0##*/}: $*" >&2
@@ -31,6 +32,8 @@ need() {
       echo "fetching $program into $tools" >&2
       if [[ $program == docker-registry ]]; then
         from_debian "$program"
+      elif [[ $program == skopeo-gpgme ]]; then
+        skopeo_from_debian
       elif have micromamba; then
         from_conda "$program"
       else
@@ -46,6 +49,13 @@ from_conda() {
   case $1 in
     kube-*) package=kubernetes-server=${kubernetes_release#v} ;;
     kubectl) package=kubernetes-client=${kubernetes_release#v} ;;
+    cosign[23])
+      # The two versions have one name, so each gets a prefix of its own.
+      micromamba create --yes --quiet --prefix "$tools-$1" --override-channels --channel conda-forge \
+        "cosign=${cosign_release[$1]#v}"
+      ln -sf "$tools-$1/bin/cosign" "$tools/bin/$1"
+      return
+      ;;
   esac
   if [[ ! -d $tools/conda-meta ]]; then
     verb=create
@@ -64,6 +74,22 @@ from_debian() {
   (cd "$download" && "${apt[@]}" download "$1")
   dpkg-deb --extract "$download"/*.deb "$download/files"
   install "$download/files/usr/bin/$1" "$tools/bin/$1"
+  rm -r "$download"
+}
+
+# Debian's skopeo can sign with GPG, which conda-forge's cannot, but it is too old to judge Sigstore signatures.
+# It is unpacked with the libraries that this system lacks.
+skopeo_from_debian() {
+  have apt-get || die "put a skopeo that can sign with GPG on PATH as skopeo-gpgme"
+  local download package files=$tools-skopeo
+  download=$(mktemp -d)
+  local apt=(apt-get -qq -o "Dir::State::Lists=$download" -o "Dir::Cache=$download" -o "APT::Sandbox::User=$(id -un)")
+  "${apt[@]}" update
+  "${apt[@]}" -o Debug::NoLocking=1 install --download-only --reinstall --no-install-recommends skopeo
+  for package in "$download"/archives/*.deb; do dpkg-deb --extract "$package" "$files"; done
+  printf '#!/usr/bin/env bash\nLD_LIBRARY_PATH=%q exec %q "$@"\n' \
+    "$files/lib/$(uname -m)-linux-gnu:$files/usr/lib/$(uname -m)-linux-gnu" "$files/usr/bin/skopeo" >"$download/wrapper"
+  install "$download/wrapper" "$tools/bin/skopeo-gpgme"
   rm -r "$download"
 }
 
@@ -96,6 +122,10 @@ from_maker() {
       file=go-containerregistry_Linux_$machine.tar.gz
       fetch_checked "$base/$file" "$(listed_sum "$base/checksums.txt" "$file")" "$download/archive"
       tar -xzf "$download/archive" -C "$download" crane
+      ;;
+    cosign[23])
+      base=https://github.com/sigstore/cosign/releases/download/${cosign_release[$1]} file=cosign-linux-$arch
+      fetch_checked "$base/$file" "$(listed_sum "$base/cosign_checksums.txt" "$file")" "$download/$1"
       ;;
     *) die "install $1, or micromamba to fetch it" ;;
   esac

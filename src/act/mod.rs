@@ -8,3 +8,4 @@ pub mod controller;
 pub mod image;
 pub mod release;
 pub mod takeover;
+pub mod tls;

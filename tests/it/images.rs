@@ -8,42 +8,42 @@ use std::process::{Child, Command, Stdio};
 use std::sync::mpsc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use ratline::image::{Error, Keyring, Options, Puller};
+use ratline::image::{Keyring, Options, Puller};
 use ratline::limits::Limits;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use serde_json::{Value, json};
 
 use crate::rig::{self, Bundle, Cluster, Fault, Files, Image, Layer, Proxy, Registry, Request, block_on};
 
-const PASSWORD: &str = "open sesame";
+pub const PASSWORD: &str = "open sesame";
 /// The user `ali` with that password.
 const HTPASSWD: &str = "ali:$2b$04$ratlineratlineratlineuENERP4iGBIvbL/6LtAVXRq1TGrPV91O";
 
-fn files() -> Files {
+pub fn files() -> Files {
     Bundle::sample("pulled", "1.0.0").files()
 }
 
 /// A proxy to the shared registry, where the sample bundle is `REPOSITORY:1`.
-fn front(repository: &str) -> Proxy {
+pub fn front(repository: &str) -> Proxy {
     let registry = &Cluster::shared().registry;
     registry.push(&format!("{repository}:1"), &Image::of(&files()));
     Proxy::to(&format!("http://{}", registry.address))
 }
 
-fn plain(proxies: &[&Proxy]) -> Options {
+pub fn plain(proxies: &[&Proxy]) -> Options {
     Options { plain_http: proxies.iter().map(|proxy| proxy.address.clone()).collect(), ..Options::default() }
 }
 
-fn puller(options: &Options) -> Puller {
+pub fn puller(options: &Options) -> Puller {
     Puller::new(options, Limits::DEFAULT).unwrap()
 }
 
-fn pull(puller: &Puller, reference: &str) -> Result<Files, String> {
+pub fn pull(puller: &Puller, reference: &str) -> Result<Files, String> {
     block_on(puller.bundle(reference)).map(|bundle| bundle.files).map_err(|error| error.to_string())
 }
 
 #[track_caller]
-fn refused(puller: &Puller, reference: &str, words: &str) {
+pub fn refused(puller: &Puller, reference: &str, words: &str) {
     let message = pull(puller, reference).map(drop).unwrap_err();
     assert!(message.contains(words) && !message.contains("sesame"), "{message}");
 }
@@ -52,7 +52,7 @@ pub fn docker_config(key: &str, password: &str) -> Value {
     json!({"auths": {key: {"auth": BASE64_STANDARD.encode(format!("ali:{password}"))}}})
 }
 
-fn log_in(puller: &Puller, key: &str, password: &str) {
+pub fn log_in(puller: &Puller, key: &str, password: &str) {
     let mut keyring = Keyring::default();
     keyring.add(docker_config(key, password).to_string().as_bytes()).unwrap();
     puller.set_credentials(keyring);
@@ -67,7 +67,7 @@ pub fn answer(status: u16, header: &str, value: &str) -> Fault {
     Fault::Answer(http::Response::builder().status(status).header(header, value).body("".into()).unwrap())
 }
 
-fn write(dir: &Path, name: &str, text: impl AsRef<[u8]>) -> PathBuf {
+pub fn write(dir: &Path, name: &str, text: impl AsRef<[u8]>) -> PathBuf {
     fs::create_dir_all(dir).unwrap();
     fs::write(dir.join(name), text).unwrap();
     dir.join(name)
@@ -171,7 +171,7 @@ fn a_token_is_fetched_once_and_no_credential_follows_a_redirect() {
     storage.inject("", |_| Fault::Down);
     refused(&puller, &image, &storage.address);
     storage.inject("", move |_| answer(401, "www-authenticate", &foreign_challenge));
-    refused(&puller, &image, "unauthorized");
+    refused(&puller, &image, "which answered 401");
     assert_eq!(tokens.requests("").len(), 3);
     assert!(storage.requests("").iter().all(|request| !request.headers.contains_key("authorization")));
 }
@@ -201,22 +201,16 @@ fn mirrors_are_tried_in_order_and_the_name_is_kept() {
 }
 
 #[test]
-fn a_policy_is_enforced_and_one_that_demands_signatures_stops_the_start() {
+fn a_rejected_image_is_never_asked_for() {
     let (proxy, dir) = (front("policy"), tempfile::tempdir().unwrap());
     let policy = |rule: &str| write(dir.path(), "policy.json", json!({"default": [{"type": rule}]}).to_string());
     let options = Options { signature_policy: Some(policy("reject")), ..plain(&[&proxy]) };
-    refused(&puller(&options), &format!("{}/policy:1", proxy.address), "is forbidden by");
+    refused(&puller(&options), &format!("{}/policy:1", proxy.address), "the default rule rejects it");
     assert!(proxy.requests("").is_empty());
-
-    let signed = policy("sigstoreSigned");
-    assert!(matches!(Puller::new(&options, Limits::DEFAULT), Err(Error::Signatures(_))));
-    let run = rig::ratline().arg("run").arg("--signature-policy").arg(signed).output().unwrap();
-    let said = String::from_utf8_lossy(&run.stderr);
-    assert!(!run.status.success() && said.contains("demands signatures, which ratline does not verify"), "{said}");
 }
 
 /// `ratline render IMAGE`, with no proxy or login but those that the caller adds.
-fn render(image: &str, home: &Path) -> Command {
+pub fn render(image: &str, home: &Path) -> Command {
     let mut command = rig::ratline();
     command.env_clear().env("HOME", home).args(["render", image, "--namespace", "n"]);
     command
@@ -235,13 +229,13 @@ fn http_proxy_and_no_proxy_are_obeyed() {
 }
 
 /// Debian's registry on the storage in a folder. It is killed on drop.
-struct Distribution {
-    address: String,
+pub struct Distribution {
+    pub address: String,
     process: Child,
 }
 
 impl Distribution {
-    fn start(dir: &Path, settings: Value) -> Self {
+    pub fn start(dir: &Path, settings: Value) -> Self {
         let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
         let storage = json!({"filesystem": {"rootdirectory": dir.join("storage")}});
         let mut config = json!({"version": 0.1, "storage": storage, "http": {"addr": address}});

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, BufRead};
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::SystemTime;
 
@@ -17,7 +17,7 @@ use super::pull::pull;
 use super::scan::Scanner;
 use super::spool::Spool;
 use crate::fbc::{Gvk, Package, PackageBuilder};
-use crate::image::Puller;
+use crate::image::{Puller, Wanted};
 use crate::limits::Limits;
 use crate::text;
 
@@ -50,12 +50,12 @@ pub struct Catalog {
 impl Catalog {
     /// The catalog in a folder or a file, spooled to a temporary file.
     pub fn from_dir(path: &Path, limits: &Limits) -> Result<Self, Error> {
-        Spool::new(&std::env::temp_dir(), *limits)?.read_folder(path).and_then(Self::nameless)
+        Spool::new(&scratch(), *limits)?.read_folder(path).and_then(Self::nameless)
     }
 
     /// The catalog in an image, spooled to a temporary file.
     pub async fn from_image(puller: &Puller, reference: &str) -> Result<Self, Error> {
-        pull(puller, reference, std::env::temp_dir(), None).await.and_then(Self::nameless)
+        pull(puller, Wanted::named(reference)?, scratch(), None).await.and_then(Self::nameless)
     }
 
     /// Unlinks the open file, so that it goes with the process however that ends.
@@ -211,6 +211,13 @@ impl Catalog {
         }
         Ok(())
     }
+}
+
+/// A folder for temporary files. In ratline's own pod the root is read-only, and only the cache and `/dev/shm` are not.
+fn scratch() -> PathBuf {
+    let usual = std::env::temp_dir();
+    let others = ["/var/cache/ratline", "/dev/shm", "."].map(PathBuf::from);
+    [usual.clone()].into_iter().chain(others).find(|folder| tempfile::tempfile_in(folder).is_ok()).unwrap_or(usual)
 }
 
 fn stamp(contents: &Contents) -> io::Result<(u64, SystemTime)> {

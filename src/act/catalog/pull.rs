@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use super::contents::Contents;
 use super::error::{Error, LABEL};
 use super::spool::Spool;
-use crate::image::{self, Digest, Fault, Image, Puller, Tree};
+use crate::image::{self, Digest, Fault, Image, Puller, Tree, Wanted};
 use crate::object;
 
 /// How many layers to remember as holding no catalog. Most catalog images bring a new one, opm's cache, with each build.
@@ -17,13 +17,12 @@ const BASE_LAYERS_KEPT: usize = 512;
 /// Streams an image's catalog into a file in `folder`.
 pub(super) async fn pull(
     puller: &Puller,
-    reference: &str,
+    wanted: Wanted,
     folder: PathBuf,
     base_layers: Option<PathBuf>,
 ) -> Result<Contents, Error> {
     let limits = puller.limits();
     let unpack = move |image: Image<'_>| {
-        let image = image.for_platform()?;
         let Some(label) = image.label(LABEL)?.filter(|label| !label.is_empty()) else {
             return Ok(Err(Error::Unlabelled(image.pinned.to_string())));
         };
@@ -43,7 +42,7 @@ pub(super) async fn pull(
         }
         Ok(spool.finish(tree.paths().map(|path| (path, tree.file(path).copied())).collect()))
     };
-    puller.open(reference, unpack).await?
+    puller.open(wanted, unpack).await?
 }
 
 /// Whether the marker exists. If so, it is now the newest.

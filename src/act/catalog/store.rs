@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! catalogs/NAME/DIGEST   a catalog, whole, or absent
+//!   and DIGEST.signed    the signatures on which it was admitted, if it needed any
 //! unpacking/             pulls under way; emptied at the start
 //! base-layers/           an empty file for each layer known to hold nothing of a catalog
 //! ```
@@ -12,7 +13,8 @@ use std::{fs, io};
 use super::contents::Contents;
 use super::pull::pull;
 use super::{Catalog, Error};
-use crate::image::{Digest, Fault, Puller};
+use crate::image::{Digest, Fault, Puller, Wanted};
+use crate::trust::Evidence;
 
 #[derive(Clone)]
 pub(crate) struct Store {
@@ -43,8 +45,8 @@ impl Store {
     }
 
     /// Pulls a catalog, which is gone when it is dropped unless it is [`put`](Self::put).
-    pub(crate) async fn pull(&self, puller: &Puller, reference: &str) -> Result<Catalog, Error> {
-        Catalog::new(pull(puller, reference, self.root.join("unpacking"), Some(self.root.join("base-layers"))).await?)
+    pub(crate) async fn pull(&self, puller: &Puller, wanted: Wanted) -> Result<Catalog, Error> {
+        Catalog::new(pull(puller, wanted, self.root.join("unpacking"), Some(self.root.join("base-layers"))).await?)
     }
 
     pub(crate) fn put(&self, name: &str, digest: &Digest, catalog: &mut Catalog) -> Result<(), Error> {
@@ -53,10 +55,24 @@ impl Store {
         Ok(temporary.persist(self.path(name, digest)).map_err(|failed| Fault::Disk(failed.error))?)
     }
 
+    /// The signatures on which a catalog was last admitted.
+    pub(crate) fn evidence(&self, name: &str, digest: &Digest) -> Option<Evidence> {
+        let json = fs::read(self.path(name, digest).with_extension("signed")).ok()?;
+        serde_json::from_slice(&json).ok().filter(|evidence: &Evidence| evidence.digest == *digest)
+    }
+
+    /// If this fails, the signatures are fetched again after a restart.
+    pub(crate) fn keep_evidence(&self, name: &str, evidence: &Evidence) {
+        if !evidence.signatures.is_empty() && self.evidence(name, &evidence.digest).as_ref() != Some(evidence) {
+            let path = self.path(name, &evidence.digest).with_extension("signed");
+            _ = serde_json::to_vec(evidence).map(|json| fs::write(path, json));
+        }
+    }
+
     /// Removes a catalog's contents, but for one. Whoever still reads them can finish.
     pub(crate) fn collect(&self, name: &str, keep: Option<&Digest>) {
         let swept = match keep {
-            Some(digest) => sweep(&self.folder(name), |file| file == digest.hex()),
+            Some(digest) => sweep(&self.folder(name), |file| file.starts_with(digest.hex())),
             None => sweep(&self.root.join("catalogs"), |folder| folder != name),
         };
         swept.unwrap_or_else(|error| tracing::warn!(catalog = name, %error, "cannot remove old content"));

@@ -6,7 +6,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 
 use super::Error;
 use crate::cluster::Cluster;
-use crate::text;
+use crate::{text, tls};
 
 #[derive(clap::Args, Default)]
 #[command(next_help_heading = "Cluster")]
@@ -25,6 +25,8 @@ impl Connection {
     }
 
     pub async fn config(&self) -> Result<kube::Config, Error> {
+        // kube builds its TLS with the default provider. This fails only if it is installed already.
+        _ = tls::provider().install_default();
         Ok(self.find().await.map_err(|error| format!("cannot find a cluster: {}", text::causes(&*error)))?)
     }
 

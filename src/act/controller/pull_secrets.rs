@@ -1,5 +1,7 @@
 //! Keeps the puller's credentials equal to the global pull secret and those of the controller's ServiceAccount.
 //! Each is watched by name, so no other Secret is ever read. Any of them may be absent.
+//!
+//! It also notices a change to the signature policy, after which images must be judged again.
 
 use std::pin::pin;
 use std::time::Duration;
@@ -15,6 +17,8 @@ use crate::image::Keyring;
 
 /// Without the right to read a Secret, images that need none can still be pulled.
 const FIRST_READ_DEADLINE: Duration = Duration::from_secs(5);
+
+const POLICY_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Namespace and name.
 type Name = (String, String);
@@ -49,8 +53,15 @@ async fn keep_current(options: Options, shared: Shared, changed: impl Fn(), read
     let mut accounts = pin!(follow::<ServiceAccount>(&shared, &shared.namespace, &options.service_account));
     let mut watched: Watched = Watched::new(&shared, options.global_pull_secret.iter().cloned().collect(), None);
     let (mut read, mut account_is_read) = (Some(read), false);
+    let (mut policy, mut ticks) = (shared.puller.policy_stamp(), tokio::time::interval(POLICY_INTERVAL));
     loop {
         tokio::select! {
+            _ = ticks.tick() => {
+                if std::mem::replace(&mut policy, shared.puller.policy_stamp()) != policy {
+                    changed();
+                }
+                continue;
+            }
             Some(account) = accounts.next() => {
                 let listed = account.and_then(|account| account.image_pull_secrets).into_iter().flatten();
                 let own = listed.map(|secret| (shared.namespace.clone(), secret.name));
@@ -61,7 +72,6 @@ async fn keep_current(options: Options, shared: Shared, changed: impl Fn(), read
                 account_is_read = true;
             }
             Some((place, secret)) = watched.events.next() => watched.secrets[place] = Some(secret),
-            else => return,
         }
         if shared.puller.set_credentials(keyring(watched.secrets.iter().flatten().flatten())) {
             changed();

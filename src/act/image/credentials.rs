@@ -8,7 +8,7 @@ use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT;
 use docker_credential::DockerCredential;
 use serde::Deserialize;
 
-use super::reference::{DOCKER_HUB, Reference};
+use crate::reference::{DOCKER_HUB, Reference};
 
 #[derive(Clone, PartialEq, Eq)]
 pub(super) enum Credential {

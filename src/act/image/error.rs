@@ -1,5 +1,5 @@
 //! Why a pull failed. No message holds a credential, a URL's query or text from a response body, and none changes
-//! from one attempt to the next, so that a status that quotes it stays still.
+//! from one attempt to the next, so that a status that quotes it is not rewritten.
 
 use std::io;
 use std::path::PathBuf;
@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use http::StatusCode;
 
-use super::reference::{Digest, Invalid};
+use crate::reference::{Digest, Invalid};
 use crate::text;
 
 #[derive(Debug, thiserror::Error)]
@@ -16,11 +16,8 @@ pub enum Error {
     Reference { reference: String, cause: Invalid },
     #[error("{}: {cause}", path.display())]
     Configuration { path: PathBuf, cause: String },
-    #[error(
-        "{} demands signatures, which ratline does not verify: pin images by digest and pass --signature-policy a \
-         policy that demands none", .0.display()
-    )]
-    Signatures(PathBuf),
+    #[error("image {reference} is forbidden by {}: {} rejects it", path.display(), text::printable(rule))]
+    Rejected { reference: String, path: PathBuf, rule: String },
     #[error("image {reference} is forbidden by {}", path.display())]
     Forbidden { reference: String, path: PathBuf },
     #[error("cannot pull {reference}: {}", describe(attempts))]
@@ -41,6 +38,12 @@ impl Error {
             _ => None,
         });
         waits.min().flatten()
+    }
+
+    /// Whether the image was found, and its signatures did not meet the policy.
+    pub(crate) fn is_untrusted(&self) -> bool {
+        let untrusted = |attempt: &Attempt| matches!(attempt.fault, Fault::Untrusted { .. });
+        matches!(self, Self::Pull { attempts, .. } if attempts.iter().any(untrusted))
     }
 
     pub(crate) fn lies_in_content(&self) -> bool {
@@ -84,6 +87,14 @@ pub enum Fault {
         "the registry refused the credentials for this image"
     })]
     Denied { status: StatusCode, anonymous: bool },
+    #[error(
+        "the registry redirected to {origin}, which answered {status}; check that a proxy or firewall lets that host through"
+    )]
+    Storage { origin: String, status: StatusCode },
+    #[error("refused by {}: {cause}", path.display())]
+    Untrusted { path: PathBuf, cause: String },
+    #[error("cannot read the signatures: {0}")]
+    Lookaside(String),
     #[error("{0} not found (404)")]
     NotFound(String),
     #[error("the registry answered {status} with Retry-After, which is obeyed")]

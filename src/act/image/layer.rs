@@ -11,10 +11,10 @@ use ruzstd::decoding::errors::{FrameDecoderError, ReadFrameHeaderError};
 use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
 use tokio::runtime::Handle;
 
-use super::Fault;
+use super::download::{Check, Download};
+use super::error::Fault;
 use super::manifest::Descriptor;
-use super::reference::Hasher;
-use super::registry::Session;
+use super::session::Session;
 
 /// A layer smaller than this is not worth a second thread.
 const PIPELINE_FROM_BYTES: u64 = 256 << 10;
@@ -23,15 +23,14 @@ const BLOCKS_AHEAD: usize = 4;
 
 /// Hands the layer's tar stream to `consume`, then verifies the layer. Blocks the thread.
 pub(super) fn read<T>(
-    session: &Session<'_>,
+    session: &Session,
     layer: &Descriptor,
     progress: &(dyn Fn(u64) + Sync),
     consume: impl FnOnce(&mut dyn Read) -> Result<T, Fault>,
 ) -> Result<T, Fault> {
     let runtime = Handle::current();
-    let response = runtime.block_on(session.get(&format!("blobs/{}", layer.digest)))?;
-    let (hasher, chunk) = (layer.digest.hasher(), Bytes::new());
-    let mut blob = Blob { session, runtime, response, layer, progress, hasher, chunk, size: 0, fault: None };
+    let download = runtime.block_on(Download::start(session, Check::new(layer)))?;
+    let mut blob = Blob { runtime, download, progress, chunk: Bytes::new(), fault: None };
     let outcome = if layer.size < PIPELINE_FROM_BYTES {
         decompress(&mut blob).map_err(Fault::Archive).and_then(|mut tar| consume(&mut tar))
     } else {
@@ -43,7 +42,7 @@ pub(super) fn read<T>(
         })
     };
     match outcome {
-        // Damage in transit looks like a bad archive until the digest has spoken.
+        // Damage in transit looks like a bad archive, so the digest is checked before the archive is blamed.
         Ok(_) | Err(Fault::Archive(_) | Fault::Escape(_)) => blob.verify().and(outcome),
         Err(fault) => Err(blob.fault.unwrap_or(fault)),
     }
@@ -51,27 +50,18 @@ pub(super) fn read<T>(
 
 /// The compressed bytes. A failure is kept here, because the decoders above would disguise it.
 struct Blob<'a> {
-    session: &'a Session<'a>,
     runtime: Handle,
-    response: reqwest::Response,
-    layer: &'a Descriptor,
+    download: Download,
     progress: &'a (dyn Fn(u64) + Sync),
-    hasher: Hasher,
     chunk: Bytes,
-    size: u64,
     fault: Option<Fault>,
 }
 
 impl Blob<'_> {
     /// Fetches the next chunk, and says whether there was one.
     fn advance(&mut self) -> Result<bool, Fault> {
-        let Some(chunk) = self.runtime.block_on(self.session.chunk(&mut self.response))? else { return Ok(false) };
-        self.size += chunk.len() as u64;
-        if self.size > self.layer.size {
-            return Err(Fault::Corrupt(self.layer.digest.clone()));
-        }
-        self.hasher.update(&chunk);
-        (self.progress)(self.size);
+        let Some(chunk) = self.runtime.block_on(self.download.next())? else { return Ok(false) };
+        (self.progress)(self.download.check.seen);
         self.chunk = chunk;
         Ok(true)
     }
@@ -79,8 +69,7 @@ impl Blob<'_> {
     fn verify(mut self) -> Result<(), Fault> {
         self.fault.take().map_or(Ok(()), Err)?;
         while self.advance()? {}
-        let intact = self.hasher.finish() == self.layer.digest;
-        intact.then_some(()).ok_or_else(|| Fault::Corrupt(self.layer.digest.clone()))
+        Ok(())
     }
 }
 

@@ -1,36 +1,47 @@
-//! Manifests, indexes and configs, in their OCI and Docker forms. Only digests and sizes are read from a descriptor:
-//! its `urls` are never followed, and its media type is not believed.
+//! Manifests, indexes and configs, in their OCI and Docker forms. A descriptor's `urls` are never followed, and a
+//! layer's media type does not decide how it is unpacked.
 
 use std::collections::BTreeMap;
 
+use bytes::Bytes;
+use http::{Method, header};
+use reqwest::Response;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::Fault;
-use super::reference::{Digest, Target};
-use super::registry::Session;
+use super::error::Fault;
+use super::session::{Request, Session};
+use crate::reference::{Digest, Target};
 
-pub(super) const ACCEPT: &str = "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, \
-    application/vnd.docker.distribution.manifest.list.v2+json, application/vnd.docker.distribution.manifest.v2+json, */*";
+pub(super) const OCI_INDEX: &str = "application/vnd.oci.image.index.v1+json";
+pub(super) const OCI_MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
+pub(super) const MAX_NESTED_INDEXES: usize = 4;
 
-const MAX_NESTED_INDEXES: usize = 4;
-
-/// An image manifest, or an index if it has `manifests`.
-#[derive(Deserialize)]
+/// An image manifest or an index, with the bytes that its digest covers.
+#[derive(Clone)]
+#[allow(dead_code, reason = "the bytes and their type are what a copy writes")]
 pub(super) struct Manifest {
-    manifests: Option<Vec<Descriptor>>,
-    config: Option<Descriptor>,
-    layers: Option<Vec<Descriptor>>,
+    pub(super) digest: Digest,
+    pub(super) media_type: String,
+    pub(super) bytes: Bytes,
+    /// `None` unless it is an index.
+    pub(super) entries: Option<Vec<Descriptor>>,
+    pub(super) config: Option<Descriptor>,
+    pub(super) layers: Vec<Descriptor>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub(super) struct Descriptor {
     pub(super) digest: Digest,
     pub(super) size: u64,
+    pub(super) media_type: Option<String>,
+    pub(super) artifact_type: Option<String>,
+    pub(super) annotations: Option<BTreeMap<String, String>>,
     platform: Option<Platform>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 struct Platform {
     #[serde(default)]
     os: String,
@@ -39,29 +50,65 @@ struct Platform {
 }
 
 impl Manifest {
-    /// The manifest or index that the session's reference names, and its digest: one request.
-    pub(super) async fn fetch(session: &Session<'_>) -> Result<(Digest, Self), Fault> {
-        match &session.reference.target {
-            Target::Tag(tag) => fetch(session, &format!("manifests/{tag}"), None).await,
-            Target::Digest(digest) => fetch(session, &format!("manifests/{digest}"), Some(digest)).await,
+    pub(super) fn parse(bytes: Bytes, digest: Digest, served_as: Option<&str>) -> Result<Self, Fault> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Fields {
+            media_type: Option<String>,
+            manifests: Option<Vec<Descriptor>>,
+            config: Option<Descriptor>,
+            layers: Option<Vec<Descriptor>>,
+        }
+        let Fields { media_type, manifests, config, layers } = json(&bytes, &format!("manifest {digest}"))?;
+        if manifests.is_none() && config.is_none() {
+            return Err(Fault::Protocol("the manifest is neither OCI nor Docker schema 2".to_owned()));
+        }
+        let implied = served_as.unwrap_or(if manifests.is_some() { OCI_INDEX } else { OCI_MANIFEST });
+        let media_type = media_type.unwrap_or_else(|| implied.to_owned());
+        Ok(Self { digest, media_type, bytes, entries: manifests, config, layers: layers.unwrap_or_default() })
+    }
+
+    /// One request.
+    pub(super) async fn fetch(session: &Session, target: &Target) -> Result<Self, Fault> {
+        let path = format!("manifests/{target}");
+        let response = session.get(&path).await?;
+        let served_as =
+            text_header(&response, header::CONTENT_TYPE.as_str()).filter(|it| it.starts_with("application/vnd."));
+        let expected = match target {
+            Target::Digest(digest) => Some(digest.clone()),
+            Target::Tag(_) => announced_digest(&response),
+        };
+        let (digest, bytes) = verified(session, response, &path, expected).await?;
+        Self::parse(bytes.into(), digest, served_as.as_deref())
+    }
+
+    /// What `target` stands for. A HEAD does not count against Docker Hub's quota, so a GET is sent only to a registry
+    /// that gives no digest for a HEAD.
+    pub(super) async fn resolve(session: &Session, target: &Target) -> Result<Digest, Fault> {
+        let announced = match session.send(&Request::new(Method::HEAD, format!("manifests/{target}"))).await {
+            Ok(response) => announced_digest(&response),
+            Err(Fault::Status(status)) if matches!(status.as_u16(), 400 | 405 | 501) => None,
+            Err(fault) => return Err(fault),
+        };
+        match (announced, target) {
+            (Some(_), Target::Digest(asked)) => Ok(asked.clone()),
+            (Some(digest), Target::Tag(_)) => Ok(digest),
+            (None, _) => Ok(Self::fetch(session, target).await?.digest),
         }
     }
 
-    /// This manifest, or the one that this index holds for the platform.
-    pub(super) async fn for_platform(mut self, session: &Session<'_>) -> Result<Self, Fault> {
+    /// This platform's manifest, and the digests on the way to it: this one's first, and its own last.
+    pub(super) async fn for_platform(mut self, session: &Session) -> Result<(Self, Vec<Digest>), Fault> {
+        let mut digests = Vec::new();
         for _ in 0..=MAX_NESTED_INDEXES {
-            let Some(entries) = &self.manifests else { return Ok(self) };
-            let digest = choose(entries, architecture())?;
-            self = fetch(session, &format!("manifests/{digest}"), Some(digest)).await?.1;
+            digests.push(self.digest.clone());
+            let Some(entries) = &self.entries else { return Ok((self, digests)) };
+            self = Self::fetch(session, &Target::Digest(choose(entries, architecture())?.clone())).await?;
         }
         Err(Fault::Protocol(format!("the image nests more than {MAX_NESTED_INDEXES} indexes")))
     }
 
-    pub(super) fn layers(&self) -> &[Descriptor] {
-        self.layers.as_deref().unwrap_or_default()
-    }
-
-    pub(super) async fn label(&self, session: &Session<'_>, name: &str) -> Result<Option<String>, Fault> {
+    pub(super) async fn label(&self, session: &Session, name: &str) -> Result<Option<String>, Fault> {
         #[derive(Deserialize)]
         struct Config {
             config: Option<Container>,
@@ -71,39 +118,51 @@ impl Manifest {
             #[serde(rename = "Labels")]
             labels: Option<BTreeMap<String, String>>,
         }
-        let Some(Descriptor { digest, .. }) = &self.config else { return Ok(None) };
-        let (_, config): (Digest, Config) = fetch(session, &format!("blobs/{digest}"), Some(digest)).await?;
+        let Some(descriptor) = &self.config else { return Ok(None) };
+        let config: Config = json(&descriptor.read(session).await?, &format!("config {}", descriptor.digest))?;
         Ok(config.config.and_then(|container| container.labels?.remove(name)))
-    }
-
-    pub(super) fn check_kind(&self) -> Result<(), Fault> {
-        let known = self.manifests.is_some() || self.config.is_some();
-        known.then_some(()).ok_or_else(|| Fault::Protocol("the manifest is neither OCI nor Docker schema 2".to_owned()))
     }
 }
 
-/// A JSON document, verified against `expected`, or else against the digest that the registry gives for it.
-async fn fetch<T: DeserializeOwned>(
-    session: &Session<'_>,
+impl Descriptor {
+    /// A blob that is small enough to hold in memory, such as a config.
+    pub(super) async fn read(&self, session: &Session) -> Result<Vec<u8>, Fault> {
+        let path = format!("blobs/{}", self.digest);
+        Ok(verified(session, session.get(&path).await?, &path, Some(self.digest.clone())).await?.1)
+    }
+}
+
+fn text_header(response: &Response, name: &str) -> Option<String> {
+    Some(response.headers().get(name)?.to_str().ok()?.to_owned())
+}
+
+fn announced_digest(response: &Response) -> Option<Digest> {
+    text_header(response, "docker-content-digest")?.try_into().ok()
+}
+
+/// A whole body and its digest, which must be the `expected` one if there is any.
+async fn verified(
+    session: &Session,
+    response: Response,
     path: &str,
-    expected: Option<&Digest>,
-) -> Result<(Digest, T), Fault> {
-    let response: reqwest::Response = session.get(path).await?;
-    let announced = response.headers().get("docker-content-digest").and_then(|value| value.to_str().ok());
-    let expected: Option<Digest> = expected.cloned().or_else(|| announced?.to_owned().try_into().ok());
-    let limit = session.puller.limits.max_manifest_bytes;
+    expected: Option<Digest>,
+) -> Result<(Digest, Vec<u8>), Fault> {
+    let limit = session.shared.limits.max_manifest_bytes;
     let too_big = || Fault::Limit { what: format!("the size of {path}"), limit, flag: "max-manifest-bytes" };
     let body = session.body(response, limit).await?.ok_or_else(too_big)?;
     let mut hasher = expected.as_ref().map(Digest::hasher).unwrap_or_default();
     hasher.update(&body);
     let digest = hasher.finish();
-    if let Some(expected) = expected.filter(|expected| *expected != digest) {
-        return Err(Fault::Corrupt(expected));
+    match expected {
+        Some(expected) if expected != digest => Err(Fault::Corrupt(expected)),
+        _ => Ok((digest, body)),
     }
-    let malformed = |error: serde_json::Error| {
-        Fault::Protocol(format!("{path} is malformed at line {}, column {}", error.line(), error.column()))
-    };
-    Ok((digest, serde_json::from_slice(&body).map_err(malformed)?))
+}
+
+pub(super) fn json<T: DeserializeOwned>(bytes: &[u8], what: &str) -> Result<T, Fault> {
+    serde_json::from_slice(bytes).map_err(|error| {
+        Fault::Protocol(format!("{what} is malformed at line {}, column {}", error.line(), error.column()))
+    })
 }
 
 /// The entry for Linux on `architecture`, else one that names no platform.

@@ -2,12 +2,28 @@
 
 use serde::Deserialize;
 
-use super::reference::{Invalid, Reference, specificity, strip_scope};
+use crate::reference::{Invalid, Reference, specificity, strip_scope};
 
 #[derive(Default, Deserialize)]
 pub(super) struct Registries {
     #[serde(default, rename = "registry")]
     tables: Vec<Table>,
+    #[serde(default, rename = "registries")]
+    lists: Lists,
+}
+
+/// Version 1 of the format: `[registries.block]` and `[registries.insecure]`.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Lists {
+    block: List,
+    insecure: List,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct List {
+    registries: Vec<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -56,33 +72,56 @@ impl Table {
 impl Registries {
     /// Adds one file's tables. A later table replaces an earlier one of the same prefix.
     pub(super) fn add(&mut self, text: &str) -> Result<(), toml::de::Error> {
-        self.tables.extend(toml::from_str::<Self>(text)?.tables);
+        let Self { tables, lists: Lists { block, insecure } } = toml::from_str(text)?;
+        self.tables.extend(tables);
+        self.tables.extend(block.registries.iter().chain(&insecure.registries).map(|location| Table {
+            location: location.clone(),
+            blocked: block.registries.contains(location),
+            insecure: insecure.registries.contains(location),
+            ..Table::default()
+        }));
         Ok(())
     }
 
-    /// The places to ask for `image`, in order. A blocked registry is left out, but its mirrors are not: that is how
-    /// a cluster is told never to contact the source.
-    pub(super) fn locate(&self, image: &Reference) -> Result<Vec<Location>, Invalid> {
+    /// The places to ask for `image`, in order. If its tag is `resolved` to a digest, mirrors of either kind count.
+    ///
+    /// A blocked registry is left out, also where it is named as a mirror. Its own mirrors are not: that is how a
+    /// cluster is told never to contact the source.
+    pub(super) fn locate(&self, image: &Reference, resolved: bool) -> Result<Vec<Location>, Invalid> {
         let name = image.to_string();
-        let covering = self.tables.iter().filter_map(|table| Some((table, strip_scope(&name, table.prefix())?)));
-        let Some((table, rest)) = covering.max_by_key(|(table, _)| specificity(table.prefix())) else {
+        let Some((table, rest)) = self.table(&name) else {
             return Ok(vec![Location { reference: image.clone(), insecure: false }]);
         };
-        let by_digest = image.digest().is_some();
+        let (by_tag, by_digest) = (image.digest().is_none(), image.digest().is_some() || resolved);
         let mirrors = table.mirror.iter().filter(|mirror| match mirror.pull_from_mirror {
             PullFrom::All => by_digest || !table.mirror_by_digest_only,
             PullFrom::DigestOnly => by_digest,
-            PullFrom::TagOnly => !by_digest,
+            PullFrom::TagOnly => by_tag,
         });
-        let rewrite = |(location, insecure): (&String, bool)| {
-            let reference: Reference = match location.trim_end_matches('/') {
+        let origin = (!table.blocked).then_some((&table.location, table.insecure));
+        let mut places = Vec::new();
+        for (location, insecure) in mirrors.map(|mirror| (&mirror.location, mirror.insecure)).chain(origin) {
+            let reference = match location.trim_end_matches('/') {
                 "" => image.clone(),
                 location => format!("{location}{rest}").parse()?,
             };
-            Ok(Location { reference, insecure })
-        };
-        let origin = (!table.blocked).then_some((&table.location, table.insecure));
-        mirrors.map(|mirror| (&mirror.location, mirror.insecure)).chain(origin).map(rewrite).collect()
+            places.extend(self.exactly(reference).map(|place| Location { insecure, ..place }));
+        }
+        Ok(places)
+    }
+
+    /// The place that `reference` itself names, unless that is blocked.
+    pub(super) fn exactly(&self, reference: Reference) -> Option<Location> {
+        match self.table(&reference.to_string()) {
+            Some((Table { blocked: true, .. }, _)) => None,
+            table => Some(Location { insecure: table.is_some_and(|(table, _)| table.insecure), reference }),
+        }
+    }
+
+    /// The most specific table that covers a reference, and what follows its prefix there.
+    fn table<'a>(&self, reference: &'a str) -> Option<(&Table, &'a str)> {
+        let covering = self.tables.iter().filter_map(|table| Some((table, strip_scope(reference, table.prefix())?)));
+        covering.max_by_key(|(table, _)| specificity(table.prefix()))
     }
 }
 
@@ -118,7 +157,7 @@ mod tests {
         let mut registries = Registries::default();
         registries.add(&CONF.replace('\n', "\r\n")).unwrap();
         let names = |image: &str| -> Vec<String> {
-            registries.locate(&image.parse().unwrap()).unwrap().iter().map(|at| at.reference.name()).collect()
+            registries.locate(&image.parse().unwrap(), false).unwrap().iter().map(|at| at.reference.name()).collect()
         };
         let digest = format!("@sha256:{}", "0".repeat(64));
         assert_eq!(names("a.io/x:1"), ["all.io/a/x", "tags.io/x", "a.io/x"]);

@@ -1,8 +1,8 @@
 //! Spreads a burst of small pulls over time. Each pull takes a thread and a connection, and a thousand extensions
 //! applied at once would otherwise take a thousand of both.
 //!
-//! A pull gives up its place after a moment even if it has not ended, so one that hangs holds up no other for longer.
-//! Registries do not share places.
+//! Each registry has a few places, and a pull needs one to start. It gives the place back after a moment even if it has
+//! not ended, so a pull that hangs delays the others only briefly.
 
 use std::collections::HashMap;
 use std::pin::pin;

@@ -1,24 +1,32 @@
 //! HTTP clients, built on first use and again when the CAs change. Loading the system's roots costs milliseconds and
-//! megabytes, so a client for plain HTTP has none. Proxies come from `HTTP_PROXY`, `HTTPS_PROXY` and `NO_PROXY`.
+//! megabytes, so a client for plain HTTP has none.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::error::Error;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use reqwest::{Certificate, Client, Identity, redirect};
+use reqwest::{Client, Identity, redirect};
+use rustls::ClientConfig;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-use super::Fault;
-use crate::text;
+use super::error::Fault;
+use super::proxy::Proxies;
+use crate::{text, tls};
 
-/// The content of `--pull-cas-dir`, as PEM.
-#[derive(Clone, Default, PartialEq, Eq)]
-pub(super) struct Trust {
+/// Clients for more sets of certificates than this are mostly for files that have since changed.
+const MAX_CLIENT_SETS: usize = 16;
+
+/// The extra CAs and the client certificates for one registry, as PEM.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub(super) struct Certificates {
     authorities: Vec<String>,
     identities: Vec<String>,
 }
 
-impl Trust {
+impl Certificates {
     pub(super) fn add_authorities(&mut self, pem: String) -> Result<(), &'static str> {
-        let valid = Certificate::from_pem_bundle(pem.as_bytes()).is_ok_and(|found| !found.is_empty());
+        let valid = certificates(&pem).is_ok_and(|found| !found.is_empty());
         valid.then(|| self.authorities.push(pem)).ok_or("holds no PEM certificate")
     }
 
@@ -36,48 +44,60 @@ pub(super) enum Security {
 }
 
 #[derive(Default)]
-pub(super) struct Transport(Mutex<(Trust, HashMap<Security, Vec<Client>>)>);
+pub(super) struct Transport(Mutex<HashMap<(Certificates, Security), Vec<Client>>>);
 
 impl Transport {
     /// A client for each client certificate, or one with none.
-    pub(super) fn clients(&self, trust: &Trust, security: Security) -> Result<Vec<Client>, Fault> {
-        let mut guard: MutexGuard<'_, _> = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let (built_with, built): &mut (Trust, HashMap<Security, Vec<Client>>) = &mut guard;
-        if built_with != trust {
-            built_with.clone_from(trust);
-            built.clear();
-        }
-        if let Some(clients) = built.get(&security) {
+    pub(super) fn clients(&self, certificates: &Certificates, security: Security) -> Result<Vec<Client>, Fault> {
+        let key = (if security == Security::Plain { Certificates::default() } else { certificates.clone() }, security);
+        let mut built = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(clients) = built.get(&key) {
             return Ok(clients.clone());
         }
-        let clients: reqwest::Result<Vec<Client>> = if security == Security::Plain || trust.identities.is_empty() {
-            build(trust, security, None).map(|client| vec![client])
-        } else {
-            trust.identities.iter().map(|identity| build(trust, security, Some(identity))).collect()
-        };
+        let Certificates { authorities, identities } = &key.0;
+        let identities = identities.iter().map(|pem| Some(pem.as_str())).chain(identities.is_empty().then_some(None));
+        let clients: Result<Vec<_>, _> = identities.map(|identity| build(authorities, security, identity)).collect();
         let clients = clients.map_err(|error| {
-            Fault::Transport(format!("cannot set up TLS: {}; check --pull-cas-dir", text::causes(&error)))
+            Fault::Transport(format!("cannot set up TLS: {}; check --pull-cas-dir", text::causes(&*error)))
         })?;
-        built.insert(security, clients.clone());
+        if built.len() >= MAX_CLIENT_SETS {
+            built.clear();
+        }
+        built.insert(key, clients.clone());
         Ok(clients)
     }
 }
 
-fn build(trust: &Trust, security: Security, identity: Option<&str>) -> reqwest::Result<Client> {
+fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>, rustls::pki_types::pem::Error> {
+    CertificateDer::pem_slice_iter(pem.as_bytes()).collect()
+}
+
+fn build(authorities: &[String], security: Security, identity: Option<&str>) -> Result<Client, Box<dyn Error>> {
+    let proxies = Proxies::from_environment();
     // Redirects are followed by the caller, which knows where credentials may go.
-    let mut builder = Client::builder()
+    let builder = Client::builder()
         .user_agent(concat!("ratline/", env!("CARGO_PKG_VERSION")))
         .redirect(redirect::Policy::none())
-        .pool_max_idle_per_host(4);
-    if let Some(pem) = identity {
-        builder = builder.identity(Identity::from_pem(pem.as_bytes())?);
-    }
-    match security {
-        Security::Plain => builder.tls_certs_only([]),
-        Security::Unverified => builder.tls_danger_accept_invalid_certs(true),
-        Security::Verified => {
-            builder.tls_certs_merge(Certificate::from_pem_bundle(trust.authorities.join("\n").as_bytes())?)
+        .proxy(reqwest::Proxy::custom(move |url| proxies.choose(url)))
+        .pool_max_idle_per_host(16);
+    let builder = match (security, identity) {
+        (Security::Plain, _) => builder.tls_certs_only([]),
+        (Security::Unverified, None) => builder.tls_danger_accept_invalid_certs(true),
+        (Security::Unverified, Some(pem)) => {
+            builder.tls_danger_accept_invalid_certs(true).identity(Identity::from_pem(pem.as_bytes())?)
         }
-    }
-    .build()
+        (Security::Verified, _) => {
+            let verifier = Arc::new(tls::Verifier::new(certificates(&authorities.join("\n"))?)?);
+            let config = ClientConfig::builder_with_provider(Arc::new(tls::provider()));
+            let config = config.with_safe_default_protocol_versions()?.dangerous();
+            let config = config.with_custom_certificate_verifier(verifier);
+            builder.tls_backend_preconfigured(match identity {
+                Some(pem) => {
+                    config.with_client_auth_cert(certificates(pem)?, PrivateKeyDer::from_pem_slice(pem.as_bytes())?)?
+                }
+                None => config.with_no_client_auth(),
+            })
+        }
+    };
+    Ok(builder.build()?)
 }

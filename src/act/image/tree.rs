@@ -9,7 +9,7 @@ use std::path::{Component, Path, PathBuf};
 
 use tar::{Archive, Entry, EntryType};
 
-use super::Fault;
+use super::error::Fault;
 use crate::limits::Limits;
 
 /// The tar reader holds long names and PAX records in memory, whatever size they claim.

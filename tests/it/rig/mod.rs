@@ -36,6 +36,7 @@ mod programs;
 mod proxy;
 mod registry;
 mod scene;
+pub mod signing;
 mod webhook;
 
 use std::path::{Path, PathBuf};

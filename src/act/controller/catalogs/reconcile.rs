@@ -3,6 +3,8 @@
 //! The leader resolves the spec's image and writes the status. Any other replica, and a leader that cannot have that
 //! image, serves the digest in the status. Content is stored, then served, then named in the status, and only then
 //! is the old removed, so a kill at any point leaves what the status names in the cache.
+//!
+//! Content is served only while the policy admits it, whether it was just pulled, found in the cache or already loaded.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,9 +23,10 @@ use crate::catalog::{self, Catalog, Store};
 use crate::cluster::index::version;
 use crate::cluster::{self};
 use crate::controller::{Shared, backoff};
-use crate::image::{self, Digest, Reference};
+use crate::image::{self, Digest, Reference, Wanted};
 use crate::object::ObjectKey;
 use crate::text;
+use crate::trust::Evidence;
 
 /// catalogd's own, so that either controller can delete a catalog that the other left.
 const FINALIZER: &str = "olm.operatorframework.io/delete-server-cache";
@@ -55,7 +58,7 @@ pub(super) struct Reconciler {
 
 struct Loaded {
     reference: Reference,
-    digest: Digest,
+    evidence: Evidence,
     unpacked: Timestamp,
     catalog: Arc<Catalog>,
 }
@@ -81,10 +84,11 @@ impl Reconciler {
         let name = object.name_any();
         let mut this = Self { context, name, watched, object, loaded: None, tried: None, rejected: None };
         if let Some(reference) = status::resolved(&this.object)
-            && let Some(digest) = reference.digest().cloned()
-            && let Some(catalog) = this.cached(&digest).await
+            && let Some(evidence) = this.known(&reference).into_iter().next()
+            && this.context.shared.puller.judge(&evidence).is_ok()
+            && let Some(catalog) = this.cached(&evidence.digest).await
         {
-            this.serve(reference, digest, catalog);
+            this.serve(evidence, catalog);
         }
         this
     }
@@ -133,11 +137,16 @@ impl Reconciler {
             }
             return Ok(());
         }
-        if self.loaded.as_ref().is_some_and(|held| !self.context.store.holds(&self.name, &held.digest, &held.catalog)) {
+        if self
+            .loaded
+            .as_ref()
+            .is_some_and(|held| !self.context.store.holds(&self.name, &held.evidence.digest, &held.catalog))
+        {
             tracing::warn!(catalog = self.name, "the cached catalog is damaged, and will be pulled again");
             self.unload();
             self.tried = None;
         }
+        self.apply_policy();
         if leading {
             self.set_finalizer(true).await?;
         }
@@ -157,9 +166,18 @@ impl Reconciler {
             self.write_status(Finding::Available(content, self.failure().cloned())).await?;
         }
         if let Some(loaded) = self.loaded.as_ref().filter(|loaded| self.is_in_status(loaded)) {
-            self.context.store.collect(&self.name, Some(&loaded.digest));
+            self.context.store.collect(&self.name, Some(&loaded.evidence.digest));
         }
         Ok(())
+    }
+
+    /// Stops serving what the policy no longer admits. A policy that cannot be read gives no verdict.
+    fn apply_policy(&mut self) {
+        let verdict = self.loaded.as_ref().map(|loaded| self.context.shared.puller.judge(&loaded.evidence));
+        if matches!(verdict, Some(Err(image::Error::Rejected { .. } | image::Error::Pull { .. }))) {
+            self.unload();
+            self.tried = None;
+        }
     }
 
     fn goal(&self, leading: bool) -> Goal {
@@ -204,52 +222,86 @@ impl Reconciler {
     }
 
     async fn load_goal(&mut self, leading: bool) -> Result<(), Arc<catalog::Error>> {
-        let in_status = status::resolved(&self.object);
+        let mut in_status = status::resolved(&self.object);
         if !leading {
             return match in_status {
-                Some(reference) => self.load(reference).await,
+                Some(reference) => self.load_pinned(&reference).await,
                 None => Ok(()),
             };
         }
-        let outcome: Result<(), Arc<catalog::Error>> = match self.resolve().await {
-            Ok(reference) => self.load(reference).await,
+        let outcome = match self.resolve().await {
+            Ok((name, digest)) => {
+                in_status.take_if(|old| *old == name.at(digest.clone()));
+                let signatures = self.stored(&digest).map(|known| known.signatures).unwrap_or_default();
+                self.load(Evidence { name, digest, signatures }).await
+            }
             Err(error) => Err(Arc::new(error.into())),
         };
-        // Old content is better than none, and what the status names is better than older still.
+        // On failure, fall back to what the status names, unless this leader has already loaded something newer.
         let ahead = self.tried.as_ref().is_some_and(|tried| matches!(tried.goal, Goal::Spec(_)));
         if let Some(reference) = in_status.filter(|_| outcome.is_err() && (self.loaded.is_none() || !ahead)) {
-            _ = self.load(reference).await;
+            _ = self.load_pinned(&reference).await;
         }
         outcome
     }
 
-    /// The spec's image by digest: one request for a tag, and none for a digest.
-    async fn resolve(&self) -> Result<Reference, image::Error> {
-        let written: &str = &self.object.spec.source.image.reference;
-        let reference = image::parse(written)?;
-        if reference.digest().is_some() {
-            return Ok(reference);
-        }
-        let pinned = self.context.shared.puller.pin(written).await;
-        image::parse(&pinned.inspect_err(|_| self.context.shared.metrics.pulled("catalog", false))?)
+    /// The spec's image and its digest: one request for a tag, and none for a digest.
+    async fn resolve(&self) -> Result<(Reference, Digest), image::Error> {
+        let name = image::parse(&self.object.spec.source.image.reference)?;
+        let digest = self.context.shared.puller.resolve(&name).await;
+        Ok((name, digest.inspect_err(|_| self.context.shared.metrics.pulled("catalog", false))?))
     }
 
-    async fn load(&mut self, reference: Reference) -> Result<(), Arc<catalog::Error>> {
-        let Some(digest) = reference.digest().cloned() else { return Ok(()) };
+    /// The evidence on which this digest was last admitted, from memory or the cache.
+    fn stored(&self, digest: &Digest) -> Option<Evidence> {
+        let loaded = self.loaded.as_ref().map(|loaded| &loaded.evidence).filter(|held| held.digest == *digest);
+        loaded.cloned().or_else(|| self.context.store.evidence(&self.name, digest))
+    }
+
+    /// What to present to the policy for the image in the status, the likeliest first. The status does not say by which
+    /// tag the image was found, so without a record of that it is the spec's tag, or else the digest alone.
+    fn known(&self, pinned: &Reference) -> Vec<Evidence> {
+        let Some(digest) = pinned.digest() else { return Vec::new() };
+        if let Some(evidence) = self.stored(digest).filter(|evidence| evidence.name.name() == pinned.name()) {
+            return vec![evidence];
+        }
+        let spec = image::parse(&self.object.spec.source.image.reference).ok();
+        let tag = spec.filter(|spec| spec.name() == pinned.name() && spec.digest().is_none());
+        let unsigned = |name| Evidence { name, digest: digest.clone(), signatures: Vec::new() };
+        tag.into_iter().chain([pinned.clone()]).map(unsigned).collect()
+    }
+
+    async fn load_pinned(&mut self, pinned: &Reference) -> Result<(), Arc<catalog::Error>> {
+        let mut outcome = Ok(());
+        for evidence in self.known(pinned) {
+            outcome = self.load(evidence).await;
+            if !matches!(outcome.as_ref().map_err(Arc::as_ref), Err(catalog::Error::Image(it)) if it.is_untrusted()) {
+                break;
+            }
+        }
+        outcome
+    }
+
+    async fn load(&mut self, known: Evidence) -> Result<(), Arc<catalog::Error>> {
+        let (reference, digest) = (known.name.at(known.digest.clone()), known.digest.clone());
         if let Some((_, error)) = self.rejected.as_ref().filter(|(rejected, _)| *rejected == reference) {
             return Err(error.clone());
         }
+        let admitted = self.context.shared.puller.admit(known).await;
+        let admitted = admitted.inspect_err(|_| self.context.shared.metrics.pulled("catalog", false));
+        let evidence = admitted.map_err(|error| Arc::new(error.into()))?;
         let held = match &self.loaded {
-            Some(loaded) if loaded.digest == digest => Some(loaded.catalog.clone()),
+            Some(loaded) if loaded.evidence.digest == digest => Some(loaded.catalog.clone()),
             _ => self.cached(&digest).await,
         };
         let catalog = match held {
             Some(catalog) => catalog,
-            None => self.pull(&reference, &digest).await.map_err(Arc::new).inspect_err(|error| {
-                self.rejected = error.lies_in_content().then(|| (reference.clone(), error.clone()));
+            None => self.pull(&evidence.name, &digest).await.map_err(Arc::new).inspect_err(|error| {
+                self.rejected = error.lies_in_content().then(|| (reference, error.clone()));
             })?,
         };
-        self.serve(reference, digest, catalog);
+        self.context.store.keep_evidence(&self.name, &evidence);
+        self.serve(evidence, catalog);
         Ok(())
     }
 
@@ -258,19 +310,20 @@ impl Reconciler {
         image::blocking(move || store.get(&name, &digest)).await.map(Arc::new)
     }
 
-    async fn pull(&self, reference: &Reference, digest: &Digest) -> Result<Arc<Catalog>, catalog::Error> {
+    async fn pull(&self, name: &Reference, digest: &Digest) -> Result<Arc<Catalog>, catalog::Error> {
         let (Context { shared, store, .. }, started): (&Context, Instant) = (&self.context, Instant::now());
-        let pulled = store.pull(&shared.puller, &reference.to_string()).await;
+        let pulled = store.pull(&shared.puller, Wanted { name: name.clone(), digest: Some(digest.clone()) }).await;
         shared.metrics.pulled("catalog", pulled.is_ok());
         let mut catalog = pulled?;
         store.put(&self.name, digest, &mut catalog)?;
-        tracing::info!(catalog = self.name, image = %reference, took = ?started.elapsed(), "unpacked");
+        tracing::info!(catalog = self.name, image = %name.at(digest.clone()), took = ?started.elapsed(), "unpacked");
         Ok(Arc::new(catalog))
     }
 
-    fn serve(&mut self, reference: Reference, digest: Digest, catalog: Arc<Catalog>) {
+    fn serve(&mut self, evidence: Evidence, catalog: Arc<Catalog>) {
+        let reference = evidence.name.at(evidence.digest.clone());
         let unpacked = status::unpacked(&self.object, &reference, Timestamp::now());
-        let loaded = self.loaded.insert(Loaded { reference, digest, unpacked, catalog });
+        let loaded = self.loaded.insert(Loaded { reference, evidence, unpacked, catalog });
         self.context.catalogs.serve(&self.name, Some(loaded.served()));
         self.context.shared.metrics.set_catalog(&self.name, unpacked, Timestamp::now());
     }

@@ -1,13 +1,14 @@
 //! Image references and digests, read as a pod reads them: short names mean Docker Hub, no tag means `latest`, and a
 //! digest wins over a tag. Whatever parses here is safe in a URL path and as a file name.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256, Sha512};
 
-pub(super) const DOCKER_HUB: &str = "docker.io";
+pub(crate) const DOCKER_HUB: &str = "docker.io";
 
 /// Why a text is not an image reference.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -23,13 +24,13 @@ pub enum Invalid {
 }
 
 /// The name of some content: `algorithm:hex`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Digest(String);
 
 impl Digest {
     /// A hasher whose result can be compared with this digest.
-    pub(super) fn hasher(&self) -> Hasher {
+    pub(crate) fn hasher(&self) -> Hasher {
         if self.0.starts_with("sha512:") { Hasher::Sha512(Sha512::new()) } else { Hasher::default() }
     }
 
@@ -55,7 +56,8 @@ impl fmt::Display for Digest {
     }
 }
 
-pub(super) enum Hasher {
+#[derive(Clone)]
+pub(crate) enum Hasher {
     Sha256(Sha256),
     Sha512(Sha512),
 }
@@ -67,14 +69,14 @@ impl Default for Hasher {
 }
 
 impl Hasher {
-    pub(super) fn update(&mut self, bytes: &[u8]) {
+    pub(crate) fn update(&mut self, bytes: &[u8]) {
         match self {
             Self::Sha256(hasher) => hasher.update(bytes),
             Self::Sha512(hasher) => hasher.update(bytes),
         }
     }
 
-    pub(super) fn finish(self) -> Digest {
+    pub(crate) fn finish(self) -> Digest {
         Digest(match self {
             Self::Sha256(hasher) => format!("sha256:{}", hex::encode(hasher.finalize())),
             Self::Sha512(hasher) => format!("sha512:{}", hex::encode(hasher.finalize())),
@@ -83,14 +85,25 @@ impl Hasher {
 }
 
 /// Which image of a repository is meant.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Target {
     Tag(String),
     Digest(Digest),
 }
 
+/// As it follows `manifests/` in a URL.
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tag(tag) => f.write_str(tag),
+            Self::Digest(digest) => digest.fmt(f),
+        }
+    }
+}
+
 /// A reference in its canonical form.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
 pub struct Reference {
     pub registry: String,
     pub repository: String,
@@ -110,7 +123,7 @@ impl Reference {
         }
     }
 
-    pub(super) fn at(&self, digest: Digest) -> Self {
+    pub(crate) fn at(&self, digest: Digest) -> Self {
         Self { target: Target::Digest(digest), ..self.clone() }
     }
 }
@@ -145,6 +158,20 @@ impl FromStr for Reference {
     }
 }
 
+impl TryFrom<String> for Reference {
+    type Error = Invalid;
+
+    fn try_from(text: String) -> Result<Self, Invalid> {
+        text.parse()
+    }
+}
+
+impl From<Reference> for String {
+    fn from(reference: Reference) -> Self {
+        reference.to_string()
+    }
+}
+
 impl fmt::Display for Reference {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.target {
@@ -156,8 +183,8 @@ impl fmt::Display for Reference {
 
 /// What follows `scope` in `reference`, if the scope covers it. A scope is a host, `*.domain`, a path under a host or
 /// a whole reference, as in `registries.conf` and `policy.json`.
-pub(super) fn strip_scope<'a>(reference: &'a str, scope: &str) -> Option<&'a str> {
-    if let Some(domain) = scope.strip_prefix('*') {
+pub(crate) fn strip_scope<'a>(reference: &'a str, scope: &str) -> Option<&'a str> {
+    if let Some(domain) = scope.strip_prefix('*').filter(|domain| domain.starts_with('.')) {
         let (host, rest) = reference.split_at_checked(reference.find([':', '/'])?)?;
         return host.ends_with(domain).then_some(rest);
     }
@@ -167,8 +194,19 @@ pub(super) fn strip_scope<'a>(reference: &'a str, scope: &str) -> Option<&'a str
 }
 
 /// Orders the scopes that cover one reference, the most specific last.
-pub(super) fn specificity(scope: &str) -> (bool, usize) {
+pub(crate) fn specificity(scope: &str) -> (bool, usize) {
     (!scope.contains('*'), scope.len())
+}
+
+/// The entries whose scope covers `image`, the most specific first.
+pub(crate) fn covering<'a, T>(
+    scopes: &'a BTreeMap<String, T>,
+    image: &Reference,
+) -> impl Iterator<Item = (&'a String, &'a T)> + use<'a, T> {
+    let name = image.to_string();
+    let mut found = Vec::from_iter(scopes.iter().filter(|(scope, _)| strip_scope(&name, scope).is_some()));
+    found.sort_by_key(|(scope, _)| specificity(scope));
+    found.into_iter().rev()
 }
 
 fn looks_like_host(first: &str) -> bool {
