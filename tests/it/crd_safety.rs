@@ -114,6 +114,40 @@ fn a_dropped_stored_version_waits_for_a_migration() {
     assert_eq!((&after["metadata"]["uid"], &after["spec"]), (&before["metadata"]["uid"], &before["spec"]));
 }
 
+#[test]
+fn a_new_rule_refuses_only_while_an_object_breaks_it() {
+    let scene = Scene::shared();
+    let rules = json!([{"rule": "self.spec.size < 5"}, {"rule": "!isURL(self.kind)"}]);
+    let ruled = scene.bundle("1.1.0").replaces("1.0.0").edit_crd(|crd| {
+        crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["x-kubernetes-validations"] = rules;
+    });
+    scene.publish(vec![scene.bundle("1.0.0"), ruled]);
+    let extension = scene.install_at("1.0.0");
+    scene.widget("v1", "big", json!({"size": 7}));
+
+    extension.pin("1.1.0");
+    extension.says("Progressing", &format!("{} would fail the rule `self.spec.size < 5`", scene.within("big")));
+    scene.widget("v1", "big", json!({"size": 4}));
+    extension.reaches("1.1.0");
+    crate::rig::until("a warning", || extension.events().concat().contains("ratline cannot evaluate isURL()"));
+}
+
+#[test]
+fn a_newly_required_status_field_holds_nothing_back() {
+    let scene = Scene::shared();
+    let with_status = |bundle: Bundle, required: Value| {
+        let status = json!({"type": "object", "required": required, "properties": {"phase": {"type": "string"}}});
+        bundle.edit_crd(|crd| crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["status"] = status)
+    };
+    let next = with_status(scene.bundle("1.1.0").replaces("1.0.0"), json!(["phase"]));
+    scene.publish(vec![with_status(scene.bundle("1.0.0"), json!([])), next]);
+    let extension = scene.install_at("1.0.0");
+    scene.widget("v1", "w", json!({"size": 1}));
+    scene.patch(&scene.widget_kind("v1"), &scene.within("w"), json!({"status": {}}));
+    extension.pin("1.1.0");
+    extension.reaches("1.1.0");
+}
+
 /// The API server is the judge: what it accepts under a new schema, the check must let pass, and nothing else.
 #[test]
 fn the_check_agrees_with_the_api_server() {
@@ -189,13 +223,14 @@ pub fn holds(stored: &Value, sent: &Value) -> bool {
 }
 
 mod corpus {
-    use std::collections::BTreeMap;
+    use std::collections::{BTreeMap, BTreeSet};
     use std::path::{Path, PathBuf};
 
     use ratline::bundle::{Bundle, Config};
     use ratline::limits::Limits;
     use ratline::preflight::crd::{Crd, Severity, compare};
     use ratline::version::Version;
+    use ratline::{cel, document};
 
     use super::*;
     use crate::rig::{corpus, read_files};
@@ -236,6 +271,28 @@ mod corpus {
         chain.iter().map(&mut hop).collect::<Vec<_>>().split_off(1)
     }
 
+    fn rules_in(value: &Value, found: &mut BTreeSet<String>) {
+        found.extend(items(&value["x-kubernetes-validations"]).iter().map(|rule| crate::rig::text(&rule["rule"])));
+        let fields = value.as_object().into_iter().flat_map(|fields| fields.values());
+        fields.chain(items(value)).for_each(|inner| rules_in(inner, found));
+    }
+
+    #[test]
+    #[ignore = "parses every CRD of the corpus that has a rule, for a figure in the docs"]
+    fn most_real_rules_can_be_evaluated() {
+        let mut rules: BTreeSet<String> = BTreeSet::new();
+        for archive in ["argocd-operator", "bundles", "chains"] {
+            let mut files: Vec<Vec<u8>> = read_files(&corpus::dir(archive)).into_values().collect();
+            files.retain(|bytes| memchr::memmem::find(bytes, b"x-kubernetes-validations").is_some());
+            for bytes in BTreeSet::from_iter(files) {
+                document::parse(&bytes, &Limits::DEFAULT).iter().flatten().for_each(|it| rules_in(it, &mut rules));
+            }
+        }
+        let gaps: Vec<cel::Error> = rules.iter().filter_map(|rule| cel::Expression::compile(rule).err()).collect();
+        assert!(gaps.iter().all(|gap| matches!(gap, cel::Error::Unsupported(_))), "{gaps:#?}");
+        assert_eq!((rules.len(), gaps.len()), (450, 8), "{gaps:?}");
+    }
+
     #[test]
     fn most_real_hops_pass_without_a_look_at_the_objects() {
         let packages = corpus::folders(&corpus::dir("chains")).into_iter().chain([corpus::dir("argocd-operator")]);
@@ -244,7 +301,7 @@ mod corpus {
         assert_eq!(with(Severity::Impossible), ["strimzi-kafka-operator 1.0.0"]);
         assert_eq!(
             (with(Severity::Note).len(), with(Severity::Suspect).len()),
-            (53, 14),
+            (49, 18),
             "{:#?}",
             with(Severity::Suspect)
         );

@@ -12,6 +12,7 @@ mod choosing;
 mod cli;
 mod cli_live;
 mod conformance;
+mod crd_differential;
 mod crd_safety;
 mod customizing;
 mod documents;

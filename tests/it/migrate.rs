@@ -1,4 +1,4 @@
-//! `ratline migrate`, on CRDs that no extension owns.
+//! `ratline migrate`.
 
 use std::process::Output;
 
@@ -113,4 +113,29 @@ fn stored_versions_stay_if_the_storage_version_moves_meanwhile() {
         failure(scene.ratline().env("KUBECONFIG", kubeconfig).args(["migrate", &scene.crd_name()]).output().unwrap());
     assert!(message.contains("changed while its objects were rewritten"), "{message}");
     assert_eq!(stored(&scene), json!(["v1beta1", "v1"]));
+}
+
+#[test]
+fn one_command_moves_an_extensions_storage_unless_a_value_would_be_lost() {
+    let scene = Scene::shared();
+    let both = scene.bundle("1.0.0").crd_versions(&["v1", "v1beta1"]).edit_crd(|crd| {
+        crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"] =
+            json!({"size": {"type": "integer"}});
+    });
+    scene.publish(vec![both, scene.bundle("1.1.0").replaces("1.0.0")]);
+    let extension = scene.install_at("1.0.0");
+    scene.widget("v1beta1", "a", json!({"size": 1, "colour": "red"}));
+    extension.pin("1.1.0");
+    extension.says("Progressing", &format!("`ratline migrate -e {} --to v1`", scene.name));
+    let migrate = |more: &[&str]| scene.ratline().args(["migrate", "-e", &scene.name]).args(more).output().unwrap();
+
+    assert!(failure(migrate(&["--to", "v2"])).contains("is not served by widgets."));
+    assert!(failure(migrate(&["--to", "v1"])).contains(&format!("^.spec.colour: {} would lose", scene.within("a"))));
+    let dry = migrate(&["--to", "v1", "--waive", "spec.colour", "--dry-run"]);
+    assert!(String::from_utf8_lossy(&dry.stdout).contains("1 object(s) rewritten at v1; v1beta1 left"), "{dry:?}");
+    assert_eq!(stored(&scene), json!(["v1beta1"]));
+
+    assert!(migrate(&["--to", "v1", "--waive", "spec.colour"]).status.success());
+    extension.reaches("1.1.0");
+    assert_eq!(scene.widget("v1", "a", json!({"size": 1}))["spec"], json!({"size": 1}));
 }

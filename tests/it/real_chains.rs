@@ -101,19 +101,11 @@ mod corpus {
             })
         }
 
-        /// What the publisher's conversion procedure and the status ask for: store `version`, then migrate.
-        fn move_storage(&self, version: &str) {
-            let mut printed = String::new();
-            for mut crd in self.extension.owned("CustomResourceDefinition") {
-                let (name, mut versions) = (text(&crd["metadata"]["name"]), crd["spec"]["versions"].take());
-                versions
-                    .as_array_mut()
-                    .unwrap()
-                    .iter_mut()
-                    .for_each(|it| it["storage"] = (it["name"] == version).into());
-                self.scene.patch("CustomResourceDefinition", &name, json!({"spec": {"versions": versions}}));
-                printed += &output(self.scene.ratline().args(["migrate", &name]));
-            }
+        /// Runs the one command that the status gives.
+        fn migrate(&self, refusal: &str) {
+            let [_, command, _] = refusal.split('`').collect::<Vec<_>>()[..] else { panic!("{refusal}") };
+            assert!(refusal.len() < 500 && command.ends_with("--to v1"), "{refusal}");
+            let printed = output(self.scene.ratline().args(command.split(' ').skip(1)));
             let shown = documented("crd-safety.md", "ratline migrate kafkatopics.kafka.strimzi.io");
             assert!(printed.contains(&shown), "{printed}");
         }
@@ -126,7 +118,7 @@ mod corpus {
                 let expected = ["strimzi-cluster-operator.v1.0.0", "v1beta2 would be dropped", "ratline migrate"];
                 assert!(expected.iter().all(|words| refusal.contains(words)), "{refusal}");
                 assert_eq!(self.extension.installed().unwrap(), "0.51.0");
-                self.move_storage("v1");
+                self.migrate(&refusal);
             }
             self.extension.reaches(&last);
             assert_eq!(self.extension.history(), self.versions);

@@ -100,6 +100,10 @@ impl Applier<'_> {
             admitted.notes.extend(verdict.notes);
             refusals.extend(verdict.refusals);
         }
-        if refusals.is_empty() { Ok(admitted) } else { Err(Error::UnsafeCrds(crd::explain(&refusals))) }
+        if refusals.is_empty() {
+            Ok(admitted)
+        } else {
+            Err(Error::UnsafeCrds(crd::explain(&refusals, self.owner.extension)))
+        }
     }
 }

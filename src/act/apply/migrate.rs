@@ -4,21 +4,27 @@
 //! so no concurrent edit is undone, and `status.storedVersions` is trimmed last: an interrupted run is simply repeated.
 
 use std::collections::BTreeMap;
+use std::future::ready;
 use std::pin::pin;
+use std::time::Duration;
 
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use crate::cluster::{self, Cluster, Kind, Selection};
 use crate::object::{self, ObjectKey};
-use crate::preflight::crd::{Crd, Path, Waivers, hidden_by, lost_values, name_of};
+use crate::preflight::crd::{Crd, Path, Staleness, Waivers, hidden_by, lost_values, name_of};
 use crate::text;
 
 /// Objects written at once.
 const PARALLEL: usize = 8;
 /// How often a write is tried that conflicts although nothing that matters has changed.
 const ATTEMPTS: usize = 4;
+/// How long, in seconds, the API server may take to announce a new storage version.
+const MOVE_SECONDS: usize = 60;
+/// The time that Kubernetes itself allows every API server of a cluster to see a changed CRD.
+const SPREAD: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -31,6 +37,10 @@ pub enum Error {
          Move them, or give them up with `ratline migrate {crd} --waive PATH`"
     )]
     Loss { crd: String, storage: String, losses: String },
+    #[error(
+        "the API server did not begin to store CRD {0} at its new version, so nothing was rewritten; run this again"
+    )]
+    Unmoved(String),
     #[error("CRD {0} changed while its objects were rewritten, so status.storedVersions stays; migrate it again")]
     Changed(String),
     #[error(transparent)]
@@ -53,29 +63,85 @@ pub async fn migrate(
     name: &str,
     waived_paths: &[&str],
 ) -> Result<Migrated, Error> {
-    let live: Value = cluster.get(&ObjectKey::crd(name)).await?.ok_or_else(|| Error::NoCrd(name.to_owned()))?;
+    let live = definition(cluster, name).await?;
     let crd = Crd(&live);
-    let storage = crd.storage().unwrap_or_default();
+    let storage = crd.storage().unwrap_or_default().to_owned();
     let dropped: Vec<String> = crd.stored().into_iter().filter(|&v| v != storage).map(str::to_owned).collect();
     if dropped.is_empty() {
-        return Ok(Migrated { storage: storage.to_owned(), dropped, objects: 0 });
+        return Ok(Migrated { storage, dropped, objects: 0 });
     }
-    let readable = crd.readable().ok_or_else(|| Error::Unserved(name.to_owned()))?;
-    let migration = Migration { cluster, writer, crd, storage, kind: Kind::defined_by(&live, readable) };
-
-    let waivers = Waivers::new(waived_paths);
-    let mut losses: BTreeMap<Path, String> = BTreeMap::new();
-    for version in &dropped {
-        losses.extend(migration.losses(version).await?.into_iter().filter(|(path, _)| !waivers.covers(path)));
-    }
-    if !losses.is_empty() {
-        let line = |(path, of): (&Path, &String)| text::shorten(&text::printable(&format!("{path} of {of}")), 600);
-        let losses = text::list(losses.iter().map(line), "; ", 10);
-        return Err(Error::Loss { crd: name.to_owned(), storage: storage.to_owned(), losses });
-    }
-    let objects = migration.rewrite().await?;
+    let migration = Migration::new(cluster, writer, &live)?;
+    migration.check(&Waivers::new(waived_paths)).await?;
+    let api_version = Kind::defined_by(&live, &storage).api_version();
+    let renamed = |mut object: Value| {
+        // Server-side apply fails on an object whose managers name a version that the CRD has dropped.
+        let managers = object.pointer_mut("/metadata/managedFields").and_then(Value::as_array_mut);
+        managers.into_iter().flatten().for_each(|manager| object::set(manager, &["apiVersion"], &*api_version));
+        Some(object)
+    };
+    let objects = migration.rewrite(&renamed).await?;
     migration.trim().await?;
-    Ok(Migrated { storage: storage.to_owned(), dropped, objects })
+    Ok(Migrated { storage, dropped, objects })
+}
+
+/// Rewrites the stale objects of a CRD, unless a write would lose a value of one that is stored at an older version.
+pub(super) async fn refresh(
+    cluster: &Cluster,
+    writer: &Cluster,
+    live: &Value,
+    staleness: &Staleness<'_>,
+    waivers: &Waivers,
+) -> Result<(), Error> {
+    let migration = Migration::new(cluster, writer, live)?;
+    let refreshed = |object: Value| staleness.refresh(object);
+    let objects = cluster.list::<Value>(&migration.kind, Selection::default());
+    if pin!(objects.try_filter_map(|object| ready(Ok(refreshed(object))))).try_next().await?.is_some() {
+        migration.check(waivers).await?;
+        migration.rewrite(&refreshed).await?;
+    }
+    Ok(())
+}
+
+pub async fn definition(cluster: &Cluster, name: &str) -> Result<Value, Error> {
+    cluster.get(&ObjectKey::crd(name)).await?.ok_or_else(|| Error::NoCrd(name.to_owned()))
+}
+
+/// How many objects a CRD has.
+pub async fn count(cluster: &Cluster, name: &str) -> Result<usize, Error> {
+    let live = definition(cluster, name).await?;
+    let kind = Migration::new(cluster, cluster, &live)?.kind;
+    let objects = cluster.list::<IgnoredAny>(&kind, Selection { metadata_only: true, ..Selection::default() });
+    Ok(objects.try_fold(0, |count: usize, _| ready(Ok(count + 1))).await?)
+}
+
+/// Makes `version` the storage version of these CRDs, and waits until writes are stored at it.
+pub async fn move_storage(cluster: &Cluster, names: &[&str], version: &str) -> Result<(), Error> {
+    let mut moved: Vec<(&str, Kind, Option<String>)> = Vec::new();
+    for name in names {
+        let live = definition(cluster, name).await?;
+        if Crd(&live).storage() == Some(version) {
+            continue;
+        }
+        let kind = Kind::defined_by(&live, Crd(&live).readable().unwrap_or(version));
+        let hash = cluster.storage_hash(&kind).await?;
+        let unchanged = json!({"op": "test", "path": "/metadata/generation", "value": live["metadata"]["generation"]});
+        let flags = object::items(&live, "/spec/versions").iter().enumerate().map(|(at, each)| {
+            json!({"op": "replace", "path": format!("/spec/versions/{at}/storage"), "value": each["name"] == version})
+        });
+        cluster.patch::<IgnoredAny>(&ObjectKey::crd(name), &[unchanged].into_iter().chain(flags).collect()).await?;
+        moved.push((name, kind, hash));
+    }
+    for (name, kind, old_hash) in &moved {
+        let mut waits = 0..MOVE_SECONDS;
+        while old_hash.is_some() && cluster.storage_hash(kind).await? == *old_hash {
+            waits.next().ok_or_else(|| Error::Unmoved((*name).to_owned()))?;
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    }
+    if !moved.is_empty() {
+        tokio::time::sleep(SPREAD).await;
+    }
+    Ok(())
 }
 
 struct Migration<'a> {
@@ -87,7 +153,35 @@ struct Migration<'a> {
     kind: Kind,
 }
 
-impl Migration<'_> {
+impl<'a> Migration<'a> {
+    fn new(cluster: &'a Cluster, writer: &'a Cluster, live: &'a Value) -> Result<Self, Error> {
+        let crd = Crd(live);
+        let readable = crd.readable().ok_or_else(|| Error::Unserved(crd.name().to_owned()))?;
+        Ok(Self {
+            cluster,
+            writer,
+            crd,
+            storage: crd.storage().unwrap_or_default(),
+            kind: Kind::defined_by(live, readable),
+        })
+    }
+
+    /// Fails if an object at an older version would lose a value that is not waived.
+    async fn check(&self, waivers: &Waivers) -> Result<(), Error> {
+        let mut losses: BTreeMap<Path, String> = BTreeMap::new();
+        for version in self.crd.stored() {
+            if version != self.storage {
+                losses.extend(self.losses(version).await?.into_iter().filter(|(path, _)| !waivers.covers(path)));
+            }
+        }
+        if losses.is_empty() {
+            return Ok(());
+        }
+        let line = |(path, of): (&Path, &String)| text::shorten(&text::printable(&format!("{path} of {of}")), 600);
+        let losses = text::list(losses.iter().map(line), "; ", 10);
+        Err(Error::Loss { crd: self.crd.name().to_owned(), storage: self.storage.to_owned(), losses })
+    }
+
     /// What objects stored at `version` would lose, each path with the first object that holds it.
     ///
     /// A dry run takes an object through conversion and pruning to the storage version and back, webhook or not.
@@ -123,19 +217,34 @@ impl Migration<'_> {
         Ok(hidden_by(self.crd, version, self.storage).into_iter().map(|path| (path, holder.clone())).collect())
     }
 
-    async fn rewrite(&self) -> Result<usize, cluster::Error> {
-        let api_version: &str = &Kind::defined_by(self.crd.0, self.storage).api_version();
-        let writes =
-            self.cluster.list::<Value>(&self.kind, Selection::default()).map_ok(|mut object: Value| async move {
-                // Server-side apply fails on an object whose managers name a version that the CRD has dropped.
-                let managers = object.pointer_mut("/metadata/managedFields").and_then(Value::as_array_mut);
-                managers.into_iter().flatten().for_each(|manager| object::set(manager, &["apiVersion"], api_version));
-                self.replace(self.writer, &object).await
-            });
-        writes.try_buffer_unordered(PARALLEL).try_fold(0, |count: usize, _| async move { Ok(count + 1) }).await
+    /// Writes each object for which `edit` gives a value, and counts them.
+    async fn rewrite(&self, edit: &(impl Fn(Value) -> Option<Value> + Sync)) -> Result<usize, cluster::Error> {
+        let writes = self.cluster.list::<Value>(&self.kind, Selection::default()).map_ok(|listed: Value| async move {
+            let (key, mut next, mut count) = (ObjectKey::of(&listed), edit(listed), 0);
+            // Someone else's write stores the object anew, but may leave the old managers in it.
+            for _ in 0..ATTEMPTS {
+                let Some(object) = next.take() else { break };
+                count = 1;
+                if self.replace(self.writer, &object).await?.is_none() {
+                    next = self.cluster.get_at(&self.kind, &key).await?.and_then(edit);
+                }
+            }
+            Ok(count)
+        });
+        let mut writes = pin!(writes.try_buffer_unordered(PARALLEL));
+        let (mut count, mut invalid) = (0, None);
+        while let Some(written) = writes.next().await {
+            match written {
+                Ok(written) => count += written,
+                // One object that takes no write is no reason to leave the others as they are.
+                Err(error) if cluster::Error::code(&error) == Some(422) => invalid = invalid.or(Some(error)),
+                Err(error) => return Err(error),
+            }
+        }
+        invalid.map_or(Ok(count), Err)
     }
 
-    /// `None` if someone else has deleted or written the object since it was read, which migrates it just as well.
+    /// `None` if someone else has deleted or written the object since it was read.
     async fn replace(&self, writer: &Cluster, object: &Value) -> Result<Option<Value>, cluster::Error> {
         let mut attempt: usize = 1;
         loop {

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
-use super::discovery::{Discovery, discover};
+use super::discovery::{Discovery, discover, resources};
 use super::error::Cause;
 use super::transport::{Call, JSON, Transport};
 use super::{Error, Kind, Selection, pages};
@@ -72,12 +72,26 @@ impl Cluster {
         self.get_as(key, JSON).await
     }
 
+    /// [`Self::get`] at the version that `kind` names.
+    pub async fn get_at<T: DeserializeOwned>(&self, kind: &Kind, key: &ObjectKey) -> Result<Option<T>, Error> {
+        self.send_get(kind, key, JSON).await
+    }
+
     pub async fn metadata(&self, key: &ObjectKey) -> Result<Option<ObjectMeta>, Error> {
         Ok(self.get_as::<Metadata>(key, METADATA).await?.map(|object| object.metadata))
     }
 
     async fn get_as<T: DeserializeOwned>(&self, key: &ObjectKey, accept: &str) -> Result<Option<T>, Error> {
         let Some(kind) = self.kind(&key.group, &key.kind).await? else { return Ok(None) };
+        self.send_get(&kind, key, accept).await
+    }
+
+    async fn send_get<T: DeserializeOwned>(
+        &self,
+        kind: &Kind,
+        key: &ObjectKey,
+        accept: &str,
+    ) -> Result<Option<T>, Error> {
         let call = Call::get(format!("get {key}"), kind.path(&key.namespace, &key.name));
         self.transport.send(Call { accept, ..call }).await.map(Some).or_else(Error::none_if_absent)
     }
@@ -191,6 +205,12 @@ impl Cluster {
     /// Whether the cluster serves a kind at this moment. Nothing remembered is consulted.
     pub async fn serves(&self, group: &str, version: &str, kind: &str) -> Result<bool, Error> {
         Ok(discover(&self.transport, group, version).await?.iter().any(|found| found.kind == kind))
+    }
+
+    /// A value that changes once the API server stores the kind at another version.
+    pub async fn storage_hash(&self, kind: &Kind) -> Result<Option<String>, Error> {
+        let mut resources = resources(&self.transport, &kind.group, &kind.version).await?.into_iter();
+        Ok(resources.find(|resource| resource.name == kind.plural).and_then(|resource| resource.storage_version_hash))
     }
 
     /// Forgets a group, after the versions that it serves may have changed.

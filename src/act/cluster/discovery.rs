@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIResourceList};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIResource, APIResourceList};
 use tokio::sync::RwLock;
 
 use super::Error;
@@ -46,20 +46,18 @@ impl Discovery {
 
 /// The kinds of one version of a group or, if `version` is empty, of all its versions, the preferred one first.
 pub(super) async fn discover(transport: &Transport, group: &str, version: &str) -> Result<Vec<Kind>, Error> {
-    let call = |version: &str| Call::get(format!("discover the API group {group:?}"), path(group, &[version]));
     let versions: Vec<String> = match (group, version) {
         ("", "") => vec!["v1".to_owned()],
         (_, "") => {
-            let found: Option<APIGroup> = transport.send(call("")).await.map(Some).or_else(Error::none_if_absent)?;
+            let found: Option<APIGroup> =
+                transport.send(call(group, "")).await.map(Some).or_else(Error::none_if_absent)?;
             found.into_iter().flat_map(|group| group.versions).map(|served| served.version).collect()
         }
         _ => vec![version.to_owned()],
     };
     let mut kinds: Vec<Kind> = Vec::new();
     for version in versions {
-        let list: Option<APIResourceList> =
-            transport.send(call(&version)).await.map(Some).or_else(Error::none_if_absent)?;
-        let resources = list.into_iter().flat_map(|list| list.resources);
+        let resources = resources(transport, group, &version).await?.into_iter();
         kinds.extend(resources.filter(|resource| !resource.name.contains('/')).map(|resource| Kind {
             group: group.to_owned(),
             version: version.clone(),
@@ -69,4 +67,14 @@ pub(super) async fn discover(transport: &Transport, group: &str, version: &str) 
         }));
     }
     Ok(kinds)
+}
+
+pub(super) async fn resources(transport: &Transport, group: &str, version: &str) -> Result<Vec<APIResource>, Error> {
+    let list: Option<APIResourceList> =
+        transport.send(call(group, version)).await.map(Some).or_else(Error::none_if_absent)?;
+    Ok(list.map(|list| list.resources).unwrap_or_default())
+}
+
+fn call(group: &str, version: &str) -> Call<'static> {
+    Call::get(format!("discover the API group {group:?}"), path(group, &[version]))
 }

@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
+use super::diff::Difference;
+use super::finding::Migration;
 use super::rewrite::hidden_by;
 use super::{Crd, Finding, Path, Probe, Severity, Waivers, diff};
 
@@ -24,42 +26,47 @@ pub struct Verdict {
 pub fn compare<'a>(live: &'a Value, new: &'a Value) -> Changes<'a> {
     let (live, new) = (Crd(live), Crd(new));
     let mut changes = Changes::default();
-    let mut whole = |severity: Severity, message: String| {
-        changes.settled.push(finding(live, String::new(), (severity, Path::default(), message)));
+    let whole = |severity: Severity, message: String| {
+        Finding::new(severity, live.name(), String::new(), Path::default(), message)
     };
     for (field, pointer) in [("scope", "/spec/scope"), ("kind", "/spec/names/kind")] {
         if let (Some(was), Some(is)) = (live.0.pointer(pointer), new.0.pointer(pointer))
             && was != is
         {
-            whole(
+            changes.settled.push(whole(
                 Severity::Impossible,
                 format!(
                     "its {field} would change from {was} to {is}, which takes deleting the CRD and all its objects"
                 ),
-            );
+            ));
         }
     }
     for version in live.stored().into_iter().filter(|version| new.schema(version).is_none()) {
-        let first = if live.storage() == Some(version) {
-            "first move storage to another version, by a release that does so or by its publisher's procedure, then"
-        } else {
-            "first"
+        let kept = |version: &&str| new.schema(version).is_some();
+        let served = new.storage().into_iter().chain(new.served()).find(|version| live.served().contains(version));
+        let migration = live.storage().filter(kept).or(served).map(|to| Migration {
+            from: version.to_owned(),
+            to: to.to_owned(),
+            moves_storage: live.storage() != Some(to),
+        });
+        let name = live.name();
+        let advice = match &migration {
+            Some(Migration { moves_storage: false, .. }) => format!("run `ratline migrate {name}`"),
+            Some(Migration { to, .. }) => format!("run `ratline migrate {name} --to {to}`"),
+            None => {
+                format!("install a release that serves both versions, then run `ratline migrate {name} --to VERSION`")
+            }
         };
-        whole(
-            Severity::Impossible,
-            format!(
-                "version {version} would be dropped but is in status.storedVersions; {first} run `ratline migrate {}`",
-                live.name()
-            ),
-        );
+        let message = format!("version {version} would be dropped but is in status.storedVersions; first {advice}");
+        changes.settled.push(Finding { migration, ..whole(Severity::Impossible, message) });
     }
     for version in live.served().difference(&new.served()) {
-        whole(Severity::Note, format!("version {version} is no longer served"));
+        changes.settled.push(whole(Severity::Note, format!("version {version} is no longer served")));
     }
     if let (Some(was), Some(is)) = (live.storage(), new.storage())
         && was != is
     {
-        whole(Severity::Note, format!("the storage version changes from {was} to {is}"));
+        changes.settled.push(whole(Severity::Note, format!("the storage version changes from {was} to {is}")));
     }
     for (from, to) in passages(live, new) {
         changes.add(live, from, new, to);
@@ -83,21 +90,21 @@ fn passages<'a>(live: Crd<'a>, new: Crd<'a>) -> BTreeSet<(&'a str, &'a str)> {
     pairs
 }
 
-fn finding(crd: Crd, version: String, (severity, path, message): (Severity, Path, String)) -> Finding {
-    Finding { severity, crd: crd.name().to_owned(), version, path, message, object: None, objects: 0 }
-}
-
 impl<'a> Changes<'a> {
     fn add(&mut self, live: Crd<'a>, from: &'a str, new: Crd<'a>, to: &str) {
         let (Some(was), Some(is)) = (live.schema(from), new.schema(to)) else { return };
         let mut differences = diff::diff(was, is);
         if live.0["spec"]["preserveUnknownFields"] == true && new.0["spec"]["preserveUnknownFields"] != true {
-            differences.push((Severity::Suspect, Path::default(), "unknown fields are no longer preserved".to_owned()));
+            let message = "unknown fields are no longer preserved".to_owned();
+            differences.push(Difference { hurts: true, warning: false, path: Path::default(), message });
         }
         let version = if from == to { to.to_owned() } else { format!("{from} -> {to}") };
         let (suspects, notes): (Vec<Finding>, Vec<Finding>) = differences
             .into_iter()
-            .map(|difference| finding(live, version.clone(), difference))
+            .map(|Difference { hurts, warning, path, message }| {
+                let severity = if hurts { Severity::Suspect } else { Severity::Note };
+                Finding { warning, ..Finding::new(severity, live.name(), version.clone(), path, message) }
+            })
             .partition(|finding| finding.severity == Severity::Suspect);
         self.settled.extend(notes);
         if suspects.is_empty() {
@@ -108,15 +115,15 @@ impl<'a> Changes<'a> {
         let blind = read_at
             .filter(|&other| other != from && !shows_all(other))
             .map(|_| format!("version {from} is stored but not served; run `ratline migrate {}`", live.name()));
-        let (patterns, hurt) = Default::default();
-        self.probes.push(Probe { read_at, suspects, blind, schemas: [was, is], patterns, hurt });
+        let (patterns, rules, hurt) = Default::default();
+        self.probes.push(Probe { read_at, suspects, blind, schemas: [was, is], patterns, rules, hurt });
     }
 
     /// Every difference, worst first, as far as it can be judged without the objects.
     pub fn findings(&self) -> Vec<Finding> {
         let suspects = self.probes.iter().flat_map(|probe| &probe.suspects);
         let mut all: Vec<Finding> = self.settled.iter().chain(suspects).cloned().collect();
-        all.sort_by_key(|finding| finding.severity);
+        all.sort_by_key(|finding| (finding.severity, !finding.warning));
         all
     }
 
@@ -126,7 +133,7 @@ impl<'a> Changes<'a> {
         for probe in self.probes {
             all.extend(probe.hurt.into_values().chain(probe.suspects));
         }
-        all.sort_by_key(|finding| finding.severity);
+        all.sort_by_key(|finding| (finding.severity, !finding.warning));
         let (refusals, notes): (Vec<Finding>, Vec<Finding>) =
             all.into_iter().partition(|finding| match finding.severity {
                 Severity::Impossible => true,

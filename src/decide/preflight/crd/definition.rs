@@ -19,6 +19,14 @@ impl<'a> Crd<'a> {
         Schema(&self.0["spec"]).list("versions").iter().map(Schema)
     }
 
+    pub(super) fn names(self) -> impl Iterator<Item = &'a str> {
+        self.versions().map(|version| version.text("name"))
+    }
+
+    pub(super) fn api_version(self, version: &str) -> String {
+        format!("{}/{version}", Schema(&self.0["spec"]).text("group"))
+    }
+
     pub(super) fn schema(self, version: &str) -> Option<Schema<'a>> {
         self.versions().find(|v| v.text("name") == version).map(|v| Schema(&v.0["schema"]["openAPIV3Schema"]))
     }

@@ -3,13 +3,15 @@
 //! Invariant: if no difference is a suspect, then no object that suits the old schema loses a value outside `status`
 //! or fails the new one. That is what lets most upgrades pass without reading any object.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use serde_json::{Value, json};
 
-use super::Severity::{self, Note, Suspect};
 use super::path::{Path, Trail};
+use super::rules;
 use super::schema::{Schema, is_meta};
+use crate::cel::Expression;
+use crate::text;
 
 const BOUNDS: [(&str, f64); 8] = [
     ("minimum", -1.0),
@@ -25,38 +27,89 @@ const BOUNDS: [(&str, f64); 8] = [
 /// Constraints that cannot be ordered: dropping one is harmless, and any other change may hurt.
 const OPAQUE: [&str; 7] = ["pattern", "format", "multipleOf", "allOf", "anyOf", "oneOf", "not"];
 
-pub(super) fn diff(old: Schema, new: Schema) -> Vec<(Severity, Path, String)> {
-    let mut diff: Diff = Diff(Vec::new());
-    diff.node(old, new, [false, false], &Trail::Root);
-    diff.0
+/// Constraints on a value as a whole, which it may come to fail when something inside it is added or pruned.
+const ON_THE_WHOLE: [&str; 8] =
+    ["enum", "allOf", "anyOf", "oneOf", "not", "minProperties", "maxProperties", "x-kubernetes-list-map-keys"];
+
+pub(super) struct Difference {
+    pub(super) hurts: bool,
+    /// It may hurt, and no look at the objects can tell.
+    pub(super) warning: bool,
+    pub(super) path: Path,
+    pub(super) message: String,
 }
 
-struct Diff(Vec<(Severity, Path, String)>);
+pub(super) fn diff(old: Schema, new: Schema) -> Vec<Difference> {
+    let mut diff = Diff::default();
+    diff.node(old, new, [false, false], &Trail::Root);
+    diff.found
+}
+
+#[derive(Default)]
+struct Diff {
+    found: Vec<Difference>,
+    /// How many changes so far can alter how a valid value reads: a new default, pruning, or another type in CEL.
+    alterations: usize,
+}
 
 impl Diff {
     fn push(&mut self, hurts: bool, at: &Trail, what: impl Into<String>) {
-        self.0.push((if hurts { Suspect } else { Note }, at.path(), what.into()));
+        self.found.push(Difference { hurts, warning: false, path: at.path(), message: what.into() });
     }
 
-    /// The operator writes the status again, so what it drops from there is nobody's data.
+    /// The operator writes the status again, so a field that is dropped from there is no loss.
     fn removal(&mut self, at: &Trail, what: &str) {
+        self.alterations += 1;
         self.push(!at.path().is_status(), at, what);
     }
 
     /// `preserved` tells, of each side, whether this is the item of a list that preserves unknown fields.
     fn node(&mut self, old: Schema, new: Schema, preserved: [bool; 2], at: &Trail) {
         let preserves = [preserved[0] || old.preserves(), preserved[1] || new.preserves()];
+        let alterations = self.alterations;
         self.shape(old, new, at);
+        let own_alterations = self.alterations;
+        self.rules(old, new, at);
         self.constraints(old, new, at);
         self.required(old, new, at);
         self.fields(old, new, preserves, at);
         if old.get("items").or(new.get("items")).is_some() {
             self.node(old.items(), new.items(), preserves, &Trail::Item(at, 0));
         }
+        let is_constrained = ON_THE_WHOLE.iter().any(|keyword| new.get(keyword).is_some())
+            || new.text("x-kubernetes-list-type") == "set"
+            || new.names("required").any(|name| old.property(name).is_some() && new.property(name).is_none());
+        let has_rules = new.get(rules::KEYWORD).is_some();
+        if (has_rules && self.alterations > alterations) || (is_constrained && self.alterations > own_alterations) {
+            self.push(true, at, "its constraints apply to values that may read differently");
+        }
+    }
+
+    fn rules(&mut self, old: Schema, new: Schema, at: &Trail) {
+        let [was, is] = [old, new].map(|schema| {
+            schema.list(rules::KEYWORD).iter().map(Schema).map(|rule| (rule.text("rule"), rule.flag("optionalOldSelf")))
+        });
+        let [was, is]: [BTreeSet<(&str, bool)>; 2] = [was.collect(), is.collect()];
+        for (source, _) in is.difference(&was) {
+            let added = format!("the rule `{}` is added", text::shorten(source, 200));
+            match Expression::compile(source) {
+                Ok(_) => self.push(true, at, added),
+                Err(why) => {
+                    let message = format!("{added}, and the objects are not checked against it: {why}");
+                    self.found.push(Difference { hurts: false, warning: true, path: at.path(), message });
+                }
+            }
+        }
+        if !was.is_subset(&is) {
+            self.push(false, at, "a rule is dropped");
+        }
     }
 
     fn shape(&mut self, old: Schema, new: Schema, at: &Trail) {
         let (was, is) = (old.types(), new.types());
+        let alters = ["format", "nullable"].iter().any(|keyword| old.get(keyword) != new.get(keyword));
+        let gains_default = old.get("default").is_none() && new.get("default").is_some();
+        self.alterations += usize::from(alters || gains_default || was != is);
         if was != is {
             let widens = is.is_empty() || (!was.is_empty() && was.iter().all(|name| is.contains(name)));
             let name = |types: &[&str]| if types.is_empty() { "any".to_owned() } else { types.join(" or ") };
@@ -76,7 +129,7 @@ impl Diff {
             let unique = matches!(new.text("x-kubernetes-list-type"), "set" | "map");
             self.push(unique, at, if unique { "items must be unique" } else { "the list is atomic" });
         }
-        for keyword in ["default", "x-kubernetes-map-type", "x-kubernetes-validations"] {
+        for keyword in ["default", "x-kubernetes-map-type"] {
             if old.get(keyword) != new.get(keyword) {
                 self.push(false, at, format!("{keyword} changes"));
             }
@@ -137,6 +190,7 @@ impl Diff {
         // A field that is new in the schema may be old in the objects.
         for (name, is) in new.properties().filter(|(name, _)| old.property(name).is_none()) {
             let here = Trail::Field(at, name);
+            self.alterations += usize::from(is.get("default").is_some());
             match old.values() {
                 _ if is_kept(name) => {
                     // These are in every resource, declared or not.

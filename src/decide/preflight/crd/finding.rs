@@ -43,6 +43,27 @@ pub struct Finding {
     pub object: Option<String>,
     /// How many objects are hurt.
     pub objects: usize,
+    /// For a stored version that would be dropped: how to get the objects out of it.
+    #[serde(skip)]
+    pub(super) migration: Option<Migration>,
+    /// The finding is about a rule that ratline cannot evaluate, so the objects may be hurt after all.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub warning: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Migration {
+    pub(super) from: String,
+    pub(super) to: String,
+    /// `to` is not the storage version yet.
+    pub(super) moves_storage: bool,
+}
+
+impl Finding {
+    pub(super) fn new(severity: Severity, crd: &str, version: String, path: Path, message: String) -> Self {
+        let crd = crd.to_owned();
+        Self { severity, crd, version, path, message, object: None, objects: 0, migration: None, warning: false }
+    }
 }
 
 /// One line of bounded length, safe for a terminal. It never quotes an object's value, which may be a secret.
@@ -63,21 +84,49 @@ impl Display for Finding {
     }
 }
 
-/// The worst findings, and the waivers that would excuse all that can be excused. Under 24 KB for any input.
-pub fn explain(findings: &[Finding]) -> String {
+/// The worst findings of an extension's CRDs, and the waivers that would excuse all that can be excused. Under 32 KB
+/// for any input.
+pub fn explain(findings: &[Finding], extension: &str) -> String {
     let mut worst: Vec<&Finding> = findings.iter().collect();
     worst.sort_by_key(|finding| finding.severity);
-    let mut message = text::list(&worst, "; ", SHOWN);
+    let migrations = migrations(&worst, extension);
+    worst.retain(|finding| migrations.is_empty() || finding.migration.is_none());
+    let mut message = text::list(migrations.into_iter().chain(worst.iter().map(ToString::to_string)), "; ", SHOWN);
     worst.retain(|finding| !matches!(finding.severity, Severity::Impossible | Severity::Note));
     if !worst.is_empty() {
+        let waivers = waivers(&worst);
+        if waivers.iter().any(|(crd, path)| !worst.iter().any(|finding| finding.crd == *crd && finding.path == *path)) {
+            message.push_str(". The waiver below is wider than these findings: it excuses every change under its path");
+        }
         let waivers: Vec<Value> =
-            waivers(&worst).iter().take(SHOWN).map(|(crd, path)| json!({"crd": crd, "path": path})).collect();
+            waivers.iter().take(SHOWN).map(|(crd, path)| json!({"crd": crd, "path": path})).collect();
         message.push_str(
             ". Change the objects, or accept this under spec.install.preflight.crdUpgradeSafety with waive: ",
         );
         message.push_str(&text::printable(&Value::from(waivers).to_string()));
     }
     message
+}
+
+/// One command for all the CRDs that must migrate to the same version. None if a single CRD only needs its objects
+/// rewritten, as its own finding says.
+fn migrations(findings: &[&Finding], extension: &str) -> Vec<String> {
+    let all: Vec<(&str, &Migration)> = findings.iter().filter_map(|f| Some((&*f.crd, f.migration.as_ref()?))).collect();
+    if matches!(all[..], [(_, Migration { moves_storage: false, .. })]) {
+        return Vec::new();
+    }
+    let line = |to: &str| {
+        let those = all.iter().filter(|(_, migration)| migration.to == to);
+        let (crds, from): (BTreeSet<&str>, BTreeSet<&str>) =
+            those.map(|(crd, migration)| (*crd, &*migration.from)).unzip();
+        let line = format!(
+            "CRD {}: version {} would be dropped but is in status.storedVersions; first run `ratline migrate -e {extension} --to {to}`",
+            text::list(crds, ", ", 3),
+            text::list(from, ", ", 3)
+        );
+        text::shorten(&text::printable(&line), 1600)
+    };
+    all.iter().map(|(_, migration)| migration.to.as_str()).collect::<BTreeSet<&str>>().into_iter().map(line).collect()
 }
 
 /// A waiver for each finding; if those are too many to read, one for each CRD, at the findings' common ancestor.

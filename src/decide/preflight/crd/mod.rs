@@ -2,7 +2,8 @@
 //!
 //! [`compare`] sorts the differences into those that are impossible, those that are harmless, and suspects. Suspects
 //! come in [`Probe`]s, which the caller feeds with the live objects; [`Changes::verdict`] then refuses only what hurts
-//! one of them. Recursion follows the nesting of documents, which their parsers bound.
+//! one of them. [`Staleness`] names the objects that come to no harm if they are written once more first.
+//! Recursion follows the nesting of documents, which their parsers bound.
 
 mod changes;
 mod coerce;
@@ -13,7 +14,9 @@ mod formats;
 mod path;
 mod probe;
 mod rewrite;
+mod rules;
 mod schema;
+mod stale;
 #[cfg(test)]
 mod tests;
 mod validate;
@@ -25,3 +28,4 @@ pub use path::{Path, Waivers};
 pub use probe::Probe;
 pub(crate) use probe::name_of;
 pub use rewrite::{hidden_by, lost_values};
+pub use stale::Staleness;

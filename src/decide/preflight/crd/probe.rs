@@ -6,10 +6,12 @@ use serde_json::Value;
 
 use super::coerce::coerce;
 use super::path::{Path, Trail, Waivers};
+use super::rules::{Breach, Rules};
 use super::schema::Schema;
 use super::validate::validate;
 use super::{Finding, Severity};
 use crate::pattern::Patterns;
+use crate::{cel, text};
 
 /// The changes between two schemas that may hurt an object, and the objects that they were seen to hurt.
 #[derive(Debug)]
@@ -21,6 +23,7 @@ pub struct Probe<'a> {
     pub(super) blind: Option<String>,
     pub(super) schemas: [Schema<'a>; 2],
     pub(super) patterns: Patterns,
+    pub(super) rules: Rules<'a>,
     pub(super) hurt: BTreeMap<(Severity, Path, String), Finding>,
 }
 
@@ -33,7 +36,7 @@ struct Harm {
     identity: (String, String),
 }
 
-impl Probe<'_> {
+impl<'a> Probe<'a> {
     /// Whether the objects must be read, which they need not if the user has excused all that could happen to them.
     pub fn is_needed(&self, waivers: &Waivers) -> bool {
         self.suspects.iter().any(|suspect| !waivers.covers(&suspect.path))
@@ -59,6 +62,7 @@ impl Probe<'_> {
                 path: path.clone(),
                 message: message.clone(),
                 object: Some(name_of(object)),
+                warning: *severity == Severity::Note,
                 ..template.clone()
             });
             finding.objects += 1;
@@ -74,7 +78,7 @@ impl Probe<'_> {
         }
     }
 
-    fn harms(&mut self, object: &Value, schema: Schema) -> Vec<Harm> {
+    fn harms(&mut self, object: &Value, schema: Schema<'a>) -> Vec<Harm> {
         let mut harms: Vec<Harm> = Vec::new();
         let mut kept = object.clone();
         coerce(&mut kept, schema, false, &Trail::Root, &mut |at| {
@@ -83,15 +87,45 @@ impl Probe<'_> {
                 harms.push(Harm { severity: Severity::Loss, path, message, identity: Default::default() });
             }
         });
+        // The API server excuses a status that stays as it is, and only the new operator can write a better one.
+        let status = kept.get("status").zip(schema.property("status"));
+        let excuses_status = status.is_some_and(|(status, schema)| is_comparable(status, schema));
+        let mut invalid = |at: &Trail, severity: Severity, excusable: bool, keyword: String, message: String| {
+            let path = at.path();
+            if !(excusable && excuses_status && path.is_status()) {
+                harms.push(Harm { severity, path, message, identity: (at.pointer(), keyword) });
+            }
+        };
         validate(&kept, schema, &mut self.patterns, &Trail::Root, &mut |at, keyword, demand| {
-            harms.push(Harm {
-                severity: Severity::Invalid,
-                path: at.path(),
-                message: format!("would fail validation: {demand}"),
-                identity: (at.pointer(), keyword.to_owned()),
-            });
+            // Server-side apply checks types and the keys of lists again, and excuses nothing.
+            let excusable = keyword != "type" && !keyword.starts_with("x-kubernetes-");
+            invalid(at, Severity::Invalid, excusable, keyword.to_owned(), format!("would fail validation: {demand}"));
+        });
+        self.rules.check(&kept, schema, true, &Trail::Root, &mut |at, source, breach| {
+            let rule = text::shorten(source, 200);
+            let (severity, message) = match &breach {
+                Breach::False | Breach::FalseTransition => (Severity::Invalid, format!("would fail the rule `{rule}`")),
+                Breach::Error(why @ cel::Error::Failed(_)) => {
+                    (Severity::Invalid, format!("would fail the rule `{rule}`: {why}"))
+                }
+                Breach::Error(why) => (Severity::Note, format!("is not checked against the rule `{rule}`: {why}")),
+            };
+            invalid(at, severity, matches!(breach, Breach::False), format!("{breach:?} {source}"), message);
         });
         harms
+    }
+}
+
+/// Whether the API server can see that the value has not changed. It cannot where the schema leaves a field undeclared.
+fn is_comparable(value: &Value, schema: Schema) -> bool {
+    match value {
+        Value::Object(fields) => fields.iter().all(|(name, field)| {
+            schema.property(name).or(schema.values()).is_some_and(|own| own.0.is_object() && is_comparable(field, own))
+        }),
+        Value::Array(items) if schema.text("x-kubernetes-list-type") == "map" => {
+            items.iter().all(|item| is_comparable(item, schema.items()))
+        }
+        _ => true,
     }
 }
 

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::path::{Path, Trail};
 use super::schema::Schema;
-use super::{Crd, Severity, diff};
+use super::{Crd, diff};
 
 /// Where `after`, the object as it would read once rewritten, lacks or has altered a value of `before`.
 pub fn lost_values(crd: Crd, before: &Value, after: &Value) -> Vec<Path> {
@@ -39,8 +39,7 @@ fn compare_values(crd: Crd, before: &Value, after: Option<&Value>, at: &Trail, l
 /// Where an object stored at version `from` could hold what version `to` does not show, if nothing converts it.
 pub fn hidden_by(crd: Crd, from: &str, to: &str) -> Vec<Path> {
     let [from, to] = [from, to].map(|version| crd.schema(version).unwrap_or(Schema::EMPTY));
-    let suspects = diff::diff(from, to).into_iter().filter(|(severity, ..)| *severity == Severity::Suspect);
-    suspects.map(|(_, path, _)| path).collect()
+    diff::diff(from, to).into_iter().filter(|difference| difference.hurts).map(|difference| difference.path).collect()
 }
 
 fn is_zero(value: &Value) -> bool {

@@ -54,6 +54,8 @@ fn a_change_refuses_only_for_an_object_that_it_hurts() {
     let map = |values: &Value| json!({"type": "object", "additionalProperties": values});
     let (a, ab) = (fields(json!({"a": string})), fields(json!({"a": string, "b": string})));
     let embedded = with(&a, json!({"x-kubernetes-embedded-resource": true}));
+    let rule = |source: &str| json!({"x-kubernetes-validations": [{"rule": source}]});
+    let odd = fields(json!({"a-b": {"type": "string", "format": "duration"}, "namespace": {"type": "number"}}));
     let pod = json!({"apiVersion": "v1", "kind": "Pod"});
     let keyed = with(&list(&ab), json!({"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["a"]}));
     #[rustfmt::skip]
@@ -84,6 +86,12 @@ fn a_change_refuses_only_for_an_object_that_it_hurts() {
         (list(&ab), keyed, json!([{"a": "1"}, {"a": "2"}]), json!([{"a": "1"}, {"a": "1", "b": ""}]), Invalid, ""),
         (ab.clone(), with(&ab, json!({"oneOf": [{"required": ["a"]}, {"required": ["b"]}]})), json!({"a": ""}), json!({"a": "", "b": ""}), Invalid, ""),
         (ab.clone(), with(&ab, json!({"anyOf": [{"required": ["a"]}, {"required": ["b"]}]})), json!({"b": ""}), json!({}), Invalid, ""),
+        (integer.clone(), with(&integer, rule("self < 5")), json!(4), json!(7), Invalid, ""),
+        (integer.clone(), with(&integer, rule("self < 5 || self < oldSelf")), json!(4), json!(7), Invalid, ""),
+        (a.clone(), with(&a, rule("self.a != 'b'")), json!({"a": ""}), json!({}), Invalid, ""),
+        (list(&string), list(&with(&string, rule("self.size() < 2"))), json!(["é"]), json!(["a", "bc"]), Invalid, "[*]"),
+        (odd.clone(), with(&odd, rule("self.a__dash__b < duration('1h') && self.__namespace__ / 2.0 == 0.5")), json!({"a-b": "5m", "namespace": 1}), json!({"a-b": "2h"}), Invalid, ""),
+        (with(&ab, json!({"maxProperties": 1})), with(&fields(json!({"a": string, "b": {"type": "string", "default": "b"}})), json!({"maxProperties": 1})), json!({}), json!({"a": ""}), Invalid, ""),
         (ab.clone(), with(&ab, json!({"not": {"required": ["b"]}})), json!({}), json!({"b": ""}), Invalid, ""),
     ];
     for (old, new, spared, hurt, severity, path) in cases {
@@ -98,7 +106,7 @@ fn harmless_changes_are_reported_without_reading_objects() {
         "a": {"type": "integer", "maximum": 5, "enum": [1], "default": 1},
         "b": {"type": "array", "items": {"type": "string", "pattern": "a"}},
     }});
-    let new = json!({"type": "object", "required": ["c"], "x-kubernetes-validations": [{"rule": "false"}], "properties": {
+    let new = json!({"type": "object", "required": ["c"], "x-kubernetes-map-type": "atomic", "properties": {
         "a": {"type": "number", "maximum": 6.0, "enum": [1, 2], "default": 2, "description": "new"},
         "b": {"type": "array", "x-kubernetes-list-type": "atomic", "items": {"type": "string"}, "required": null},
         "c": {"type": "string", "default": "c"},
@@ -111,6 +119,50 @@ fn harmless_changes_are_reported_without_reading_objects() {
     let changes = compare(&live, &new);
     assert!(changes.probes.is_empty(), "{:?}", changes.findings());
     assert_eq!(changes.findings().len(), 10, "{:#?}", changes.findings());
+}
+
+#[test]
+fn a_rule_that_cannot_be_evaluated_is_a_warning() {
+    let spec = json!({"type": "string", "x-kubernetes-validations": [{"rule": "isURL(self)"}]});
+    let (live, new) = (crd(&[("v1", json!({"type": "string"}))]), crd(&[("v1", spec)]));
+    let Verdict { refusals, notes } = compare(&live, &new).verdict(&Waivers::new(&[]));
+    assert!(refusals.is_empty() && notes[0].warning, "{notes:?}");
+    assert!(notes[0].message.ends_with("not checked against it: ratline cannot evaluate isURL()"), "{notes:?}");
+}
+
+#[test]
+fn a_status_refuses_only_for_what_the_api_server_would_not_excuse() {
+    let refuses = |change: Value, status: Value| {
+        let [mut live, mut new] = [(); 2].map(|()| crd(&[("v1", fields(json!({})))]));
+        let mut schema = json!({"type": "object", "properties": {"phase": {"type": "string"}}});
+        schema["x-kubernetes-preserve-unknown-fields"] = json!(true);
+        live["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["status"] = schema.clone();
+        schema.as_object_mut().unwrap().extend(change.as_object().unwrap().clone());
+        new["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["status"] = schema;
+        !judge(&live, &new, &[json!({"status": status})], &[]).is_empty()
+    };
+    let rule = |source: &str| json!({"x-kubernetes-validations": [{"rule": source}]});
+    assert!(!refuses(json!({"required": ["phase"]}), json!({})));
+    assert!(!refuses(rule("has(self.phase)"), json!({})));
+    assert!(refuses(json!({"required": ["phase"]}), json!({"undeclared": 1})));
+    assert!(refuses(rule("self.phase != ''"), json!({})));
+    assert!(refuses(rule("self != oldSelf"), json!({})));
+    assert!(refuses(fields(json!({"phase": {"type": "integer"}})), json!({"phase": "Ready"})));
+}
+
+#[test]
+fn many_crds_that_drop_their_storage_version_get_one_command() {
+    let mut findings: Vec<Finding> = Vec::new();
+    for n in 0..10 {
+        let mut live = crd(&[("v1", fields(json!({}))), ("v1beta2", fields(json!({})))]);
+        live["metadata"]["name"] = json!(format!("kind{n}.example.com"));
+        findings.extend(judge(&live, &crd(&[("v1", fields(json!({})))]), &[], &[]));
+    }
+    assert_eq!(
+        explain(&findings, "kafka"),
+        "CRD kind0.example.com, kind1.example.com, kind2.example.com, and 7 more: version v1beta2 would be dropped but \
+         is in status.storedVersions; first run `ratline migrate -e kafka --to v1`"
+    );
 }
 
 #[test]
@@ -155,7 +207,7 @@ fn no_waiver_excuses_a_new_scope_or_a_dropped_stored_version() {
     let live = crd(&[("v1", fields(json!({}))), ("v2", fields(json!({})))]);
     let mut new = crd(&[("v2", fields(json!({})))]);
     new["spec"]["scope"] = json!("Cluster");
-    let message = explain(&judge(&live, &new, &[], &["^"]));
+    let message = explain(&judge(&live, &new, &[], &["^"]), "db");
     assert!(message.contains("scope") && message.contains("`ratline migrate dbs.example.com`"), "{message}");
     assert!(!message.contains("waive"), "{message}");
 }
@@ -171,7 +223,8 @@ fn the_offered_waivers_excuse_the_findings_and_the_message_fits_a_condition() {
         let (live, new) = (crd(&[("v1", fields(schema))]), crd(&[("v1", fields(json!({})))]));
         let refusals = judge(&live, &new, &objects, &[]);
         assert_eq!(refusals.len(), count);
-        let message = explain(&refusals);
+        let message = explain(&refusals, "db");
+        assert_eq!(message.contains("wider than these findings"), length != 5);
         assert!(message.len() < 24_000 && message.contains("prod/main") && !message.contains('\u{202e}'));
         let offered: Vec<Value> = serde_json::from_str(message.split_once("waive: ").unwrap().1).unwrap();
         let offered: Vec<&str> = offered.iter().map(|waiver| waiver["path"].as_str().unwrap()).collect();
@@ -219,7 +272,7 @@ fn a_change_with_no_suspect_hurts_no_object() {
     let mut tried = 0;
     for _ in 0..8000 {
         let [old, new] = [(); 2].map(|()| fields(json!({"x": random_schema(&mut rng, 2)})));
-        if diff::diff(Schema(&old), Schema(&new)).iter().any(|(severity, ..)| *severity == Severity::Suspect) {
+        if diff::diff(Schema(&old), Schema(&new)).iter().any(|difference| difference.hurts) {
             continue;
         }
         for _ in 0..30 {

@@ -1,4 +1,4 @@
-//! The API server's validation of a custom object, but for CEL rules.
+//! The API server's validation of a custom object, except for CEL rules.
 //!
 //! A general JSON Schema validator would differ on `nullable`, int-or-string, list types, formats and patterns.
 
@@ -103,6 +103,9 @@ fn validate_items(items: &[Value], schema: Schema, patterns: &mut Patterns, at: 
         "map" if (0..items.len()).map(key_of).collect::<HashSet<_>>().len() < items.len() => {
             fail(at, "x-kubernetes-list-type", format!("items must be unique by {}", keys.join(" and ")));
         }
+        "map" if (0..items.len()).flat_map(key_of).any(|key| key.is_none()) => {
+            fail(at, "x-kubernetes-list-map-keys", format!("each item must have {}", keys.join(" and ")));
+        }
         _ => {}
     }
     for (index, item) in items.iter().enumerate() {
@@ -119,8 +122,11 @@ fn validate_fields(
 ) {
     validate_size(fields.len(), ["minProperties", "maxProperties"], schema, at, fail);
     let implied: &[&str] = if schema.is_embedded() { &["apiVersion", "kind"] } else { &[] };
-    for name in schema.names("required").chain(implied.iter().copied()).filter(|name| !fields.contains_key(*name)) {
-        fail(&Trail::Field(at, name), "required", "is required".to_owned());
+    let required = schema.names("required").map(|name| (name, "required"));
+    for (name, keyword) in required.chain(implied.iter().map(|name| (*name, "x-kubernetes-embedded-resource"))) {
+        if !fields.contains_key(name) {
+            fail(&Trail::Field(at, name), keyword, "is required".to_owned());
+        }
     }
     for (name, value) in fields {
         match (schema.property(name), schema.values()) {
