@@ -6,6 +6,6 @@ pub mod cli;
 pub mod cluster;
 pub mod controller;
 pub mod image;
-pub mod release;
+pub mod records;
 pub mod takeover;
 pub mod tls;

@@ -100,6 +100,16 @@ pub fn contains(value: &Value, patch: &Value) -> bool {
     }
 }
 
+/// The merge patch that turns `from` into `to`.
+pub fn merge_patch(from: &Value, to: &Value) -> Value {
+    let (Value::Object(from), Value::Object(to)) = (from, to) else { return to.clone() };
+    let removed = from.keys().filter(|name| !to.contains_key(*name)).map(|name| (name.clone(), Value::Null));
+    let changed = to.iter().filter(|(name, value)| from.get(*name) != Some(value));
+    let changed =
+        changed.map(|(name, value)| (name.clone(), merge_patch(from.get(name).unwrap_or(&Value::Null), value)));
+    removed.chain(changed).collect()
+}
+
 /// A short digest, to tell whether something changed.
 pub fn digest(bytes: impl AsRef<[u8]>) -> String {
     hex::encode(&Sha256::digest(bytes)[..10])

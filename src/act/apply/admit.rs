@@ -1,22 +1,33 @@
-//! The checks on the live cluster that a step must pass before anything is written.
+//! The checks on the live cluster that a step must pass before anything is written. They only read, so the command line
+//! makes the same ones.
 
-use futures::future::try_join_all;
-use serde_json::Value;
+use std::collections::BTreeSet;
 
-use super::ownership::{self, Collision, Ownership};
-use super::{Applier, Desired, Error, Manifest, crd_safety, rights};
-use crate::api::{CrdUpgradeSafety, marks};
+use futures::future::{BoxFuture, try_join_all};
+use serde_json::{Value, json};
+
+use super::{Applier, Error, crd_safety, rights};
+use crate::api::{ClusterExtensionSpec, CrdUpgradeSafety, WayOut, marks};
+use crate::cluster::{self, Cluster};
+use crate::desired::{Desired, Manifest};
+use crate::fbc::Gvk;
 use crate::object::ObjectKey;
+use crate::ownership::{self, Collision, Ownership};
+use crate::plan::{Prepared, Problem, Topic, recovery};
 use crate::preflight::crd::{self, Finding};
-use crate::record::Inventory;
+use crate::preflight::requirements::{self, Facts, Requirement};
+use crate::record::{Inventory, Record, Step};
+use crate::text;
+use crate::version::{self, Version};
 
-pub struct Admission<'a> {
-    /// The objects that the extension has now. `None` if it has no record, and so should have no objects.
-    pub inventory: Option<&'a Inventory>,
-    pub watch_namespace: &'a str,
-    pub safety: &'a CrdUpgradeSafety,
-    /// The step goes back, so a CRD that would be unsafe is held as it is rather than refused.
-    pub going_back: bool,
+/// What is known of the rest of the cluster without asking it.
+pub struct Neighbours<'a> {
+    /// What other extensions have installed.
+    pub packages: Vec<(String, Version)>,
+    /// Finds a package in the catalogs that provides an API.
+    pub provider: &'a (dyn Fn(Gvk) -> BoxFuture<'a, Option<String>> + Sync),
+    /// The Secret of the extension's own record, for messages.
+    pub secret: ObjectKey,
 }
 
 #[derive(Default)]
@@ -27,83 +38,169 @@ pub struct Admitted {
     pub notes: Vec<Finding>,
 }
 
-impl Applier<'_> {
-    pub async fn admit(&self, desired: &Desired, admission: &Admission<'_>) -> Result<Admitted, Error> {
-        let namespaces = [desired.namespace.as_str(), admission.watch_namespace];
-        for name in namespaces.into_iter().filter(|name| !name.is_empty()) {
-            match self.reader.metadata(&ObjectKey::new("", "Namespace", "", name)).await? {
-                None => return Err(Error::Namespace(name.to_owned(), "does not exist")),
-                Some(namespace) if namespace.deletion_timestamp.is_some() => {
-                    return Err(Error::Namespace(name.to_owned(), "is being deleted"));
-                }
-                Some(_) => {}
-            }
-        }
-        let changing = self.check_ownership(desired, admission.inventory).await?;
-        self.check_rights(desired, admission.inventory).await?;
-        self.check_crds(&changing, admission).await
-    }
+pub async fn admit(
+    applier: &Applier<'_>,
+    prepared: &Prepared,
+    spec: &ClusterExtensionSpec,
+    record: &Record,
+    neighbours: &Neighbours<'_>,
+) -> Result<Admitted, Problem> {
+    let changing = admit_objects(applier, prepared, record, neighbours).await?;
+    let release = &prepared.draft.step.release;
+    let is_below = |step: &Step| version::compare(&release.version, &step.release.version).is_lt();
+    let is_going_back =
+        record.pending.as_ref().is_some_and(is_below) || record.releases().any(|kept| kept.image == release.image);
+    check_crds(applier, &changing, &spec.crd_safety(), is_going_back).await
+}
 
-    /// Returns the CRDs that exist and would change.
-    async fn check_ownership<'d>(
-        &self,
-        desired: &'d Desired,
-        inventory: Option<&Inventory>,
-    ) -> Result<Vec<&'d Manifest>, Error> {
-        let recorded = |key: &ObjectKey| inventory.is_some_and(|inventory| inventory.get(key).is_some());
-        let unknown = desired.manifests.iter().filter(|manifest| {
-            manifest.is_crd()
-                || !recorded(&manifest.key)
-                || self.watches.seen(&manifest.key, self.owner.extension).is_none()
+/// All checks but that of the CRDs' schemas. Returns the CRDs that exist and would change.
+pub async fn admit_objects<'p>(
+    applier: &Applier<'_>,
+    Prepared { draft, desired, .. }: &'p Prepared,
+    record: &Record,
+    neighbours: &Neighbours<'_>,
+) -> Result<Vec<&'p Manifest>, Problem> {
+    let release = &draft.step.release;
+    if draft.hop().is_some() && !release.requirements.is_empty() {
+        check_requirements(applier, &release.requirements, neighbours).await?;
+    }
+    let namespaces = [desired.namespace.as_str()].into_iter().chain(release.watch_namespace.split(','));
+    for name in namespaces.filter(|name| !name.is_empty()).collect::<BTreeSet<&str>>() {
+        let state = match applier.reader.metadata(&ObjectKey::new("", "Namespace", "", name)).await? {
+            None => "does not exist",
+            Some(namespace) if namespace.deletion_timestamp.is_some() => "is being deleted",
+            Some(_) => continue,
+        };
+        return Err(Error::Namespace(name.to_owned(), state).into());
+    }
+    // An extension with no record should have no objects.
+    let inventory = Some(&record.inventory).filter(|it| record.running().is_some() || it.keys().next().is_some());
+    let changing = check_ownership(applier, desired, inventory).await.map_err(|error| match error {
+        Error::Unrecorded(_) => recovery::stop(&neighbours.secret, &format!("is missing, but {error}"), None),
+        error => error.into(),
+    })?;
+    check_rights(applier, desired, inventory).await?;
+    Ok(changing)
+}
+
+/// What the cluster has of the things that these requirements ask for.
+pub async fn requirement_facts(
+    cluster: &Cluster,
+    requirements: &[Requirement],
+    packages: Vec<(String, Version)>,
+) -> Result<Facts, cluster::Error> {
+    let mut apis: BTreeSet<Gvk> = BTreeSet::new();
+    for api in requirements::apis(requirements) {
+        if cluster.serves(&api.group, &api.version, &api.kind).await? {
+            apis.insert(api);
+        }
+    }
+    Ok(Facts { kubernetes: cluster.version().await?, apis, packages })
+}
+
+async fn check_requirements(
+    applier: &Applier<'_>,
+    requirements: &[Requirement],
+    neighbours: &Neighbours<'_>,
+) -> Result<(), Problem> {
+    let facts = requirement_facts(applier.reader, requirements, neighbours.packages.clone()).await?;
+    let mut unmet: Vec<String> = Vec::new();
+    for requirement in requirements::unmet(requirements, &facts) {
+        let mut providers: BTreeSet<String> = BTreeSet::new();
+        for api in requirement.missing_apis(&facts) {
+            providers.extend((neighbours.provider)(api.clone()).await);
+        }
+        unmet.push(match text::list(providers, " and ", 5) {
+            none if none.is_empty() => requirement.to_string(),
+            providers => format!("{requirement} (package {providers} provides it)"),
         });
-        let reads =
-            unknown.map(async |manifest| self.reader.metadata(&manifest.key).await.map(|live| (manifest, live)));
-        let found = try_join_all(reads).await?;
+    }
+    if unmet.is_empty() {
+        return Ok(());
+    }
+    let groups = requirements::apis(requirements).into_iter().map(|api| Topic::ApiGroup(api.group));
+    let topics = groups.chain(requirements::packages(requirements).into_iter().map(Topic::Package));
+    Err(Problem::fault(format!("waiting for what it requires: {}", text::list(unmet, "; ", 20))).waiting_for(topics))
+}
 
-        let (mut changing, mut collisions): (Vec<&Manifest>, Vec<Collision>) = (Vec::new(), Vec::new());
-        for (manifest, live) in found.into_iter().filter_map(|(manifest, live)| Some((manifest, live?))) {
-            match self.owner.judge(&live, recorded(&manifest.key)) {
-                Ownership::Foreign(holder) => collisions.push(Collision { key: manifest.key.clone(), holder }),
-                Ownership::Ours if inventory.is_none() => return Err(Error::Unrecorded(manifest.key.clone())),
-                _ if manifest.is_crd() && ownership::annotation(&live, marks::MANIFEST) != Some(&manifest.digest) => {
-                    changing.push(manifest);
-                }
-                _ => {}
+/// Returns the CRDs that exist and would change.
+async fn check_ownership<'d>(
+    applier: &Applier<'_>,
+    desired: &'d Desired,
+    inventory: Option<&Inventory>,
+) -> Result<Vec<&'d Manifest>, Error> {
+    let recorded = |key: &ObjectKey| inventory.is_some_and(|inventory| inventory.get(key).is_some());
+    let unknown = desired.manifests.iter().filter(|manifest| {
+        manifest.is_crd()
+            || !recorded(&manifest.key)
+            || applier.watches.seen(&manifest.key, applier.owner.extension).is_none()
+    });
+    let reads = unknown.map(async |manifest| applier.reader.metadata(&manifest.key).await.map(|live| (manifest, live)));
+    let found = try_join_all(reads).await?;
+
+    let (mut changing, mut collisions): (Vec<&Manifest>, Vec<Collision>) = (Vec::new(), Vec::new());
+    for (manifest, live) in found.into_iter().filter_map(|(manifest, live)| Some((manifest, live?))) {
+        match applier.owner.judge(&live, recorded(&manifest.key)) {
+            Ownership::Foreign(holder) => collisions.push(Collision { key: manifest.key.clone(), holder }),
+            Ownership::Ours if inventory.is_none() => return Err(Error::Unrecorded(manifest.key.clone())),
+            _ if manifest.is_crd() && ownership::annotation(&live, marks::MANIFEST) != Some(&manifest.digest) => {
+                changing.push(manifest);
             }
+            _ => {}
         }
-        if collisions.is_empty() { Ok(changing) } else { Err(Error::Collision(collisions)) }
     }
+    if collisions.is_empty() { Ok(changing) } else { Err(Error::Collision(collisions)) }
+}
 
-    pub async fn check_rights(&self, desired: &Desired, inventory: Option<&Inventory>) -> Result<(), Error> {
-        let Some(account) = &self.account else { return Ok(()) };
-        self.check_account().await?;
-        let objects: Vec<Value> = desired.manifests.iter().map(|manifest| manifest.object.clone()).collect();
-        let wanted = desired.keys();
-        let old: Vec<ObjectKey> =
-            inventory.into_iter().flat_map(Inventory::keys).filter(|key| !wanted.contains(key)).cloned().collect();
-        let missing = rights::missing(self.reader, &self.writer, &objects, &old).await?;
-        if missing.is_empty() { Ok(()) } else { Err(Error::Rights(account.clone(), missing)) }
-    }
+pub async fn check_rights(
+    applier: &Applier<'_>,
+    desired: &Desired,
+    inventory: Option<&Inventory>,
+) -> Result<(), Error> {
+    let Some(account) = &applier.account else { return Ok(()) };
+    applier.check_account().await?;
+    let objects = desired.objects();
+    let wanted = desired.keys();
+    let old: Vec<ObjectKey> =
+        inventory.into_iter().flat_map(Inventory::keys).filter(|key| !wanted.contains(key)).cloned().collect();
+    let missing = rights::missing(applier.reader, &applier.writer, &objects, &old).await?;
+    if missing.is_empty() { Ok(()) } else { Err(Error::Rights(account.clone(), missing)) }
+}
 
-    pub async fn check_crds(&self, changing: &[&Manifest], admission: &Admission<'_>) -> Result<Admitted, Error> {
-        let (mut admitted, mut refusals): (Admitted, Vec<Finding>) = Default::default();
-        // One at a time: a live CRD can take tens of megabytes as a tree.
-        for Manifest { key, object, .. } in changing {
-            let Some(live) = self.reader.get::<Value>(key).await? else { continue };
-            let waived: Vec<&str> = if admission.going_back { Vec::new() } else { admission.safety.waived(&key.name) };
-            let verdict = crd_safety::check(self.reader, &live, object, &waived).await;
-            if admission.going_back && !verdict.refusals.is_empty() {
-                admitted.held_crds.push(key.name.clone());
-                continue;
-            }
-            admitted.one_way |= crd::is_one_way(&live, object);
-            admitted.notes.extend(verdict.notes);
-            refusals.extend(verdict.refusals);
+/// On a way back, a CRD that would be unsafe is held as it is, and refuses nothing.
+pub async fn check_crds(
+    applier: &Applier<'_>,
+    changing: &[&Manifest],
+    safety: &CrdUpgradeSafety,
+    is_going_back: bool,
+) -> Result<Admitted, Problem> {
+    let (mut admitted, mut refusals): (Admitted, Vec<Finding>) = Default::default();
+    // One at a time, because a live CRD can take tens of megabytes as a tree.
+    for Manifest { key, object, .. } in changing {
+        let Some(live) = applier.reader.get::<Value>(key).await? else { continue };
+        let waived = if is_going_back { Vec::new() } else { safety.waived(&key.name) };
+        let verdict = crd_safety::check(applier.reader, &live, object, &waived).await;
+        if is_going_back && !verdict.refusals.is_empty() {
+            admitted.held_crds.push(key.name.clone());
+            continue;
         }
-        if refusals.is_empty() {
-            Ok(admitted)
-        } else {
-            Err(Error::UnsafeCrds(crd::explain(&refusals, self.owner.extension)))
-        }
+        admitted.one_way |= crd::is_one_way(&live, object);
+        admitted.notes.extend(verdict.notes);
+        refusals.extend(verdict.refusals);
     }
+    let topics = changing.iter().filter_map(|manifest| Topic::of_crd(&manifest.key));
+    unsafe_crds(&refusals, applier.owner.extension, safety)
+        .map_or(Ok(admitted), |problem| Err(problem.waiting_for(topics)))
+}
+
+/// The refusal that these findings amount to, if there are any.
+pub fn unsafe_crds(refusals: &[Finding], extension: &str, safety: &CrdUpgradeSafety) -> Option<Problem> {
+    let mut problem = (!refusals.is_empty()).then(|| Problem::fault(crd::explain(refusals, extension)))?;
+    // A merge patch replaces a list, so the waivers that are there already must be repeated.
+    if let Some(needed) = crd::waivers_for_all(refusals) {
+        let waive: Vec<Value> = safety.waive.iter().map(|waiver| json!(waiver)).chain(needed).collect();
+        let patch = json!({"install": {"preflight": {"crdUpgradeSafety": {"waive": waive}}}});
+        problem.ways_out.push(WayOut::new("accept what the findings say of these objects", patch));
+    }
+    Some(problem)
 }

@@ -13,86 +13,88 @@ use crate::preflight::crd::Crd;
 
 const EVERYWHERE: Selection = Selection { namespace: "", labels: "", metadata_only: true };
 
-impl Applier<'_> {
-    /// Why a CRD must stay, if it must. A failure to list its objects is an error until it is time to `give_up`.
-    pub(super) async fn why_keep(&self, key: &ObjectKey, give_up: bool) -> Result<Option<String>, cluster::Error> {
-        let Some(crd) = self.reader.get::<Value>(key).await? else { return Ok(None) };
-        let why = match self.has_objects(&crd).await {
-            Ok(Some(false)) => return Ok(None),
-            Ok(Some(true)) => "it has objects".to_owned(),
-            Ok(None) => "it serves no version, so its objects cannot be listed".to_owned(),
-            Err(error) if give_up => error.to_string(),
-            Err(error) => return Err(error),
-        };
-        let conversion = if Crd(&crd).converts() {
-            "; its conversion webhook could not be switched off, so objects at other versions cannot be read until the \
-             package is installed again"
-        } else {
-            ""
-        };
-        Ok(Some(why + conversion))
-    }
+/// Why a CRD must stay, if it must. A failure to list its objects is an error until it is time to `give_up`.
+pub(super) async fn why_keep(
+    applier: &Applier<'_>,
+    key: &ObjectKey,
+    give_up: bool,
+) -> Result<Option<String>, cluster::Error> {
+    let Some(crd) = applier.reader.get::<Value>(key).await? else { return Ok(None) };
+    let why = match has_objects(applier, &crd).await {
+        Ok(Some(false)) => return Ok(None),
+        Ok(Some(true)) => "it has objects".to_owned(),
+        Ok(None) => "it serves no version, so its objects cannot be listed".to_owned(),
+        Err(error) if give_up => error.to_string(),
+        Err(error) => return Err(error),
+    };
+    let conversion = if Crd(&crd).converts() {
+        "; its conversion webhook could not be switched off, so objects at other versions cannot be read until the \
+         package is installed again"
+    } else {
+        ""
+    };
+    Ok(Some(why + conversion))
+}
 
-    async fn has_objects(&self, crd: &Value) -> Result<Option<bool>, cluster::Error> {
-        let Some(kind) = readable(crd) else {
-            // One that was never established has never taken an object.
-            return Ok((!Crd(crd).served().is_empty()).then_some(false));
-        };
-        Ok(Some(pin!(self.reader.list::<IgnoredAny>(&kind, EVERYWHERE)).try_next().await?.is_some()))
-    }
+async fn has_objects(applier: &Applier<'_>, crd: &Value) -> Result<Option<bool>, cluster::Error> {
+    let Some(kind) = readable(crd) else {
+        // One that was never established has never taken an object.
+        return Ok((!Crd(crd).served().is_empty()).then_some(false));
+    };
+    Ok(Some(pin!(applier.reader.list::<IgnoredAny>(&kind, EVERYWHERE)).try_next().await?.is_some()))
+}
 
-    /// Makes the objects of a CRD readable without its conversion webhook: all at the storage version, and only that
-    /// one served.
-    pub(super) async fn switch_off_conversion(&self, key: &ObjectKey) -> Result<(), Error> {
-        let Some(crd) = self.own_crd(key).await?.filter(|crd| Crd(crd).converts()) else { return Ok(()) };
-        if self.has_objects(&crd).await? == Some(false) {
-            return Ok(());
-        }
-        let failed = |error: migrate::Error| Error::Conversion(key.name.clone(), error.to_string());
-        let storage = migrate::migrate(self.reader, &self.writer, &key.name, &[]).await.map_err(failed)?.storage;
-        let mut patch = vec![
-            json!({"op": "test", "path": "/metadata/generation", "value": crd["metadata"]["generation"]}),
-            json!({"op": "replace", "path": "/spec/conversion", "value": {"strategy": "None"}}),
-        ];
-        patch.extend(object::items(&crd, "/spec/versions").iter().enumerate().map(|(at, version)| {
-            json!({"op": "replace", "path": format!("/spec/versions/{at}/served"), "value": version["name"] == *storage})
-        }));
-        self.writer.patch::<IgnoredAny>(key, &Value::Array(patch)).await?;
-        Ok(())
+/// Makes the objects of a CRD readable without its conversion webhook: all at the storage version, and only that
+/// one served.
+pub(super) async fn switch_off_conversion(applier: &Applier<'_>, key: &ObjectKey) -> Result<(), Error> {
+    let Some(crd) = own_crd(applier, key).await?.filter(|crd| Crd(crd).converts()) else { return Ok(()) };
+    if has_objects(applier, &crd).await? == Some(false) {
+        return Ok(());
     }
+    let failed = |error: migrate::Error| Error::Conversion(key.name.clone(), error.to_string());
+    let storage = migrate::migrate(applier.reader, &applier.writer, &key.name, &[]).await.map_err(failed)?.storage;
+    let mut patch = vec![
+        json!({"op": "test", "path": "/metadata/generation", "value": crd["metadata"]["generation"]}),
+        json!({"op": "replace", "path": "/spec/conversion", "value": {"strategy": "None"}}),
+    ];
+    patch.extend(object::items(&crd, "/spec/versions").iter().enumerate().map(|(at, version)| {
+        json!({"op": "replace", "path": format!("/spec/versions/{at}/served"), "value": version["name"] == *storage})
+    }));
+    applier.writer.patch::<IgnoredAny>(key, &Value::Array(patch)).await?;
+    Ok(())
+}
 
-    /// Deletes the objects of a CRD, and describes those that finalizers still hold. It never strips a finalizer.
-    pub async fn delete_objects(&self, key: &ObjectKey) -> Result<Vec<String>, cluster::Error> {
-        let Some(kind) = self.own_crd(key).await?.as_ref().and_then(readable) else { return Ok(Vec::new()) };
-        let key_of = |object: &Metadata| ObjectKey::named(&kind.group, &kind.kind, &object.metadata);
-        let deletes =
-            self.reader.list::<Metadata>(&kind, EVERYWHERE).try_for_each_concurrent(8, async |object| {
-                match (&object.metadata.uid, &object.metadata.deletion_timestamp) {
-                    (Some(uid), None) => self.writer.delete_as(&kind, &key_of(&object), uid).await,
-                    _ => Ok(()),
-                }
-            });
-        let describe = |object: Metadata| {
-            format!(
-                "{} (finalizers: {})",
-                key_of(&object),
-                object.metadata.finalizers.iter().flatten().cloned().collect::<Vec<String>>().join(", ")
-            )
-        };
-        let left = async {
-            deletes.await?;
-            self.reader.list::<Metadata>(&kind, EVERYWHERE).map_ok(describe).try_collect().await
-        };
-        // A CRD that goes away meanwhile has no objects.
-        left.await.or_else(|error| if error.code() == Some(404) { Ok(Vec::new()) } else { Err(error) })
-    }
+/// Deletes the objects of a CRD, and describes those that finalizers still hold. It never strips a finalizer.
+pub async fn delete_objects(applier: &Applier<'_>, key: &ObjectKey) -> Result<Vec<String>, cluster::Error> {
+    let Some(kind) = own_crd(applier, key).await?.as_ref().and_then(readable) else { return Ok(Vec::new()) };
+    let key_of = |object: &Metadata| ObjectKey::named(&kind.group, &kind.kind, &object.metadata);
+    let deletes =
+        applier.reader.list::<Metadata>(&kind, EVERYWHERE).try_for_each_concurrent(8, async |object| {
+            match (&object.metadata.uid, &object.metadata.deletion_timestamp) {
+                (Some(uid), None) => applier.writer.delete_as(&kind, &key_of(&object), uid).await,
+                _ => Ok(()),
+            }
+        });
+    let describe = |object: Metadata| {
+        format!(
+            "{} (finalizers: {})",
+            key_of(&object),
+            object.metadata.finalizers.iter().flatten().cloned().collect::<Vec<String>>().join(", ")
+        )
+    };
+    let left = async {
+        deletes.await?;
+        applier.reader.list::<Metadata>(&kind, EVERYWHERE).map_ok(describe).try_collect().await
+    };
+    // A CRD that goes away meanwhile has no objects.
+    left.await.or_else(|error| if error.code() == Some(404) { Ok(Vec::new()) } else { Err(error) })
+}
 
-    async fn own_crd(&self, key: &ObjectKey) -> Result<Option<Value>, cluster::Error> {
-        if self.own_metadata(key).await?.is_none() {
-            return Ok(None);
-        }
-        self.reader.get(key).await
+async fn own_crd(applier: &Applier<'_>, key: &ObjectKey) -> Result<Option<Value>, cluster::Error> {
+    if applier.own_metadata(key).await?.is_none() {
+        return Ok(None);
     }
+    applier.reader.get(key).await
 }
 
 /// The kind at which a CRD's objects can be listed.

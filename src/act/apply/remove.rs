@@ -8,12 +8,13 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
-use super::ownership::{self, Ownership};
+use super::custom_objects::{switch_off_conversion, why_keep};
 use super::{Applier, Error};
 use crate::api::marks;
 use crate::bundle::{self, Phase};
 use crate::cluster::{self, Metadata, Selection};
 use crate::object::{CRD, ObjectKey};
+use crate::ownership;
 
 #[derive(Clone, Copy)]
 pub struct Removal {
@@ -42,103 +43,107 @@ enum Fate {
     Waiting,
 }
 
-impl Applier<'_> {
-    pub async fn remove(&self, mut keys: Vec<ObjectKey>, removal: Removal, removed: &mut Removed) -> Result<(), Error> {
-        keys.sort_by_key(|key| Reverse(Phase::of(&key.kind)));
-        let (webhooks, rest) = keys.split_at(keys.partition_point(|key| Phase::of(&key.kind) == Phase::Webhooks));
-        self.remove_wave(webhooks, removal, removed).await?;
-        // The operator serves conversion, so this cannot wait until the CRD's turn.
-        for crd in rest.iter().filter(|key| key.kind == CRD && removal.keep_data && removal.may_rewrite) {
-            match self.switch_off_conversion(crd).await {
-                Err(error) if removal.give_up => tracing::warn!(extension = self.owner.extension, "{error}"),
-                outcome => outcome?,
+pub async fn remove(
+    applier: &Applier<'_>,
+    mut keys: Vec<ObjectKey>,
+    removal: Removal,
+    removed: &mut Removed,
+) -> Result<(), Error> {
+    keys.sort_by_key(|key| Reverse(Phase::of(&key.kind)));
+    let (webhooks, rest) = keys.split_at(keys.partition_point(|key| Phase::of(&key.kind) == Phase::Webhooks));
+    remove_wave(applier, webhooks, removal, removed).await?;
+    // The operator serves conversion, so this cannot wait until the CRD's turn.
+    for crd in rest.iter().filter(|key| key.kind == CRD && removal.keep_data && removal.may_rewrite) {
+        match switch_off_conversion(applier, crd).await {
+            Err(error) if removal.give_up => tracing::warn!(extension = applier.owner.extension, "{error}"),
+            outcome => outcome?,
+        }
+    }
+    for wave in rest.chunk_by(|a, b| Phase::of(&a.kind) == Phase::of(&b.kind)) {
+        if removed.waiting.is_empty() {
+            remove_wave(applier, wave, removal, removed).await?;
+        }
+    }
+    Ok(())
+}
+
+async fn remove_wave(
+    applier: &Applier<'_>,
+    wave: &[ObjectKey],
+    removal: Removal,
+    removed: &mut Removed,
+) -> Result<(), Error> {
+    let fates = join_all(wave.iter().map(|key| remove_one(applier, key, removal))).await;
+    let mut failure: Option<Error> = None;
+    for (key, fate) in wave.iter().cloned().zip(fates) {
+        match fate {
+            Ok(Fate::Gone) => removed.gone.push(key),
+            Ok(Fate::Kept(why)) => {
+                removed.notes.push(format!("{key} is kept: {why}"));
+                removed.gone.push(key);
             }
+            Ok(Fate::Waiting) => removed.waiting.push(key),
+            Err(error) => failure = failure.or(Some(error)),
         }
-        for wave in rest.chunk_by(|a, b| Phase::of(&a.kind) == Phase::of(&b.kind)) {
-            if removed.waiting.is_empty() {
-                self.remove_wave(wave, removal, removed).await?;
-            }
+    }
+    failure.map_or(Ok(()), Err)
+}
+
+async fn remove_one(applier: &Applier<'_>, key: &ObjectKey, removal: Removal) -> Result<Fate, Error> {
+    let Some(metadata) = applier.own_metadata(key).await? else { return Ok(Fate::Gone) };
+    if metadata.deletion_timestamp.is_none() {
+        let keep = match ownership::annotation(&metadata, "helm.sh/resource-policy") {
+            _ if key.kind == CRD && !removal.keep_data => None,
+            Some("keep") if key.kind != CRD => Some("it is annotated helm.sh/resource-policy: keep".to_owned()),
+            _ if key.kind == CRD => why_keep(applier, key, removal.give_up).await?,
+            _ => None,
+        };
+        if let Some(why) = keep {
+            release(applier, key, &metadata).await?;
+            return Ok(Fate::Kept(why));
         }
-        Ok(())
+        applier.writer.delete(key, metadata.uid.as_deref().unwrap_or_default()).await?;
     }
+    // A namespace that is being deleted takes its objects along, however long their finalizers need.
+    let lingers = applier.own_metadata(key).await?.is_some() && !is_leaving(applier, &key.namespace).await?;
+    Ok(if lingers { Fate::Waiting } else { Fate::Gone })
+}
 
-    async fn remove_wave(&self, wave: &[ObjectKey], removal: Removal, removed: &mut Removed) -> Result<(), Error> {
-        let fates = join_all(wave.iter().map(|key| self.remove_one(key, removal))).await;
-        let mut failure: Option<Error> = None;
-        for (key, fate) in wave.iter().cloned().zip(fates) {
-            match fate {
-                Ok(Fate::Gone) => removed.gone.push(key),
-                Ok(Fate::Kept(why)) => {
-                    removed.notes.push(format!("{key} is kept: {why}"));
-                    removed.gone.push(key);
-                }
-                Ok(Fate::Waiting) => removed.waiting.push(key),
-                Err(error) => failure = failure.or(Some(error)),
-            }
-        }
-        failure.map_or(Ok(()), Err)
-    }
+/// Lets go of an object, with the mark that lets a later install of the package adopt it.
+async fn release(applier: &Applier<'_>, key: &ObjectKey, metadata: &ObjectMeta) -> Result<(), cluster::Error> {
+    let patch = json!({"metadata": {
+        "uid": metadata.uid,
+        "labels": {marks::OWNER_KIND: null, marks::OWNER_NAME: null},
+        "annotations": {marks::KEPT_FOR: applier.owner.package, marks::MANIFEST: null},
+    }});
+    applier.writer.patch::<IgnoredAny>(key, &patch).await.map(drop)
+}
 
-    async fn remove_one(&self, key: &ObjectKey, removal: Removal) -> Result<Fate, Error> {
-        let Some(metadata) = self.own_metadata(key).await? else { return Ok(Fate::Gone) };
-        if metadata.deletion_timestamp.is_none() {
-            let keep = match ownership::annotation(&metadata, "helm.sh/resource-policy") {
-                _ if key.kind == CRD && !removal.keep_data => None,
-                Some("keep") if key.kind != CRD => Some("it is annotated helm.sh/resource-policy: keep".to_owned()),
-                _ if key.kind == CRD => self.why_keep(key, removal.give_up).await?,
-                _ => None,
-            };
-            if let Some(why) = keep {
-                self.release(key, &metadata).await?;
-                return Ok(Fate::Kept(why));
-            }
-            self.writer.delete(key, metadata.uid.as_deref().unwrap_or_default()).await?;
-        }
-        // A namespace that is being deleted takes its objects along, however long their finalizers need.
-        let lingers = self.own_metadata(key).await?.is_some() && !self.is_leaving(&key.namespace).await?;
-        Ok(if lingers { Fate::Waiting } else { Fate::Gone })
+async fn is_leaving(applier: &Applier<'_>, namespace: &str) -> Result<bool, cluster::Error> {
+    if namespace.is_empty() {
+        return Ok(false);
     }
+    let namespace = applier.reader.metadata(&ObjectKey::new("", "Namespace", "", namespace)).await?;
+    Ok(namespace.is_none_or(|namespace| namespace.deletion_timestamp.is_some()))
+}
 
-    /// Lets go of an object, with the mark that lets a later install of the package adopt it.
-    async fn release(&self, key: &ObjectKey, metadata: &ObjectMeta) -> Result<(), cluster::Error> {
-        let patch = json!({"metadata": {
-            "uid": metadata.uid,
-            "labels": {marks::OWNER_KIND: null, marks::OWNER_NAME: null},
-            "annotations": {marks::KEPT_FOR: self.owner.package, marks::MANIFEST: null},
-        }});
-        self.writer.patch::<IgnoredAny>(key, &patch).await.map(drop)
+/// The objects that ratline applied for this extension, found by label, for when its record cannot be trusted.
+/// Operators copy labels to what they create, so the labels alone do not count.
+pub async fn labelled(applier: &Applier<'_>) -> Result<Vec<ObjectKey>, cluster::Error> {
+    let labels = format!("{}={}", marks::OWNER_NAME, applier.owner.extension);
+    let mut keys: Vec<ObjectKey> = Vec::new();
+    for (group, kind) in bundle::applied_kinds() {
+        let Some(served) = applier.reader.kind(group, kind).await? else { continue };
+        let selection = Selection { namespace: "", labels: &labels, metadata_only: true };
+        let found: Vec<Metadata> = match applier.reader.list(&served, selection).try_collect().await {
+            Err(error) if error.code() == Some(404) => continue,
+            found => found?,
+        };
+        let applied = found
+            .iter()
+            .map(|object| &object.metadata)
+            .filter(|metadata| ownership::applied_fields(metadata).is_some());
+        keys.extend(applied.map(|metadata| ObjectKey::named(group, kind, metadata)));
     }
-
-    pub(super) async fn own_metadata(&self, key: &ObjectKey) -> Result<Option<ObjectMeta>, cluster::Error> {
-        Ok(self.reader.metadata(key).await?.filter(|metadata| self.owner.judge(metadata, true) == Ownership::Ours))
-    }
-
-    async fn is_leaving(&self, namespace: &str) -> Result<bool, cluster::Error> {
-        if namespace.is_empty() {
-            return Ok(false);
-        }
-        let namespace = self.reader.metadata(&ObjectKey::new("", "Namespace", "", namespace)).await?;
-        Ok(namespace.is_none_or(|namespace| namespace.deletion_timestamp.is_some()))
-    }
-
-    /// The objects that ratline applied for this extension, found by label, for when its record cannot be trusted.
-    /// Operators copy labels to what they create, so the labels alone do not count.
-    pub async fn labelled(&self) -> Result<Vec<ObjectKey>, cluster::Error> {
-        let labels = format!("{}={}", marks::OWNER_NAME, self.owner.extension);
-        let mut keys: Vec<ObjectKey> = Vec::new();
-        for (group, kind) in bundle::applied_kinds() {
-            let Some(served) = self.reader.kind(group, kind).await? else { continue };
-            let selection = Selection { namespace: "", labels: &labels, metadata_only: true };
-            let found: Vec<Metadata> = match self.reader.list(&served, selection).try_collect().await {
-                Err(error) if error.code() == Some(404) => continue,
-                found => found?,
-            };
-            let applied = found
-                .iter()
-                .map(|object| &object.metadata)
-                .filter(|metadata| ownership::applied_fields(metadata).is_some());
-            keys.extend(applied.map(|metadata| ObjectKey::named(group, kind, metadata)));
-        }
-        Ok(keys)
-    }
+    Ok(keys)
 }

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use super::health::Workload;
+use super::workload::Workload;
 use super::{Error, ownership};
 use crate::api::marks;
 use crate::cluster::index::{Index, SlimObject};
@@ -59,8 +59,8 @@ impl Seen {
     }
 }
 
-/// Told the kind of a changed object, and the extension that it belongs to, or "".
-type Changed = Arc<dyn Fn(&str, &str) + Send + Sync>;
+/// Told the kind and name of a changed object, and the extension that it belongs to, or "".
+type Changed = Arc<dyn Fn(&str, &str, &str) + Send + Sync>;
 
 /// By group and kind.
 type Indexes = HashMap<(String, String), Arc<Index<Seen>>>;
@@ -72,7 +72,7 @@ pub struct Watches {
 }
 
 impl Watches {
-    pub fn new(cluster: &Cluster, changed: impl Fn(&str, &str) + Send + Sync + 'static) -> Self {
+    pub fn new(cluster: &Cluster, changed: impl Fn(&str, &str, &str) + Send + Sync + 'static) -> Self {
         Self { cluster: cluster.clone(), indexes: Mutex::default(), changed: Arc::new(changed) }
     }
 
@@ -90,8 +90,8 @@ impl Watches {
                 _ => (owned, Seen::of),
             };
             let (changed, kind) = (self.changed.clone(), kind.to_owned());
-            Arc::new(Index::start(&self.cluster, served, selection, summarize, move |_, seen| {
-                changed(&kind, &seen.extension)
+            Arc::new(Index::start(&self.cluster, served, selection, summarize, move |name, seen| {
+                changed(&kind, name, &seen.extension)
             }))
         };
         let index = self.lock().entry(id.clone()).or_insert_with(start).clone();

@@ -1,19 +1,24 @@
-//! The catalogs that a command reads: those named by `--catalog`, or else the cluster's.
+//! The catalogs that a command reads: those named by `--catalog`, else those in its files, else the cluster's.
+
+use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::ResourceExt;
-use kube::core::{Selector, SelectorExt};
+use tokio::sync::OnceCell;
 
 use super::connect::Connection;
 use super::pull::Pull;
 use super::{Error, live};
-use crate::api::{AvailabilityMode, ClusterCatalog, marks};
+use crate::api::ClusterCatalog;
 use crate::catalog::Catalog;
+use crate::plan::{self, CatalogTerms, NoSources, Sources};
 use crate::resolve::Source;
 use crate::text;
 
+const OFFLINE_HINT: &str = "to work without a cluster, pass --catalog DIR|IMAGE";
+
 #[derive(clap::Args)]
-pub struct Catalogs {
+pub struct CatalogArgs {
     /// A catalog to read; of several, the earlier has priority [default: those of the cluster]
     #[arg(long = "catalog", value_name = "DIR|IMAGE")]
     places: Vec<String>,
@@ -26,66 +31,92 @@ pub struct Catalogs {
 pub struct Opened {
     pub name: String,
     pub priority: i32,
-    pub content: Catalog,
+    pub content: Arc<Catalog>,
 }
 
-impl Catalogs {
+/// The catalogs to choose from. Each is pulled once, when it is first selected.
+pub struct CatalogList<'a> {
+    pull: &'a Pull,
+    entries: Vec<Entry>,
+}
+
+struct Entry {
+    name: String,
+    /// `None` for one from `--catalog`, which has no labels and is always selected.
+    terms: Option<CatalogTerms>,
+    /// `None` for a ClusterCatalog that is not being served.
+    place: Option<String>,
+    content: OnceCell<Arc<Catalog>>,
+}
+
+impl CatalogArgs {
     pub fn are_on_cluster(&self) -> bool {
         self.places.is_empty()
     }
 
-    /// The selector applies only to the cluster's catalogs: others have no labels.
-    pub async fn open(&self, selector: Option<&LabelSelector>) -> Result<Vec<Opened>, Error> {
-        let mut opened: Vec<Opened> = Vec::new();
-        for (place, rank) in self.places.iter().zip(0_i32..) {
-            opened.push(Opened { name: place.clone(), priority: -rank, content: self.pull.catalog(place).await? });
-        }
-        if self.are_on_cluster() {
-            for (name, priority, image) in self.served(selector).await? {
-                let content = Catalog::from_image(&self.pull.puller(), &image)
-                    .await
-                    .map_err(|error| format!("catalog {name:?}: {}", text::causes(&error)))?;
-                opened.push(Opened { name, priority, content });
-            }
-        }
-        Ok(opened)
-    }
-
-    /// Each catalog that has the package.
-    pub async fn sources(&self, selector: Option<&LabelSelector>, package: &str) -> Result<Vec<Source>, Error> {
-        let mut sources: Vec<Source> = Vec::new();
-        for Opened { name, priority, content } in self.open(selector).await? {
-            sources.extend(content.package(package)?.map(|package| Source { catalog: name, priority, package }));
-        }
-        Ok(sources)
-    }
-
-    /// The name, priority and image of each selected ClusterCatalog: by digest, so it is what the controller sees.
-    async fn served(&self, selector: Option<&LabelSelector>) -> Result<Vec<(String, i32, String)>, Error> {
-        let offline = |error: Error| -> String {
-            format!("{}\nto work without a cluster, pass --catalog DIR|IMAGE", text::causes(&*error))
+    /// A catalog of the cluster is read at the digest in its status, so that it is what the controller sees.
+    pub async fn list(&self, in_files: &[ClusterCatalog]) -> Result<CatalogList<'_>, Error> {
+        let entry = |name: String, terms, place| Entry { name, terms, place, content: OnceCell::new() };
+        let of_resource = |catalog: &ClusterCatalog, unserved: Option<&String>| {
+            let served = catalog.status.as_ref().and_then(|it| Some(&it.resolved_source.as_ref()?.image.reference));
+            entry(catalog.name_any(), Some(CatalogTerms::of(catalog)), served.or(unserved).cloned())
         };
-        let cluster = self.connection.cluster().await.map_err(offline)?;
-        let listed: Vec<ClusterCatalog> = live::all(&cluster).await.map_err(offline)?;
-        let selector: Selector = selector.cloned().unwrap_or_default().try_into()?;
-        let mut served: Vec<(String, i32, String)> = Vec::new();
-        for catalog in listed {
-            let (name, mut labels) = (catalog.name_any(), catalog.labels().clone());
-            labels.insert(marks::CATALOG_NAME.to_owned(), name.clone());
-            if !selector.matches(&labels) || catalog.spec.availability_mode == AvailabilityMode::Unavailable {
-                continue;
-            }
-            let Some(source) = catalog.status.and_then(|status| status.resolved_source) else {
-                return Err(format!(
-                    "catalog {name:?} is not being served; see kubectl describe clustercatalog {name}"
-                )
-                .into());
+        let entries = if !self.places.is_empty() {
+            self.places.iter().map(|place| entry(place.clone(), None, Some(place.clone()))).collect()
+        } else if !in_files.is_empty() {
+            in_files.iter().map(|catalog| of_resource(catalog, Some(&catalog.spec.source.image.reference))).collect()
+        } else {
+            let offline = |error: Error| format!("{}\n{OFFLINE_HINT}", text::causes(&*error));
+            let cluster = self.connection.cluster().await.map_err(offline)?;
+            let listed: Vec<ClusterCatalog> = live::all(&cluster).await.map_err(offline)?;
+            listed.iter().map(|catalog| of_resource(catalog, None)).collect()
+        };
+        Ok(CatalogList { pull: &self.pull, entries })
+    }
+
+    /// The selected catalogs, of which there must be one.
+    pub async fn open(&self, selector: Option<&LabelSelector>) -> Result<Vec<Opened>, Error> {
+        Ok(self.list(&[]).await?.open(selector).await?.map_err(|why| format!("{why}\n{OFFLINE_HINT}"))?)
+    }
+}
+
+impl CatalogList<'_> {
+    /// The outer error is this command's own, such as a failed pull. The inner one is what the controller would find.
+    pub async fn open(&self, selector: Option<&LabelSelector>) -> Result<Result<Vec<Opened>, NoSources>, Error> {
+        let named = self.entries.iter().filter(|entry| entry.terms.is_none());
+        let mut selected: Vec<_> = named.zip(0_i32..).map(|(entry, rank)| (entry.name.clone(), -rank, entry)).collect();
+        if selected.is_empty() {
+            let resources = self.entries.iter().filter_map(|entry| {
+                Some((entry.name.as_str(), entry.terms.as_ref()?, entry.place.is_some().then_some(entry)))
+            });
+            selected = match plan::select(selector, resources) {
+                Ok(selected) => selected,
+                Err(why) => return Ok(Err(why)),
             };
-            served.push((name, catalog.spec.priority, source.image.reference));
         }
-        if served.is_empty() {
-            return Err("no available ClusterCatalog is selected; create one, or pass --catalog DIR|IMAGE".into());
+        let mut opened: Vec<Opened> = Vec::new();
+        for (name, priority, entry) in selected {
+            let content = entry.content.get_or_try_init(|| self.read(entry)).await?.clone();
+            opened.push(Opened { name, priority, content });
         }
-        Ok(served)
+        Ok(Ok(opened))
+    }
+
+    /// The package, from each selected catalog that has it.
+    pub async fn sources(&self, selector: Option<&LabelSelector>, package: &str) -> Result<Sources, Error> {
+        let read = |Opened { name, priority, content }: Opened| match content.package(package) {
+            Ok(found) => found.map(|package| Ok(Source { catalog: name, priority, package })),
+            Err(error) => Some(Err(NoSources::Malformed { catalog: name, cause: text::causes(&error) })),
+        };
+        Ok(self.open(selector).await?.and_then(|opened| opened.into_iter().filter_map(read).collect()))
+    }
+
+    async fn read(&self, Entry { name, terms, place, .. }: &Entry) -> Result<Arc<Catalog>, Error> {
+        let place = place.as_deref().unwrap_or_default();
+        if terms.is_none() {
+            return self.pull.catalog(place).await.map(Arc::new);
+        }
+        let pulled = Catalog::from_image(&self.pull.puller(), place).await;
+        Ok(Arc::new(pulled.map_err(|error| format!("catalog {name:?}: {}", text::causes(&error)))?))
     }
 }

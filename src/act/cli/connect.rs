@@ -20,6 +20,11 @@ pub struct Connection {
 }
 
 impl Connection {
+    /// Whether a flag names the cluster.
+    pub fn is_named(&self) -> bool {
+        self.kubeconfig.is_some() || self.context.is_some()
+    }
+
     pub async fn cluster(&self) -> Result<Cluster, Error> {
         Ok(Cluster::new(kube::Client::try_from(Cluster::tune(self.config().await?))?))
     }

@@ -8,7 +8,7 @@ use kube::{CustomResourceExt, ResourceExt};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::catalogs::Catalogs;
+use super::catalogs::CatalogArgs;
 use super::manifests::{self, Format};
 use super::{Error, live, output, render, solving, wait};
 use crate::api::{self, ClusterExtension};
@@ -18,7 +18,7 @@ use crate::object::{self, ObjectKey};
 use crate::preflight::requirements::{self, Requirement};
 use crate::resolve::Request;
 use crate::solve::{self, Filter, Pick, Problem};
-use crate::{step, text};
+use crate::text;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -49,14 +49,14 @@ pub struct Args {
     #[arg(long, value_name = "SECONDS", default_value_t = 600)]
     timeout: u64,
     #[command(flatten)]
-    catalogs: Catalogs,
+    catalogs: CatalogArgs,
 }
 
 pub async fn run(args: Args) -> Result<ExitCode, Error> {
     let range = args.version.as_deref().map(str::parse).transpose()?;
     let asked = Request { package: args.package.clone(), range, channels: args.channels.clone(), ..Request::default() };
     let config =
-        args.config.as_deref().map(|file| render::read_inline(file, &args.catalogs.pull.limits)).transpose()?;
+        args.config.as_deref().map(|file| render::read_config(file, &args.catalogs.pull.limits)).transpose()?.flatten();
     let opened = args.catalogs.open(None).await?;
     let is_offline = args.export && !args.catalogs.are_on_cluster();
     let cluster = if is_offline { None } else { Some(args.catalogs.connection.cluster().await?) };
@@ -95,7 +95,8 @@ pub async fn run(args: Args) -> Result<ExitCode, Error> {
 
 /// What an existing extension needs next: the bundle of its next hop, or else the one that it has.
 fn request_of(extension: &ClusterExtension) -> Result<Request, Error> {
-    let (mut request, status) = (step::request(&extension.spec, None)?, extension.status.clone().unwrap_or_default());
+    let (mut request, status) =
+        (crate::plan::request(&extension.spec, None)?, extension.status.clone().unwrap_or_default());
     let next = status.upgrade.and_then(|upgrade| upgrade.path.into_iter().next());
     match next.or(status.install.map(|install| install.bundle)) {
         Some(bundle) => (request.range, request.channels) = (Some(bundle.version.parse()?), Vec::new()),

@@ -8,28 +8,51 @@ use serde_json::json;
 use super::Error;
 use crate::api::ClusterExtension;
 use crate::cluster::{Cluster, Selection};
+use crate::plan::recovery::{self, Evidence, Found, Recovery};
 use crate::record::Record;
-use crate::{release, text};
+use crate::{records, text};
+
+pub const CONTROLLER_NAMESPACE: &str = "ratline-system";
 
 #[derive(clap::Args)]
 pub struct Records {
     /// The namespace of the controller, where the release records are
-    #[arg(long, value_name = "NAME", default_value = "ratline-system", help_heading = "Cluster")]
+    #[arg(long, value_name = "NAME", default_value = CONTROLLER_NAMESPACE, help_heading = "Cluster")]
     pub controller_namespace: String,
 }
 
 impl Records {
     /// `None` if nothing was ever installed.
     pub async fn of(&self, cluster: &Cluster, extension: &ClusterExtension) -> Result<Option<Record>, Error> {
-        let (namespace, name): (&str, String) = (&self.controller_namespace, extension.name_any());
-        let secret = release::record_key(namespace, &name).to_string();
-        match release::read(cluster, namespace, &name).await? {
-            Some(found) => Ok(Some(found.record.map_err(|error| format!("the record in {secret} {error}"))?)),
-            None if extension.status.as_ref().is_some_and(|status| status.install.is_some()) => {
-                Err(format!("there is no {secret}; if ratline runs elsewhere, pass --controller-namespace").into())
-            }
-            None => Ok(None),
+        let secret = records::record_key(&self.controller_namespace, &extension.name_any());
+        let found = self.read(cluster, extension).await?.map(|found| found.record);
+        Ok(found.transpose().map_err(|error| format!("the record in {secret} {error}"))?)
+    }
+
+    /// The record that the controller would work from, as far as the Secret and the status tell.
+    pub async fn trusted(&self, cluster: &Cluster, extension: &ClusterExtension) -> Result<Record, Error> {
+        let evidence = Evidence {
+            secret: records::record_key(&self.controller_namespace, &extension.name_any()),
+            spec: &extension.spec,
+            reported: extension.status.as_ref().and_then(|status| status.install.as_ref()),
+            reported_files: None,
+            deployments: Vec::new(),
+        };
+        let (Recovery::Use(record)
+        | Recovery::Rewrite(record)
+        | Recovery::Rebuild(record, _)
+        | Recovery::InstallOver(record)) = recovery::recover(self.read(cluster, extension).await?.as_ref(), &evidence)?;
+        Ok(record)
+    }
+
+    async fn read(&self, cluster: &Cluster, extension: &ClusterExtension) -> Result<Option<Found>, Error> {
+        let (namespace, name) = (&self.controller_namespace, extension.name_any());
+        let found = records::read(cluster, namespace, &name).await?;
+        if found.is_none() && extension.status.as_ref().is_some_and(|status| status.install.is_some()) {
+            let secret = records::record_key(namespace, &name);
+            return Err(format!("there is no {secret}; if ratline runs elsewhere, pass --controller-namespace").into());
         }
+        Ok(found)
     }
 }
 

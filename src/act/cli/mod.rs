@@ -4,6 +4,7 @@
 //! and 2 for wrong usage.
 
 mod adopt;
+mod case;
 mod catalogs;
 mod check;
 mod completion;
@@ -21,8 +22,9 @@ mod permissions;
 mod plan;
 mod pull;
 mod query;
+mod rehearsal;
 mod render;
-mod renderer;
+mod resources;
 mod run;
 mod search;
 mod solving;

@@ -4,12 +4,10 @@ use std::process::ExitCode;
 
 use super::manifests::Format;
 use super::query::Query;
-use super::renderer::{self, Rendered, Renderer};
+use super::rehearsal::{Rehearsal, RenderArgs};
 use super::{Error, render};
-use crate::bundle::{Bundle, Rendering};
-use crate::limits::Limits;
+use crate::desired::Desired;
 use crate::preflight::permissions::{self, Rights};
-use crate::resolve;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,7 +24,7 @@ pub struct Args {
     #[arg(long, short, value_enum, default_value_t)]
     output: Format,
     #[command(flatten)]
-    rendering: renderer::Options,
+    rendering: RenderArgs,
     #[command(flatten)]
     query: Query,
 }
@@ -52,29 +50,37 @@ pub async fn run(args: Args) -> Result<ExitCode, Error> {
 }
 
 async fn of_bundle(args: &Args, place: &str) -> Result<Needs, Error> {
-    let limits: &Limits = &args.query.catalogs.pull.limits;
-    let config =
-        args.rendering.config.as_deref().map(|file| render::read_config(file, limits)).transpose()?.unwrap_or_default();
-    let bundle = Bundle::parse(&args.query.catalogs.pull.bundle(place).await?, limits)?;
-    let namespace = args.rendering.namespace.clone().unwrap_or_else(|| bundle.package().to_owned());
-    let (watch, account) = (bundle.watch_scope(&config, &namespace, None)?, installer(bundle.package()));
-    let Rendering { objects, webhook_services } = bundle.render(&namespace, &watch, &config)?;
-    Ok(Needs { rights: permissions::least(&objects, &webhook_services, &namespace), namespace, account })
+    let RenderArgs { namespace, config, .. } = &args.rendering;
+    let given = namespace.as_deref().unwrap_or_default();
+    let rendered = render::one_bundle(place, given, config.as_deref(), &args.query.catalogs.pull).await?;
+    let (package, rendering) = (rendered.declared.package, rendered.rendering);
+    let namespace = namespace.clone().unwrap_or_else(|| package.clone());
+    let rights = permissions::least(&rendering.objects, &rendering.webhook_services, &namespace);
+    Ok(Needs { rights, namespace, account: installer(&package) })
 }
 
-/// The installed bundle counts too: it is repaired until the first hop, pruned after it, and may be rolled back to.
+/// The recorded bundles count too: they are repaired until the next step, pruned after it, and may be gone back to.
 async fn of_path(args: &Args) -> Result<Needs, Error> {
-    let asked = args.query.load(args.package.as_deref()).await?;
-    let path = resolve::resolve(&asked.request, &asked.sources)?;
-    let mut renderer = Renderer::new(&args.rendering, &args.query.catalogs.pull, &asked)?;
-    let namespace = renderer.namespace.to_owned();
-    let least = |rendered: Rendered| permissions::least(&rendered.objects, &rendered.webhook_services, &namespace);
-    let mut rights = least(renderer.installed().await?);
-    for hop in &path.hops {
-        rights.0.extend(least(renderer.hop(&hop.bundle).await?).0);
+    let (case, pull) = (args.query.load(args.package.as_deref(), &args.rendering).await?, &args.query.catalogs.pull);
+    let preview = case.preview(&pull.puller()).await;
+    preview.obstacle.clone().map_or(Ok(()), Err)?;
+    let mut rehearsal = Rehearsal::new(&case, &preview, &args.rendering, pull);
+    let mut rights = Rights::default();
+    let mut add = |it: &Desired| rights.0.extend(permissions::least(&it.objects(), &it.services, &it.namespace).0);
+    for release in case.record.releases() {
+        if rehearsal.can_read(release) {
+            add(&rehearsal.recorded(release).await?.desired);
+        } else {
+            super::output::note("warning", &format!("no catalog has {}, so its objects are left out", release.name));
+        }
     }
-    let named = asked.live.as_ref().and_then(|live| live.spec.account());
-    Ok(Needs { rights, namespace, account: named.map_or_else(|| installer(&asked.request.package), str::to_owned) })
+    for step in preview.steps.iter().filter(|step| !step.is_unapproved) {
+        let prepared = rehearsal.prepare(&step.to).await?;
+        add(&prepared.desired);
+        rehearsal.finish(&prepared);
+    }
+    let account = case.spec.account().map_or_else(|| installer(case.spec.package()), str::to_owned);
+    Ok(Needs { rights, namespace: case.spec.namespace.clone(), account })
 }
 
 fn installer(package: &str) -> String {

@@ -1,19 +1,23 @@
-//! What to resolve: flags, or a live extension with flags laid over its spec to ask "what if".
+//! What to plan: a package, a live extension or the extensions in files, with flags laid over them to ask "what if".
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::catalogs::Catalogs;
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+
+use super::case::{Case, Live};
+use super::catalogs::{CatalogArgs, CatalogList};
 use super::live::{self, Records};
-use super::{Error, output};
-use crate::api::ClusterExtensionSpec;
-use crate::bundle::Files;
+use super::rehearsal::RenderArgs;
+use super::{Error, output, resources};
+use crate::api::{Approval, ClusterExtension, ClusterExtensionSpec, InstallStatus, UpgradeConstraintPolicy};
 use crate::cluster::Cluster;
 use crate::fbc::Bundle;
-use crate::record::Release;
-use crate::release::{self};
-use crate::resolve::{Approval, Installed, Request, Source};
-use crate::step;
-use crate::version::{self, Version};
+use crate::record::{Record, Release};
+use crate::resolve::Source;
+use crate::text;
+use crate::version::{self, Range, Version};
 
 #[derive(clap::Args)]
 pub struct Query {
@@ -38,37 +42,21 @@ pub struct Query {
     /// Go no higher, as under Manual approval
     #[arg(long, value_name = "VERSION", value_parser = exact)]
     approved_version: Option<Version>,
+    /// Leave out bundles that need a newer Kubernetes [default: the cluster's, if one is used]
+    #[arg(long, value_name = "VERSION", value_parser = kubernetes)]
+    kubernetes_version: Option<Version>,
     #[command(flatten)]
-    pub catalogs: Catalogs,
+    pub catalogs: CatalogArgs,
     #[command(flatten)]
     records: Records,
 }
 
-/// All that resolving takes.
-pub struct Asked {
-    pub request: Request,
-    pub sources: Vec<Source>,
-    pub live: Option<Live>,
-}
-
-pub struct Live {
-    pub cluster: Cluster,
-    pub spec: ClusterExtensionSpec,
-    pub installed: Option<Release>,
-    name: String,
-    controller_namespace: String,
-}
-
-impl Live {
-    /// A release's files as the controller stored them, if they are intact.
-    pub async fn files(&self, release: &Release) -> Result<Option<Files>, Error> {
-        let stored = release::fetch(&self.cluster, &self.controller_namespace, &self.name, &release.files).await?;
-        Ok(stored.map(|archive| archive.unpack()).transpose()?)
-    }
-}
-
 fn exact(text: &str) -> Result<Version, semver::Error> {
     text.strip_prefix('v').unwrap_or(text).parse()
+}
+
+fn kubernetes(text: &str) -> Result<Version, &'static str> {
+    version::of_kubernetes(text).ok_or("write a version such as 1.33 or 1.33.4")
 }
 
 impl Query {
@@ -76,55 +64,140 @@ impl Query {
         self.extension.is_some() || self.installed.is_some() || self.installed_bundle.is_some()
     }
 
-    /// Reads the extension and the catalogs. `package` is needed only without an extension.
-    pub async fn load(&self, package: Option<&str>) -> Result<Asked, Error> {
-        let range = self.version.as_deref().map(str::parse).transpose()?;
-        let live = match &self.extension {
-            Some(name) => Some(self.live(name).await?),
-            None => None,
-        };
-        let mut request: Request = match (&live, package) {
-            (Some(live), Some(package)) if package != live.spec.package() => {
-                return Err(format!("the extension is of package {:?}, not {package:?}", live.spec.package()).into());
+    /// The extension that `--extension` names, or else one of `package` that is made up from the flags.
+    pub async fn load(&self, package: Option<&str>, rendering: &RenderArgs) -> Result<Case, Error> {
+        self.version.as_deref().map(str::parse::<Range>).transpose()?;
+        let (extension, cluster) = match (&self.extension, package) {
+            (Some(name), _) => {
+                let cluster = self.catalogs.connection.cluster().await?;
+                (live::extension(&cluster, name).await?, Some(cluster))
             }
-            (Some(live), _) => step::request(&live.spec, live.installed.as_ref())?,
-            (None, Some(package)) => Request { package: package.to_owned(), ..Request::default() },
+            (None, Some(package)) => {
+                let mut spec = ClusterExtensionSpec { namespace: package.to_owned(), ..Default::default() };
+                package.clone_into(&mut spec.source.catalog.package_name);
+                (ClusterExtension::new(package, spec), None)
+            }
             (None, None) => return Err("name a package with --package, or an extension with --extension".into()),
         };
-        request.range = range.or(request.range);
-        request.self_certified |= self.self_certified;
-        if !self.channels.is_empty() {
-            request.channels.clone_from(&self.channels);
+        if let Some(package) = package.filter(|package| *package != extension.spec.package()) {
+            return Err(format!("the extension is of package {:?}, not {package:?}", extension.spec.package()).into());
         }
-        if self.approved_version.is_some() {
-            request.approval = Approval::Manual(self.approved_version.clone());
-        }
-        let selector = live.as_ref().and_then(|live| live.spec.source.catalog.selector.as_ref());
-        let sources = self.catalogs.sources(selector, &request.package).await?;
-        request.installed = self.start(&request, &sources)?.or(request.installed);
-        Ok(Asked { request, sources, live })
+        let catalogs = self.catalogs.list(&[]).await?;
+        let on_cluster = cluster.as_ref().map(|cluster| (cluster, Some(&extension)));
+        self.case(&ClusterExtension { status: None, ..extension.clone() }, on_cluster, &catalogs, rendering).await
     }
 
-    async fn live(&self, name: &str) -> Result<Live, Error> {
-        let cluster = self.catalogs.connection.cluster().await?;
-        let extension = live::extension(&cluster, name).await?;
-        let record = self.records.of(&cluster, &extension).await?;
-        if extension.spec.is_paused() {
+    /// The ClusterExtensions in files. The cluster is used if there is one.
+    pub async fn load_files(&self, files: &[PathBuf], rendering: &RenderArgs) -> Result<Vec<Case>, Error> {
+        let (extensions, catalogs) = resources::read(files, &self.catalogs.pull.limits)?;
+        let catalogs = self.catalogs.list(&catalogs).await?;
+        let needs_start = !self.names_a_start() && extensions.iter().any(|it| reported(it).is_none());
+        let cluster = self.find_cluster(needs_start).await?;
+        let mut cases: Vec<Case> = Vec::new();
+        for extension in &extensions {
+            let name = extension.name_any();
+            let on_cluster =
+                cluster.as_ref().map(|(cluster, all)| (cluster, all.iter().find(|it| it.name_any() == name)));
+            let case = self.case(extension, on_cluster, &catalogs, rendering).await;
+            cases.push(case.map_err(|error| format!("{name}: {}", text::causes(&*error)))?);
+        }
+        Ok(cases)
+    }
+
+    /// The cluster with its extensions. One that does not answer is an error if it must tell what is installed, since
+    /// an upgrade would otherwise be planned as a first install.
+    async fn find_cluster(&self, needs_start: bool) -> Result<Option<(Cluster, Vec<ClusterExtension>)>, Error> {
+        let connection = &self.catalogs.connection;
+        let cluster = match connection.cluster().await {
+            Ok(cluster) => cluster,
+            Err(error) if connection.is_named() => return Err(error),
+            Err(_) => return Ok(None),
+        };
+        match live::all(&cluster).await {
+            Ok(all) => Ok(Some((cluster, all))),
+            Err(error) if needs_start => Err(format!(
+                "{}\nto plan without the cluster, pass --installed, or set KUBECONFIG=/dev/null for first installs",
+                text::causes(&*error)
+            )
+            .into()),
+            Err(error) => {
+                output::note("warning", &format!("planning without the cluster: {}", text::causes(&*error)));
+                Ok(None)
+            }
+        }
+    }
+
+    /// `on_cluster` is the cluster, with the extension of this name that it has now.
+    async fn case(
+        &self,
+        extension: &ClusterExtension,
+        on_cluster: Option<(&Cluster, Option<&ClusterExtension>)>,
+        catalogs: &CatalogList<'_>,
+        rendering: &RenderArgs,
+    ) -> Result<Case, Error> {
+        let (name, mut spec) = (extension.name_any(), extension.spec.clone());
+        self.lay_over(&mut spec);
+        rendering.lay_over(&mut spec, &self.catalogs.pull.limits)?;
+        if spec.is_paused() {
             output::note("warning", &format!("{name} is paused, so it takes no hop until spec.paused is cleared"));
         }
-        Ok(Live {
-            cluster,
-            spec: extension.spec,
-            installed: record.and_then(|record| record.installed),
-            name: name.to_owned(),
-            controller_namespace: self.records.controller_namespace.clone(),
-        })
+        let sources = catalogs.sources(spec.source.catalog.selector.as_ref(), spec.package()).await?;
+        let mut record = Record::new(spec.package(), &spec.namespace);
+        let (mut kubernetes, mut live) = (self.kubernetes_version.clone(), None);
+        if let Some((cluster, existing)) = on_cluster {
+            if let Some(existing) = existing {
+                check_immutable(&existing.spec, &extension.spec)?;
+                record = self.records.trusted(cluster, existing).await?;
+            }
+            kubernetes = kubernetes.or(version::of_kubernetes(&cluster.version().await?));
+            let (controller_namespace, status) =
+                (self.records.controller_namespace.clone(), existing.and_then(|it| it.status.clone()));
+            live = Some(Live { cluster: cluster.clone(), controller_namespace, status });
+        }
+
+        let listed = sources.as_deref().unwrap_or_default();
+        let from_flags = self.start(spec.package(), listed)?;
+        let scope = reported(extension).filter(|_| from_flags.is_none()).and_then(|it| it.watch_namespace.clone());
+        let start = match from_flags {
+            Some(start) => Some(start),
+            None => reported(extension).map(start_of_status).transpose()?,
+        };
+        let assumed =
+            start.filter(|start| record.installed.as_ref().is_none_or(|installed| installed.name != start.name));
+        let scope = scope.or_else(|| Some(record.installed.as_ref()?.watch_namespace.clone()));
+        let (is_assumed, is_scope_known) = (assumed.is_some(), scope.is_some());
+        if let Some(mut start) = assumed {
+            let entry = listed.iter().find_map(|source| source.package.bundle(&start.name));
+            if let Some(entry) = entry.filter(|_| start.image.is_empty()) {
+                start.image.clone_from(&entry.image);
+            }
+            start.catalog = record.installed.as_ref().and_then(|installed| installed.catalog.clone());
+            (start.config, start.watch_namespace) = (spec.inline_config().cloned(), scope.unwrap_or_default());
+            let (installed, healthy_since) = (Some(start), Some(Timestamp::UNIX_EPOCH));
+            record = Record { installed, healthy_since, pending: None, rolled_back: None, ..record.fully_pruned() };
+        }
+        Ok(Case { name, spec, record, sources, kubernetes, is_assumed, is_scope_known, live })
+    }
+
+    fn lay_over(&self, spec: &mut ClusterExtensionSpec) {
+        let filter = &mut spec.source.catalog;
+        filter.version = self.version.clone().or(filter.version.take());
+        if self.self_certified {
+            filter.upgrade_constraint_policy = UpgradeConstraintPolicy::SelfCertified;
+        }
+        if !self.channels.is_empty() {
+            filter.channels.clone_from(&self.channels);
+        }
+        if let Some(version) = &self.approved_version {
+            let upgrade = spec.upgrade.get_or_insert_default();
+            (upgrade.approval, upgrade.approved_version) = (Approval::Manual, Some(version.to_string()));
+        }
     }
 
     /// The installed bundle that the flags name, completed from the catalogs.
-    fn start(&self, request: &Request, sources: &[Source]) -> Result<Option<Installed>, Error> {
+    fn start(&self, package: &str, sources: &[Source]) -> Result<Option<Release>, Error> {
         let bundles = || sources.iter().flat_map(|source| source.package.bundles.iter().rev());
-        let (name, version): (String, Version) = match (&self.installed_bundle, &self.installed) {
+        let (name, version) = match (&self.installed_bundle, &self.installed) {
             (None, None) => return Ok(None),
             (Some(name), Some(version)) => (name.clone(), version.clone()),
             (Some(name), None) => match bundles().find(|bundle| bundle.name == *name) {
@@ -137,7 +210,7 @@ impl Query {
                 if found.is_empty() {
                     found.extend(bundles().filter(|bundle| version::compare(&bundle.version, version).is_eq()));
                 }
-                let name = found.first().map_or(format!("{}.v{version}", request.package), |b| b.name.clone());
+                let name = found.first().map_or(format!("{package}.v{version}"), |bundle| bundle.name.clone());
                 if !sources.is_empty() && (found.is_empty() || found.iter().any(|bundle| bundle.name != name)) {
                     let count = if found.is_empty() { "no bundle has" } else { "several bundles have" };
                     let message =
@@ -147,7 +220,28 @@ impl Query {
                 (name, version.clone())
             }
         };
-        let catalog = request.installed.as_ref().and_then(|installed| installed.catalog.clone());
-        Ok(Some(Installed { name, version, catalog }))
+        Ok(Some(Release::new(&name, version, "")))
+    }
+}
+
+fn reported(extension: &ClusterExtension) -> Option<&InstallStatus> {
+    extension.status.as_ref()?.install.as_ref()
+}
+
+fn start_of_status(InstallStatus { bundle, image, .. }: &InstallStatus) -> Result<Release, Error> {
+    let version = bundle.version.parse().map_err(|error| format!("status.install.bundle.version: {error}"))?;
+    Ok(Release::new(&bundle.name, version, image.as_deref().unwrap_or_default()))
+}
+
+/// The API server would refuse to apply the file.
+fn check_immutable(live: &ClusterExtensionSpec, wanted: &ClusterExtensionSpec) -> Result<(), String> {
+    let fields = [
+        ("namespace", Some(live.namespace.as_str()), Some(wanted.namespace.as_str())),
+        ("source.catalog.packageName", Some(live.package()), Some(wanted.package())),
+        ("serviceAccount.name", live.account(), wanted.account()),
+    ];
+    match fields.into_iter().find_map(|(field, was, is)| (was? != is?).then_some((field, was?))) {
+        Some((field, was)) => Err(format!("spec.{field} is immutable, and is {was:?} on the cluster")),
+        None => Ok(()),
     }
 }

@@ -8,9 +8,9 @@ use serde_json::Value;
 use super::manifests::{self, Format};
 use super::pull::Pull;
 use super::{Error, output};
-use crate::bundle::{Bundle, Config};
+use crate::bundle::Config;
 use crate::limits::Limits;
-use crate::preflight::requirements;
+use crate::plan::{self, RenderInput, Rendered};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,30 +31,34 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode, Error> {
-    let limits: &Limits = &args.pull.limits;
-    let config = args.config.as_deref().map(|file| read_config(file, limits)).transpose()?.unwrap_or_default();
-    let bundle = Bundle::parse(&args.pull.bundle(&args.bundle).await?, limits)?;
-    // The controller refuses a bundle whose requirements it cannot evaluate.
-    requirements::collect(&bundle, &[])?;
-    for manifest in bundle.left_out() {
+    let rendered = one_bundle(&args.bundle, &args.namespace, args.config.as_deref(), &args.pull).await?;
+    for manifest in &rendered.left_out {
         output::note("warning", &format!("left out {manifest}"));
     }
-    let watch = bundle.watch_scope(&config, &args.namespace, None)?;
-    args.output.print(bundle.render(&args.namespace, &watch, &config)?.objects)?;
+    // The controller refuses a bundle whose requirements it cannot evaluate.
+    rendered.requirements?;
+    args.output.print(rendered.rendering.objects)?;
     Ok(ExitCode::SUCCESS)
 }
 
-/// A file that holds `spec.config.inline`. An empty one sets nothing.
-pub(super) fn read_config(file: &Path, limits: &Limits) -> Result<Config, Error> {
-    Ok(Config::parse(Some(&read_inline(file, limits)?))?)
+/// Renders a folder or an image. An empty namespace stands for the package's name.
+pub(super) async fn one_bundle(
+    place: &str,
+    namespace: &str,
+    config: Option<&Path>,
+    pull: &Pull,
+) -> Result<Rendered, Error> {
+    let config = config.map(|file| read_config(file, &pull.limits)).transpose()?.flatten();
+    let input = RenderInput { namespace: namespace.to_owned(), config, ..RenderInput::default() };
+    Ok(plan::render(&pull.bundle(place).await?, &input, &pull.limits)?)
 }
 
-/// The same file, checked, as it would stand in a spec. Null if it is empty.
-pub(super) fn read_inline(file: &Path, limits: &Limits) -> Result<Value, Error> {
-    let mut documents = manifests::read(file, limits)?;
+/// A file that holds `spec.config.inline`. An empty one sets nothing.
+pub(super) fn read_config(file: &Path, limits: &Limits) -> Result<Option<Value>, Error> {
+    let documents = manifests::read(file, limits)?;
     if documents.len() > 1 {
         return Err(format!("{}: it has {} documents; merge them into one", file.display(), documents.len()).into());
     }
     Config::parse(documents.first()).map_err(|error| format!("{}: {error}", file.display()))?;
-    Ok(documents.pop().unwrap_or_default())
+    Ok(documents.into_iter().next())
 }

@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::Error;
-use super::catalogs::{Catalogs, Opened};
+use super::catalogs::{CatalogArgs, Opened};
 use super::output::{self, Format};
 use crate::catalog::scan::{Head, Scanner};
 use crate::catalog::{Catalog, Filter};
@@ -31,7 +31,7 @@ pub struct Args {
     #[arg(long, short, value_enum, default_value_t)]
     output: Format,
     #[command(flatten)]
-    catalogs: Catalogs,
+    catalogs: CatalogArgs,
 }
 
 #[derive(Serialize)]

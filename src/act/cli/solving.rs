@@ -14,7 +14,7 @@ use crate::fbc::Gvk;
 use crate::object::ObjectKey;
 use crate::resolve::{self, Source};
 use crate::solve::Present;
-use crate::{step, text};
+use crate::{plan, text};
 
 const PARALLEL_REQUESTS: usize = 16;
 /// The groups of Kubernetes' own APIs whose names end in `.k8s.io`. CRDs use that ending too.
@@ -62,7 +62,7 @@ pub fn present(extension: &ClusterExtension, sources: &[Source]) -> Option<Prese
         Some(bundle) => bundle.version.parse().ok()?,
         None => {
             let own = Vec::from_iter(sources.iter().filter(|source| source.package.name == package).cloned());
-            let path = resolve::resolve(&step::request(&extension.spec, None).ok()?, &own).ok()?;
+            let path = resolve::resolve(&plan::request(&extension.spec, None).ok()?, &own).ok()?;
             path.hops.last()?.bundle.version.clone()
         }
     };

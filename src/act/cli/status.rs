@@ -4,20 +4,31 @@
 
 use std::io;
 use std::process::ExitCode;
+use std::time::Duration;
 
+use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::Error;
 use super::connect::Connection;
 use super::live::{self, Records};
 use super::output::{self, Colour, Format};
 use crate::api::conditions::{Reason, Type};
-use crate::api::{BundleId, ClusterExtension, UpgradeStatus};
-use crate::record::{Past, Record, Release};
-use crate::text;
+use crate::api::{BundleId, ClusterExtension, UpgradeStatus, WayOut};
+use crate::cluster::Cluster;
+use crate::object::ObjectKey;
+use crate::record::{PastStep, Record, Release};
+use crate::{plan, text};
+
+const STALE: &str = "no controller holds the Lease, so these facts are stale: nothing is watched, repaired or upgraded";
+/// The holder of the Lease renews it every three seconds.
+const RENEWAL_WAIT: Duration = Duration::from_secs(4);
+const GATES: [Reason; 4] =
+    [Reason::AwaitingApproval, Reason::AwaitingWindow, Reason::HeldByOperator, Reason::HeldByDependent];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,11 +45,11 @@ pub struct Args {
 
 #[derive(Serialize)]
 struct Listing {
-    extensions: Vec<Standing>,
+    extensions: Vec<Summary>,
 }
 
 #[derive(Serialize)]
-struct Standing {
+struct Summary {
     name: String,
     package: String,
     namespace: String,
@@ -47,8 +58,10 @@ struct Standing {
     pending: Option<BundleId>,
     upgrade: Option<UpgradeStatus>,
     conditions: Vec<Condition>,
-    history: Vec<Past>,
+    history: Vec<PastStep>,
     stuck: Option<Stuck>,
+    /// No controller holds the Lease, so all of this is as it was when the last one stopped.
+    stale: bool,
 }
 
 #[derive(Serialize)]
@@ -57,6 +70,8 @@ struct Stuck {
     why: String,
     /// Any one of these frees it.
     edits: Vec<Edit>,
+    /// Nothing is wrong: the next hop is behind a gate, such as an approval.
+    waiting: bool,
 }
 
 #[derive(Serialize)]
@@ -68,28 +83,49 @@ struct Edit {
 
 pub async fn run(args: Args) -> Result<ExitCode, Error> {
     let cluster = args.connection.cluster().await?;
-    let standing = async |extension: ClusterExtension| -> Standing {
+    let stale = !has_leader(&cluster, &args.records.controller_namespace).await;
+    if stale {
+        output::note("warning", STALE);
+    }
+    let summary = async |extension: ClusterExtension| -> Summary {
         // Someone who may not read Secrets still gets all but the history.
         let record = args.records.of(&cluster, &extension).await.unwrap_or_else(|error| {
             output::note("warning", &text::causes(&*error));
             None
         });
-        Standing::new(extension, record)
+        Summary::new(extension, record, stale)
     };
     match &args.name {
-        Some(name) => args.output.print(&standing(live::extension(&cluster, name).await?).await, describe)?,
+        Some(name) => args.output.print(&summary(live::extension(&cluster, name).await?).await, describe)?,
         None => {
-            let all = live::all(&cluster).await?.into_iter().map(standing);
+            let all = live::all(&cluster).await?.into_iter().map(summary);
             args.output.print(&Listing { extensions: futures::future::join_all(all).await }, overview)?;
         }
     }
     Ok(ExitCode::SUCCESS)
 }
 
-impl Standing {
-    fn new(extension: ClusterExtension, record: Option<Record>) -> Self {
+/// The holder's clock may differ from ours, so a Lease that seems to have run out is watched for one more renewal.
+/// Someone who may not read the Lease is told nothing.
+async fn has_leader(cluster: &Cluster, namespace: &str) -> bool {
+    let key = ObjectKey::new("coordination.k8s.io", "Lease", namespace, "ratline");
+    let read = async || cluster.get::<Lease>(&key).await.map(|lease| lease.and_then(|lease| lease.spec));
+    let Ok(lease) = read().await else { return true };
+    let Some(lease) = lease.filter(|lease| lease.holder_identity.as_ref().is_some_and(|it| !it.is_empty())) else {
+        return false;
+    };
+    let age = lease.renew_time.as_ref().map(|renewed| Timestamp::now().duration_since(renewed.0).as_secs());
+    if age.is_some_and(|age| age < lease.lease_duration_seconds.unwrap_or_default().into()) {
+        return true;
+    }
+    tokio::time::sleep(RENEWAL_WAIT).await;
+    read().await.map_or(true, |later| later.is_some_and(|later| later.renew_time != lease.renew_time))
+}
+
+impl Summary {
+    fn new(extension: ClusterExtension, record: Option<Record>, stale: bool) -> Self {
         let status = extension.status.clone().unwrap_or_default();
-        let mut standing = Self {
+        let mut summary = Self {
             name: extension.name_any(),
             package: extension.spec.package().to_owned(),
             namespace: extension.spec.namespace.clone(),
@@ -102,55 +138,40 @@ impl Standing {
             conditions: status.conditions,
             history: record.map(|record| record.history).unwrap_or_default(),
             stuck: None,
+            stale,
         };
-        standing.stuck = standing.obstacle(extension.metadata.generation);
-        standing
+        summary.stuck = summary.obstacle(&extension, status.ways_out);
+        summary
     }
 
-    fn obstacle(&self, generation: Option<i64>) -> Option<Stuck> {
-        let find = |kind: Type| -> Option<&Condition> { kind.find(&self.conditions) };
-        let stuck = |why: &str, edits: Vec<Edit>| -> Option<Stuck> { Some(Stuck { why: why.to_owned(), edits }) };
-        let edit = |to: &str, spec: Value| -> Edit { Edit { to: to.to_owned(), patch: json!({"spec": spec}) } };
-        let Some(progress) = find(Type::Progressing).filter(|it| it.observed_generation == generation) else {
-            return stuck(
-                "the controller has not seen this spec yet; if that lasts, check that it is running",
-                Vec::new(),
-            );
+    fn obstacle(&self, extension: &ClusterExtension, ways_out: Vec<WayOut>) -> Option<Stuck> {
+        let find = |kind: Type| kind.find(&self.conditions);
+        let Some(progress) =
+            find(Type::Progressing).filter(|it| it.observed_generation == extension.metadata.generation)
+        else {
+            let why = "the controller has not seen this spec yet; if that lasts, check that it is running".to_owned();
+            return Some(Stuck { why, edits: Vec::new(), waiting: false });
         };
-        let waiting = find(Type::UpgradeAvailable).filter(|it| Reason::AwaitingApproval.is_of(it));
-        let wanted = waiting.and_then(|it| it.message.rsplit(' ').next());
-        let approve = wanted.map(|version| edit("approve it", json!({"upgrade": {"approvedVersion": version}})));
-        let unhealthy = find(Type::Available).filter(|it| it.status == "False");
-        let known = [
-            Reason::RollingOut,
-            Reason::Succeeded,
-            Reason::Paused,
-            Reason::ProgressDeadlineExceeded,
-            Reason::RolledBack,
-        ];
-        match known.into_iter().find(|reason| reason.is_of(progress)) {
-            Some(Reason::RollingOut) => None,
-            Some(Reason::Succeeded) => match (unhealthy, waiting) {
-                (Some(unhealthy), _) => stuck(&unhealthy.message, Vec::new()),
-                (None, waiting) => stuck(&waiting?.message, Vec::from_iter(approve)),
-            },
-            Some(Reason::Paused) => stuck(&progress.message, vec![edit("resume", json!({"paused": false}))]),
-            Some(Reason::ProgressDeadlineExceeded | Reason::RolledBack) => {
-                let stay = self.installed.iter().map(|BundleId { version, .. }| {
-                    let mut spec = json!({"source": {"catalog": {"version": version}}});
-                    // A range cannot tell one build of a version from the next; an approval can.
-                    if self.upgrade.as_ref().is_some_and(|upgrade| upgrade.target.version.contains('+')) {
-                        spec["upgrade"] = json!({"approval": "Manual", "approvedVersion": version});
-                    }
-                    edit(&format!("stay on {version}"), spec)
-                });
-                let more_hops = self.upgrade.as_ref().is_some_and(|upgrade| upgrade.hops > 1);
-                let go_on =
-                    more_hops.then(|| edit("go on past this hop", json!({"upgrade": {"onFailure": "Continue"}})));
-                stuck(&progress.message, stay.chain(go_on).collect())
+        let edit = |WayOut { to, patch }: WayOut| Some(Edit { to, patch: serde_json::from_str(&patch).ok()? });
+        let edits: Vec<Edit> = ways_out.into_iter().filter_map(edit).collect();
+        let gate = find(Type::UpgradeAvailable).filter(|it| GATES.iter().any(|reason| reason.is_of(it)));
+        let unhealthy = find(Type::Available).filter(|it| Reason::ProbeFailure.is_of(it));
+        let (cause, waiting) = match (gate, unhealthy) {
+            _ if Reason::RollingOut.is_of(progress) && edits.is_empty() => return None,
+            (_, Some(unhealthy)) if Reason::Succeeded.is_of(progress) => (unhealthy, false),
+            (gate, None) if Reason::Succeeded.is_of(progress) => (gate?, true),
+            // A gate makes the extension retry if the range does not hold what is installed. Any fault adds a line.
+            (Some(_), None) if Reason::Retrying.is_of(progress) => {
+                (progress, !self.is_in_range(extension) && progress.message.lines().count() == 1)
             }
-            _ => stuck(&progress.message, Vec::from_iter(approve)),
-        }
+            _ => (progress, false),
+        };
+        Some(Stuck { why: cause.message.clone(), edits, waiting })
+    }
+
+    fn is_in_range(&self, extension: &ClusterExtension) -> bool {
+        let installed = self.installed.as_ref().and_then(|bundle| bundle.version.parse().ok());
+        plan::request(&extension.spec, None).ok().zip(installed).is_some_and(|(request, it)| request.allows(&it))
     }
 
     fn reason(&self, kind: Type) -> String {
@@ -159,6 +180,7 @@ impl Standing {
 
     fn health(&self) -> &str {
         match Type::Available.find(&self.conditions).map(|condition| condition.status.as_str()) {
+            _ if self.stale => "Stale",
             Some("True") => "Healthy",
             Some("False") => "Unhealthy",
             _ => "Unknown",
@@ -166,8 +188,9 @@ impl Standing {
     }
 
     fn advice(&self) -> String {
-        let Some(Stuck { why, edits }) = &self.stuck else { return String::new() };
-        let mut out = format!("\n{}\n", output::paint(Colour::Yellow, &format!("{} is stuck:", self.name)));
+        let Some(Stuck { why, edits, waiting }) = &self.stuck else { return String::new() };
+        let title = format!("{} is {}:", self.name, if *waiting { "waiting" } else { "stuck" });
+        let mut out = format!("\n{}\n", output::paint(Colour::Yellow, &title));
         out.extend(why.lines().map(|line| format!("  {}\n", text::printable(line))));
         for Edit { to, patch } in edits {
             let patch = patch.to_string().replace('\'', r"'\''");
@@ -197,10 +220,10 @@ fn overview(Listing { extensions }: &Listing) -> io::Result<String> {
         ]
     });
     let table = output::table(["NAME", "PACKAGE", "INSTALLED", "TARGET", "HEALTH", "PROGRESS", "UPGRADE"], rows)?;
-    Ok(table + &extensions.iter().map(Standing::advice).collect::<String>())
+    Ok(table + &extensions.iter().map(Summary::advice).collect::<String>())
 }
 
-fn describe(it: &Standing) -> io::Result<String> {
+fn describe(it: &Summary) -> io::Result<String> {
     let said = |kind: Type| -> Option<String> {
         let condition = kind.find(&it.conditions)?;
         let word = if kind == Type::Available { it.health() } else { &condition.reason };
@@ -219,6 +242,7 @@ fn describe(it: &Standing) -> io::Result<String> {
     };
     let deprecated = Type::Deprecated.find(&it.conditions).is_some_and(|condition| condition.status == "True");
     let facts = [
+        ("Stale:", it.stale.then(|| STALE.to_owned())),
         ("Package:", Some(it.package.clone())),
         ("Namespace:", Some(it.namespace.clone())),
         ("Installed:", Some(it.installed.as_ref().map_or_else(|| "nothing".to_owned(), bundle))),
@@ -233,7 +257,7 @@ fn describe(it: &Standing) -> io::Result<String> {
     let facts = facts.into_iter().filter_map(|(label, value)| Some([label.to_owned(), value?]));
     let mut out = output::table(["Name:", &it.name], facts)?;
     if !it.history.is_empty() {
-        let steps = it.history.iter().map(|Past { kind, version, began, ended, outcome, .. }| {
+        let steps = it.history.iter().map(|PastStep { kind, version, began, ended, outcome, .. }| {
             let took = format!("{}s", ended.duration_since(*began).as_secs());
             [format!("{ended:.0}"), format!("{kind:?}"), version.to_string(), format!("{outcome:?}"), took]
         });

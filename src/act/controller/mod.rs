@@ -6,8 +6,11 @@
 mod backoff;
 mod cache_dir;
 pub mod catalogs;
+mod compute;
+mod dispatcher;
 mod extensions;
 mod follow;
+mod inbox;
 mod lease;
 mod listen;
 pub mod metrics;

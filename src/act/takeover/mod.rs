@@ -17,4 +17,4 @@ pub mod v1;
 pub use error::Error;
 pub use finish::finish;
 pub use helm::Known;
-pub use predecessor::{Predecessor, keep_pod_annotations};
+pub use predecessor::Predecessor;

@@ -11,7 +11,7 @@ use super::made;
 use crate::apply::ownership::{self, Collision, Owner, Ownership};
 use crate::apply::{self, Desired};
 use crate::cluster::Cluster;
-use crate::object::{self, DEPLOYMENT, ObjectKey};
+use crate::object::{DEPLOYMENT, ObjectKey};
 use crate::record::{Origin, PodAnnotations};
 
 /// What OLM has installed for one extension.
@@ -68,19 +68,5 @@ impl Predecessor {
             (!patch.is_empty()).then(|| (manifest.key.name.clone(), patch))
         });
         differences.collect()
-    }
-}
-
-/// Gives rendered Deployments the annotations that [`Predecessor::pod_annotations`] found.
-pub fn keep_pod_annotations(objects: &mut [Value], kept: &PodAnnotations) {
-    for deployment in objects.iter_mut().filter(|object| object["kind"] == DEPLOYMENT) {
-        for (name, value) in kept.get(object::text(deployment, "/metadata/name")).into_iter().flatten() {
-            match value {
-                Some(value) => {
-                    object::set(deployment, &["spec", "template", "metadata", "annotations", name], value.as_str())
-                }
-                None => object::remove(deployment, "/spec/template/metadata/annotations", name),
-            }
-        }
     }
 }

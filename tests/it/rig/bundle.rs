@@ -16,6 +16,8 @@ pub struct Bundle {
     /// The CSV's name.
     pub name: String,
     pub version: String,
+    /// The `release` of its `olm.package` property.
+    pub release: Option<String>,
     /// Its entry in each of `channels`.
     pub entry: Value,
     pub channels: Vec<String>,
@@ -103,6 +105,7 @@ impl Bundle {
             package: package.to_owned(),
             name: name.to_owned(),
             version: version.to_owned(),
+            release: None,
             entry: json!({"name": name}),
             channels: vec!["stable".to_owned()],
             properties: Vec::new(),

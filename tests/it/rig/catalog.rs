@@ -66,7 +66,9 @@ impl Catalog {
         let mut channels: BTreeMap<&str, Vec<&Value>> = BTreeMap::new();
         let mut deprecations = self.deprecations.clone();
         for bundle in bundles {
-            let identity = json!({"type": "olm.package", "value": {"packageName": package, "version": bundle.version}});
+            let mut identity =
+                json!({"type": "olm.package", "value": {"packageName": package, "version": bundle.version}});
+            super::merge(&mut identity["value"], json!({"release": bundle.release}));
             documents.push(json!({
                 "schema": "olm.bundle", "package": package, "name": bundle.name,
                 "image": bundle.image.clone().unwrap_or_else(|| format!("{place}/{}", bundle.image_name())),

@@ -22,6 +22,7 @@ pub struct Launch {
     arguments: Vec<OsString>,
     environment: Vec<(OsString, OsString)>,
     cache_dir: Option<PathBuf>,
+    binary: PathBuf,
 }
 
 pub struct Controller {
@@ -44,6 +45,12 @@ impl Launch {
 
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
         self.environment.push((name.into(), value.as_ref().to_owned()));
+        self
+    }
+
+    /// Another build of ratline.
+    pub fn binary(mut self, path: impl Into<PathBuf>) -> Self {
+        self.binary = path.into();
         self
     }
 
@@ -87,7 +94,7 @@ impl Launch {
 impl Controller {
     pub fn on(cluster: &Arc<Cluster>) -> Launch {
         let environment = vec![("KUBECONFIG".into(), cluster.dir.join("ratline.kubeconfig").into())];
-        Launch { cluster: cluster.clone(), arguments: Vec::new(), environment, cache_dir: None }
+        Launch { cluster: cluster.clone(), arguments: Vec::new(), environment, cache_dir: None, binary: binary() }
     }
 
     /// Kills it if it runs, starts it on the same cache and ports, and waits until it is ready.
@@ -102,7 +109,7 @@ impl Controller {
         let Launch { cluster, arguments, environment, .. } = &self.launch;
         let log = File::options().create(true).append(true).open(&self.log).unwrap();
         let mut command = Command::new("sh");
-        command.args(["-c", TETHER, "sh"]).arg(binary()).arg("run").arg("--cache-dir").arg(&self.cache_dir);
+        command.args(["-c", TETHER, "sh"]).arg(&self.launch.binary).arg("run").arg("--cache-dir").arg(&self.cache_dir);
         command.args(["--catalog-listen", &self.catalog_address, "--metrics-listen", &self.metrics_address]);
         command.args(["--plain-http", &cluster.registry.address, "--plain-http", &cluster.registry_proxy.address]);
         command.args(arguments).envs(environment.iter().cloned());

@@ -8,10 +8,12 @@ use std::process::ExitCode;
 use kube::ResourceExt;
 
 use super::output::{self, Format};
-use super::query::{Asked, Query};
+use super::query::Query;
+use super::rehearsal::RenderArgs;
 use super::{Error, live};
 use crate::api::ClusterExtension;
-use crate::resolve::{self, Path};
+use crate::plan::{self, Route};
+use crate::resolve::Hop;
 use picture::Graph;
 
 #[derive(clap::Args)]
@@ -39,22 +41,21 @@ pub async fn run(mut args: Args) -> Result<ExitCode, Error> {
     if args.query.catalogs.are_on_cluster() && !args.query.names_a_start() {
         args.query.extension = installed_as(&args).await;
     }
-    let Asked { request, sources, .. } = args.query.load(Some(&args.package)).await?;
-    let path: Path = match resolve::resolve(&request, &sources) {
-        Ok(path) if request.installed.is_some() => path,
-        Ok(path) => Path { hops: Vec::new(), ..path },
-        Err(refusal) if sources.iter().all(|it| it.package.selected(&request.channels).next().is_none()) => {
-            return Err(refusal.into());
+    let case = args.query.load(Some(&args.package), &RenderArgs::default()).await?;
+    let (sources, request) = (case.sources.clone()?, plan::request(&case.spec, case.record.installed.as_ref())?);
+    let route = Route::of(&case.situation());
+    match route.obstacle.clone() {
+        Some(obstacle) if sources.iter().all(|it| it.package.selected(&request.channels).next().is_none()) => {
+            return Err(obstacle.into());
         }
         // The graph is most wanted when there is no way through it.
-        Err(refusal) => {
-            output::note("warning", &refusal.to_string());
-            Path::default()
-        }
-    };
-    let source = (sources.iter().max_by_key(|source| (source.catalog == path.catalog, source.priority)))
-        .ok_or("no catalog has this package")?;
-    let graph = Graph::new(&source.package, &request, &path);
+        Some(obstacle) => output::note("warning", &obstacle.to_string()),
+        None => {}
+    }
+    let hops: Vec<Hop> = route.all_hops().filter(|_| request.installed.is_some()).cloned().collect();
+    let preferred =
+        sources.iter().max_by_key(|source| (Some(&source.catalog) == route.catalog.as_ref(), source.priority));
+    let graph = Graph::new(&preferred.ok_or("no catalog has this package")?.package, &request, &hops);
     match args.output {
         Drawing::Text => output::print(&draw::text(&graph)?)?,
         Drawing::Mermaid => output::print(&draw::mermaid(&graph))?,

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 use serde::Serialize;
 
 use crate::fbc::{Entry, Package};
-use crate::resolve::{Edge, Path, Request};
+use crate::resolve::{Edge, Hop, Request};
 use crate::version::Version;
 
 const INSTALLED_FILL: &str = "#b7e4c7";
@@ -48,7 +48,7 @@ pub struct Arrow {
 }
 
 impl<'a> Graph<'a> {
-    pub fn new(package: &'a Package, request: &'a Request, path: &'a Path) -> Self {
+    pub fn new(package: &'a Package, request: &'a Request, hops: &'a [Hop]) -> Self {
         let mut listed: HashMap<&str, Vec<(&str, &Entry)>> = HashMap::new();
         for (name, channel) in package.selected(&request.channels) {
             channel.entries.iter().for_each(|entry| listed.entry(&entry.name).or_default().push((name, entry)));
@@ -81,7 +81,7 @@ impl<'a> Graph<'a> {
         if let Some(installed) = &request.installed {
             let mut from = graph.node(package, &installed.name);
             (graph.nodes[from].installed, graph.nodes[from].version) = (true, Some(&installed.version));
-            for (hop, number) in path.hops.iter().zip(1_usize..) {
+            for (hop, number) in hops.iter().zip(1_usize..) {
                 let to = graph.node(package, &hop.bundle.name);
                 (graph.nodes[to].hop, graph.nodes[to].version) = (Some(number), Some(&hop.bundle.version));
                 let range = ranges.remove(&to).filter(|_| hop.edge == Edge::SkipRange);

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::apply::crd_safety;
 use crate::cli::Error;
-use crate::cli::query::Live;
+use crate::cli::case::{Case, Live};
 use crate::object::{self, CRD, ObjectKey};
 use crate::preflight::crd::{self, Crd, Finding, Severity, Verdict, Waivers};
 
@@ -29,7 +29,7 @@ pub struct Judged {
 }
 
 pub struct Crds<'a> {
-    live: Option<&'a Live>,
+    case: &'a Case,
     /// As the hops so far leave them.
     current: BTreeMap<String, Value>,
     /// Of those looked up on the cluster, the versions at which objects can be read today.
@@ -41,9 +41,17 @@ fn definitions(objects: &[Value]) -> impl Iterator<Item = (&str, &Value)> {
 }
 
 impl<'a> Crds<'a> {
-    pub fn new(installed: &[Value], live: Option<&'a Live>) -> Self {
-        let current = definitions(installed).map(|(name, crd)| (name.to_owned(), crd.clone()));
-        Self { live, current: current.collect(), readable: BTreeMap::new() }
+    pub fn new(case: &'a Case) -> Self {
+        Self { case, current: BTreeMap::new(), readable: BTreeMap::new() }
+    }
+
+    /// Takes the CRDs among these objects to be in place, unless the cluster shows otherwise.
+    pub fn assume(&mut self, objects: &[Value]) {
+        self.current.extend(definitions(objects).map(|(name, crd)| (name.to_owned(), crd.clone())));
+    }
+
+    fn live(&self) -> Option<&'a Live> {
+        self.case.live.as_ref()
     }
 
     /// The findings of the hop to `objects`, worst first.
@@ -68,7 +76,7 @@ impl<'a> Crds<'a> {
     }
 
     async fn look_up(&mut self, name: &str) -> Result<(), Error> {
-        let Some(live) = self.live.filter(|_| !self.readable.contains_key(name)) else { return Ok(()) };
+        let Some(live) = self.live().filter(|_| !self.readable.contains_key(name)) else { return Ok(()) };
         let found: Option<Value> = live.cluster.get(&ObjectKey::crd(name)).await?;
         self.readable
             .insert(name.to_owned(), found.iter().flat_map(|crd| Crd(crd).served()).map(str::to_owned).collect());
@@ -77,10 +85,10 @@ impl<'a> Crds<'a> {
     }
 
     async fn judge(&self, name: &str, old: &Value, new: &Value) -> Vec<Judged> {
-        let safety = self.live.map(|live| live.spec.crd_safety()).unwrap_or_default();
+        let safety = self.case.spec.crd_safety();
         let waived = safety.waived(name);
         let readable = |version: &str| self.readable.get(name).is_some_and(|served| served.contains(version));
-        if let Some(live) = self.live.filter(|_| Crd(old).served().into_iter().all(readable)) {
+        if let Some(live) = self.live().filter(|_| Crd(old).served().into_iter().all(readable)) {
             let Verdict { refusals, notes } = crd_safety::check(&live.cluster, old, new, &waived).await;
             let refusals = refusals.into_iter().map(|finding| Judged { effect: Effect::Refused, finding });
             return refusals

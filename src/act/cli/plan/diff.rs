@@ -7,14 +7,18 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::crds::{Effect, Judged};
+use crate::api::marks;
 use crate::cli::output::{Colour, paint};
 use crate::object::{CRD, ObjectKey};
 use crate::preflight::permissions::{self, Rule};
 use crate::text;
 
 /// How many of an object's changed fields, and of a hop's harmless findings, are shown to people. JSON has all.
-const MOST_FIELDS: usize = 5;
+const MOST_FIELDS: usize = 20;
 const MOST_ALLOWED: usize = 2;
+const MOST_VALUE_BYTES: usize = 100;
+/// Stands for every value of a Secret.
+const MASK: &str = "(masked)";
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -32,6 +36,16 @@ struct Changed {
     key: ObjectKey,
     /// Empty for a CRD, whose findings say more.
     fields: Vec<String>,
+    /// One for each of the fields.
+    values: Vec<Change>,
+}
+
+/// Null stands for a value that is absent.
+#[derive(Debug, PartialEq, Serialize)]
+struct Change {
+    path: String,
+    old: Value,
+    new: Value,
 }
 
 impl Diff {
@@ -43,9 +57,11 @@ impl Diff {
             let key = ObjectKey::of(new);
             match old.remove(&key) {
                 None => added.push(key),
-                Some(old) if old == new => {}
-                Some(_) if key.kind == CRD => changed.push(Changed { key, fields: Vec::new() }),
-                Some(old) => changed.push(Changed { key, fields: changed_fields(old, new) }),
+                Some(old) if key.kind == CRD => changed.extend((old != new).then(|| Changed::new(key, Vec::new()))),
+                Some(old) => {
+                    let values = changes(old, new, key.kind == "Secret");
+                    changed.extend((!values.is_empty()).then(|| Changed::new(key, values)));
+                }
             }
         }
         let rbac_gained = permissions::gained(before, after);
@@ -53,24 +69,58 @@ impl Diff {
     }
 }
 
-/// The paths at which two values differ. Annotations count as one field, since a pod carries dozens from the CSV.
-fn changed_fields(old: &Value, new: &Value) -> Vec<String> {
-    let mut fields: Vec<String> = Vec::new();
-    let mut open = vec![(String::new(), old, new)];
+impl Changed {
+    fn new(key: ObjectKey, values: Vec<Change>) -> Self {
+        Self { key, fields: values.iter().map(|change| change.path.clone()).collect(), values }
+    }
+}
+
+/// Where two values differ. Annotations count as one field, since a pod carries dozens from the CSV.
+fn changes(old: &Value, new: &Value, is_secret: bool) -> Vec<Change> {
+    let shown = |value: Value| if is_secret && !value.is_null() { MASK.into() } else { value };
+    let mut found: Vec<Change> = Vec::new();
+    let mut open: Vec<(String, &Value, &Value)> = vec![(String::new(), old, new)];
     while let Some((path, old, new)) = open.pop() {
         match (old, new) {
             _ if old == new => {}
-            (Value::Object(a), Value::Object(b)) if !path.ends_with(".metadata.annotations") => {
+            _ if path.ends_with(".metadata.annotations") => {
+                let [old, new] = [(old, new), (new, old)].map(|(own, other)| differing_annotations(own, other));
+                found.extend((old != new).then(|| Change { path, old: shown(old), new: shown(new) }));
+            }
+            (Value::Object(a), Value::Object(b)) => {
                 let keys: BTreeSet<&String> = a.keys().chain(b.keys()).collect();
                 open.extend(keys.into_iter().rev().map(|key| (format!("{path}.{key}"), &old[key], &new[key])));
             }
             (Value::Array(a), Value::Array(b)) if a.len() == b.len() => {
                 open.extend(a.iter().zip(b).enumerate().rev().map(|(at, (a, b))| (format!("{path}[{at}]"), a, b)));
             }
-            _ => fields.push(path),
+            _ => found.push(Change { path, old: shown(old.clone()), new: shown(new.clone()) }),
         }
     }
-    fields
+    found
+}
+
+/// Those of `own` that `other` does not have alike. ratline's marks are left out, as they change with every hop.
+fn differing_annotations(own: &Value, other: &Value) -> Value {
+    let is_mark = |name: &str| [marks::MANIFEST, marks::BUNDLE_VERSION].contains(&name);
+    let differing =
+        own.as_object().into_iter().flatten().filter(|(name, value)| other[name] != **value && !is_mark(name));
+    differing.map(|(name, value)| (name.clone(), value.clone())).collect()
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let show = |value: &Value| if value.is_null() { "(none)".to_owned() } else { value.to_string() };
+        let (old, new) = (show(&self.old), show(&self.new));
+        // Long values are shown from shortly before where they begin to differ.
+        let shared = old.bytes().zip(new.bytes()).take_while(|(a, b)| a == b).count();
+        let is_long = old.len().max(new.len()) > MOST_VALUE_BYTES;
+        let start = if is_long { old.floor_char_boundary(shared.saturating_sub(MOST_VALUE_BYTES / 4)) } else { 0 };
+        let brief = |value: &str| {
+            format!("{}{}", if start > 0 { "…" } else { "" }, text::shorten(&value[start..], MOST_VALUE_BYTES))
+        };
+        f.write_str(&text::printable(&format!("{}: {} -> {}", self.path, brief(&old), brief(&new))))
+    }
 }
 
 impl fmt::Display for Diff {
@@ -78,11 +128,10 @@ impl fmt::Display for Diff {
         for key in &self.added {
             writeln!(f, "  {}", paint(Colour::Green, &format!("+ {key}")))?;
         }
-        for Changed { key, fields } in &self.changed {
+        for Changed { key, values, .. } in &self.changed {
             writeln!(f, "  {}", paint(Colour::Yellow, &format!("~ {key}")))?;
-            if !fields.is_empty() {
-                let fields = fields.iter().map(|field| text::printable(field));
-                writeln!(f, "      {}", text::list(fields, "\n      ", MOST_FIELDS))?;
+            if !values.is_empty() {
+                writeln!(f, "      {}", text::list(values, "\n      ", MOST_FIELDS))?;
             }
         }
         for key in &self.removed {
@@ -119,6 +168,19 @@ mod tests {
     fn fields_are_named_as_deep_as_they_line_up() {
         let old = json!({"metadata": {"annotations": {"a": 1}}, "list": [{"x": 1}, 2], "grown": [1], "gone": 1});
         let new = json!({"metadata": {"annotations": {"b": 1}}, "list": [{"x": 2}, 2], "grown": [1, 2]});
-        assert_eq!(changed_fields(&old, &new), [".gone", ".grown", ".list[0].x", ".metadata.annotations"]);
+        let lines = Vec::from_iter(changes(&old, &new, false).iter().map(ToString::to_string));
+        let annotations = r#".metadata.annotations: {"a":1} -> {"b":1}"#;
+        assert_eq!(lines, [".gone: 1 -> (none)", ".grown: [1] -> [1,2]", ".list[0].x: 1 -> 2", annotations]);
+    }
+
+    #[test]
+    fn no_value_of_a_secret_is_shown() {
+        let secret = |word: &str| {
+            let metadata = json!({"name": "s", "annotations": {"copy": word}});
+            [json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"password": word}})]
+        };
+        let diff = Diff::between(&secret("hunter2"), &secret("hunter3"), Vec::new());
+        assert!(diff.to_string().contains(r#".stringData.password: "(masked)" -> "(masked)""#), "{diff}");
+        assert!(!format!("{diff}{}", json!(diff)).contains("hunter"));
     }
 }

@@ -12,7 +12,6 @@ use std::time::Duration;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use serde_json::json;
-use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::status::{self, Content, Failure, Finding};
@@ -22,6 +21,8 @@ use crate::catalog::http::Served;
 use crate::catalog::{self, Catalog, Store};
 use crate::cluster::index::version;
 use crate::cluster::{self};
+use crate::controller::dispatcher::Reconciled;
+use crate::controller::inbox::Inbox;
 use crate::controller::{Shared, backoff};
 use crate::image::{self, Digest, Reference, Wanted};
 use crate::object::ObjectKey;
@@ -30,7 +31,6 @@ use crate::trust::Evidence;
 
 /// catalogd's own, so that either controller can delete a catalog that the other left.
 const FINALIZER: &str = "olm.operatorframework.io/delete-server-cache";
-const WRITE_RETRY: Duration = Duration::from_secs(2);
 const LONGEST_POLL_MINUTES: i64 = 10 * 365 * 24 * 60;
 
 /// What every catalog's task works with.
@@ -43,10 +43,12 @@ pub(super) struct Context {
     pub url: String,
 }
 
-pub(super) struct Reconciler {
+pub(super) struct CatalogTask {
     context: Context,
     name: String,
-    watched: watch::Receiver<ClusterCatalog>,
+    inbox: Arc<Inbox<ClusterCatalog>>,
+    /// How often the pull secrets had changed at the last reconcile.
+    credentials: u64,
     /// The newest of what the watch and our own writes have shown.
     object: ClusterCatalog,
     loaded: Option<Loaded>,
@@ -77,12 +79,11 @@ enum Goal {
     Status(Option<Reference>),
 }
 
-impl Reconciler {
+impl CatalogTask {
     /// Serves what the cache holds of the digest in the status.
-    pub(super) async fn open(context: Context, watched: watch::Receiver<ClusterCatalog>) -> Self {
-        let object = watched.borrow().clone();
+    pub(super) async fn open(context: Context, object: ClusterCatalog, inbox: Arc<Inbox<ClusterCatalog>>) -> Self {
         let name = object.name_any();
-        let mut this = Self { context, name, watched, object, loaded: None, tried: None, rejected: None };
+        let mut this = Self { context, name, inbox, credentials: 0, object, loaded: None, tried: None, rejected: None };
         if let Some(reference) = status::resolved(&this.object)
             && let Some(evidence) = this.known(&reference).into_iter().next()
             && this.context.shared.puller.judge(&evidence).is_ok()
@@ -93,34 +94,19 @@ impl Reconciler {
         this
     }
 
-    pub(super) async fn run(mut self) {
-        let mut leader = self.context.shared.leader.clone();
-        let mut nudges = self.context.catalogs.nudges();
-        let mut credentials = nudges.borrow().credentials;
-        loop {
-            let (started, leading) = (Instant::now(), *leader.borrow_and_update());
-            if std::mem::replace(&mut credentials, nudges.borrow_and_update().credentials) != credentials {
-                self.tried.take_if(|tried| tried.failure.is_some());
-            }
-            let written = self.reconcile(leading).await;
-            let failed = written.is_err() || self.failure().is_some();
-            self.context.shared.metrics.reconciled("catalog", !failed, started.elapsed());
-            let rewrite = written.err().map(|error| {
-                if !error.is_conflict() {
-                    tracing::warn!(catalog = self.name, "{error}");
-                }
-                Instant::now() + WRITE_RETRY
-            });
-            let wake = rewrite.or(self.tried.as_ref().and_then(|tried| tried.again));
-            let seen = version(&self.object.metadata);
-            tokio::select! {
-                Ok(()) = async { self.watched.wait_for(|new| version(&new.metadata) > seen).await.map(drop) } => {}
-                Ok(()) = leader.changed() => {}
-                Ok(()) = nudges.changed() => {}
-                () = tokio::time::sleep_until(wake.unwrap_or(started)), if wake.is_some() => {}
-                else => return,
-            }
+    pub(super) async fn run(&mut self, catalog: &mut ClusterCatalog) -> Reconciled {
+        let credentials = self.context.catalogs.nudges().borrow().credentials;
+        if std::mem::replace(&mut self.credentials, credentials) != credentials {
+            self.tried.take_if(|tried| tried.failure.is_some());
         }
+        self.object.clone_from(catalog);
+        let leading = *self.context.shared.leader.borrow();
+        let unwritten = self.reconcile(leading).await.err();
+        catalog.clone_from(&self.object);
+        // A try that is overdue was kept from running by the failed write, which has its own backoff.
+        let again = self.tried.as_ref().and_then(|tried| tried.again).filter(|_| unwritten.is_none());
+        let again = again.map(|at| at.saturating_duration_since(Instant::now()));
+        Reconciled { has_failed: self.failure().is_some(), again, unwritten }
     }
 
     async fn reconcile(&mut self, leading: bool) -> Result<(), cluster::Error> {
@@ -192,15 +178,17 @@ impl Reconciler {
     /// Tries for the goal. False if the object changed meanwhile so that the pull was dropped.
     async fn fetch(&mut self, leading: bool) -> bool {
         let (goal, before) = (self.goal(leading), self.object.clone());
-        let mut watched = self.watched.clone();
+        let inbox = self.inbox.clone();
         let supersedes = |new: &ClusterCatalog| {
             let retargeted = new.spec.source.image.reference != before.spec.source.image.reference;
             let moved_on = status::resolved(new) != status::resolved(&before);
-            version(&new.metadata) > version(&before.metadata) && (retargeted || moved_on || !is_wanted(new))
+            let is_other = new.metadata.uid != before.metadata.uid;
+            version(&new.metadata) > version(&before.metadata)
+                && (is_other || retargeted || moved_on || !is_wanted(new))
         };
         let outcome = tokio::select! {
             outcome = self.load_goal(leading) => outcome,
-            () = async { drop(watched.wait_for(supersedes).await) } => return false,
+            () = inbox.until(supersedes) => return false,
         };
         self.context.catalogs.serve(&self.name, self.loaded.as_ref().map(Loaded::served));
         let (now, poll) = (Instant::now(), poll_interval(&before).filter(|_| leading));
@@ -342,9 +330,9 @@ impl Reconciler {
     }
 
     fn catch_up(&mut self) {
-        let watched = self.watched.borrow();
-        if version(&watched.metadata) > version(&self.object.metadata) {
-            self.object.clone_from(&watched);
+        let latest = self.inbox.latest().filter(|latest| latest.metadata.uid == self.object.metadata.uid);
+        if let Some(latest) = latest.filter(|latest| version(&latest.metadata) > version(&self.object.metadata)) {
+            self.object.clone_from(&latest);
         }
     }
 

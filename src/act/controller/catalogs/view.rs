@@ -6,38 +6,22 @@ use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::ResourceExt;
-use kube::core::{Selector, SelectorExt};
 use tokio::sync::{Semaphore, watch};
 
 use super::status;
-use crate::api::{AvailabilityMode, ClusterCatalog, marks};
+use crate::api::ClusterCatalog;
 use crate::catalog::Catalog;
 use crate::catalog::http::{Lookup, Served};
 use crate::fbc::Gvk;
 use crate::image::blocking;
+use crate::plan::{self, CatalogTerms, NoSources, Sources};
 use crate::resolve::Source;
-use crate::text;
 
 /// A client may ask for a catalog that it has just created, before the watch has told of it.
 const WATCH_LAG: Duration = Duration::from_millis(250);
 
 /// A new catalog wakes every extension at once, and each would otherwise take a thread.
 static READERS: Semaphore = Semaphore::const_new(2);
-
-/// Why an extension's catalogs cannot be consulted.
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum Unreadable {
-    #[error("no ClusterCatalog is selected; create one, or check spec.source.catalog.selector")]
-    NoneSelected,
-    #[error("every selected catalog has availabilityMode Unavailable: {0}")]
-    Unavailable(String),
-    #[error("catalog {0:?} is not being served; see kubectl describe clustercatalog {0}")]
-    NotServing(String),
-    #[error("catalog {catalog:?}: {cause}")]
-    Malformed { catalog: String, cause: String },
-    #[error("spec.source.catalog.selector is invalid: {0}")]
-    Selector(String),
-}
 
 #[derive(Clone, Default)]
 pub struct Catalogs {
@@ -62,33 +46,22 @@ struct State {
 
 #[derive(Default)]
 struct Entry {
-    terms: Terms,
+    terms: CatalogTerms,
     served: Option<Served>,
     /// The status names content that this process has not yet tried to load.
     awaited: bool,
 }
 
-/// What the object says of how its content is to be used.
-#[derive(Default, PartialEq)]
-struct Terms {
-    labels: BTreeMap<String, String>,
-    priority: i32,
-    available: bool,
-}
-
 impl Catalogs {
-    /// The package, from each selected catalog that has it. One catalog that cannot be read fails them all, since it
-    /// may be the one that would win.
-    pub async fn sources(&self, selector: Option<&LabelSelector>, package: &str) -> Result<Vec<Source>, Unreadable> {
-        let selector = Selector::try_from(selector.cloned().unwrap_or_default())
-            .map_err(|error| Unreadable::Selector(error.to_string()))?;
-        let selected = self.select(&selector)?;
+    /// The package, from each selected catalog that has it.
+    pub async fn sources(&self, selector: Option<&LabelSelector>, package: &str) -> Sources {
+        let selected = self.select(selector)?;
         let package = package.to_owned();
         let _reader = READERS.acquire().await.ok();
         blocking(move || {
             let read = |(catalog, priority, content): (String, i32, Arc<Catalog>)| {
                 let found = content.package(&package);
-                let malformed = |cause| Unreadable::Malformed { catalog: catalog.clone(), cause };
+                let malformed = |cause| NoSources::Malformed { catalog: catalog.clone(), cause };
                 let found = found.map_err(|error| malformed(error.to_string())).transpose()?;
                 Some(found.map(|package| Source { catalog, priority, package }))
             };
@@ -114,21 +87,18 @@ impl Catalogs {
         state.listed && !state.entries.values().any(|entry| entry.awaited && entry.terms.available)
     }
 
-    fn select(&self, selector: &Selector) -> Result<Vec<(String, i32, Arc<Catalog>)>, Unreadable> {
+    fn select(&self, selector: Option<&LabelSelector>) -> Result<Vec<(String, i32, Arc<Catalog>)>, NoSources> {
         let state = self.state.borrow();
-        let matching = state.entries.iter().filter(|(_, entry)| selector.matches(&entry.terms.labels));
-        let (available, hidden): (Vec<_>, Vec<_>) = matching.partition(|(_, entry)| entry.terms.available);
-        match (available.is_empty(), hidden.is_empty()) {
-            (true, true) => Err(Unreadable::NoneSelected),
-            (true, false) => Err(Unreadable::Unavailable(text::list(hidden.iter().map(|(name, _)| name), ", ", 10))),
-            (false, _) => {
-                let content = |(name, entry): (&String, &Entry)| {
-                    let served = self.intact(entry).ok_or_else(|| Unreadable::NotServing(name.clone()))?;
-                    Ok((name.clone(), entry.terms.priority, served.catalog.clone()))
-                };
-                available.into_iter().map(content).collect()
-            }
-        }
+        let entries = state.entries.iter().map(|(name, entry)| (name.as_str(), &entry.terms, Some(entry)));
+        let content = |(name, priority, entry): (String, i32, &Entry)| match self.intact(entry) {
+            Some(served) => Ok((name, priority, served.catalog.clone())),
+            None => Err(NoSources::NotServing(name)),
+        };
+        plan::select(selector, entries)?.into_iter().map(content).collect()
+    }
+
+    pub(super) async fn until_listed(&self) {
+        drop(self.state.subscribe().wait_for(|state| state.listed).await);
     }
 
     pub(super) async fn look_up(self, name: String) -> Lookup {
@@ -158,10 +128,7 @@ impl Catalogs {
         if object.metadata.deletion_timestamp.is_some() {
             return self.forget(&name);
         }
-        let mut labels = object.labels().clone();
-        labels.insert(marks::CATALOG_NAME.to_owned(), name.clone());
-        let available = object.spec.availability_mode == AvailabilityMode::Available;
-        let terms = Terms { labels, priority: object.spec.priority, available };
+        let terms = CatalogTerms::of(object);
         self.change(|state| {
             let new = || Entry { awaited: status::resolved(object).is_some(), ..Entry::default() };
             let entry = state.entries.entry(name).or_insert_with(new);

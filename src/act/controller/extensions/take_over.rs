@@ -7,207 +7,204 @@ use std::sync::Arc;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 
-use super::failure::Failure;
-use super::fetch::Fetched;
-use super::pass::Pass;
-use super::render::{Order, Rendered};
-use crate::api::{self, InstallStatus, marks};
-use crate::apply::{Admission, Admitted, Manifest, ownership};
-use crate::cluster::{Cluster, Metadata};
+use super::attachment::Attachment;
+use super::fetch::{Fetched, Fetcher};
+use super::subject::Subject;
+use crate::api::marks;
+use crate::apply::{self, Desired, Manifest};
 use crate::controller::Shared;
-use crate::object::{self, ObjectKey};
+use crate::object::ObjectKey;
+use crate::ownership::{self, Owner};
+use crate::plan::notice::Notice;
+use crate::plan::recovery::{self, Found};
+use crate::plan::{self, NoSources, Problem, ProblemKind, RenderInput, Sources};
 use crate::record::{Origin, Record, Release, Step, StepKind};
-use crate::release::Found;
-use crate::resolve::Source;
-use crate::step::Catalogs;
+use crate::records::RecordHandle;
 use crate::takeover::{self, Known, Predecessor, v0, v1};
 
-impl Pass<'_> {
-    fn has_olms_finalizers(&self) -> bool {
-        self.metadata.finalizers.iter().flatten().any(|name| v1::is_finalizer(name))
+/// A bundle as OLM ran it.
+struct Inherited {
+    release: Release,
+    files: Arc<Fetched>,
+    desired: Desired,
+}
+
+impl From<takeover::Error> for Problem {
+    fn from(error: takeover::Error) -> Self {
+        Self::fault(error)
     }
+}
 
-    fn reported(&self) -> Option<&InstallStatus> {
-        self.status?.install.as_ref()
+fn has_olms_finalizers(attachment: &Attachment) -> bool {
+    attachment.finalizers().iter().any(|name| v1::is_finalizer(name))
+}
+
+/// Helm's Secrets are no sign, because they stay and soon name an old version. Only OLM reports an install with no image.
+pub fn is_due(subject: &Subject, attachment: &Attachment) -> bool {
+    has_olms_finalizers(attachment)
+        || ownership::annotation(&attachment.metadata, marks::ADOPT).is_some()
+        || subject.reported().is_some_and(|install| install.image.is_none())
+}
+
+pub async fn take_over(
+    subject: &Subject<'_>,
+    attachment: &mut Attachment<'_>,
+    fetcher: &mut Fetcher,
+) -> Result<(), Problem> {
+    let (Shared { cluster, olm_namespaces, limits, .. }, spec) = (&subject.context.shared, subject.spec);
+    let subscription = ownership::annotation(&attachment.metadata, marks::ADOPT).map(str::to_owned);
+    if subscription.is_none() || has_olms_finalizers(attachment) {
+        v1::check_stopped(cluster, olm_namespaces, subject.name, Timestamp::now()).await?;
     }
-
-    /// Helm's Secrets are no sign: they stay, and soon name an old version. Only OLM reports an install with no image.
-    pub(super) fn is_olms(&self) -> bool {
-        self.has_olms_finalizers()
-            || ownership::annotation(&self.metadata, marks::ADOPT).is_some()
-            || self.reported().is_some_and(|install| install.image.is_none())
+    let found = subject.context.store.load(subject.name).await?;
+    if let Some(untouchable) = found.as_ref().and_then(|found| recovery::untouchable(found, spec, &subject.secret())) {
+        return Err(untouchable.into());
     }
-
-    pub(super) async fn take_over(&mut self) -> Result<(), Failure> {
-        let Shared { cluster, olm_namespaces, limits, .. } = &self.context.shared;
-        let subscription = ownership::annotation(&self.metadata, marks::ADOPT).map(str::to_owned);
-        let is_leaving = self.metadata.deletion_timestamp.is_some();
-        if subscription.is_none() || self.has_olms_finalizers() {
-            v1::check_stopped(cluster, olm_namespaces, self.name, Timestamp::now()).await?;
-        }
-        self.memory.held = None;
-        let predecessor = match (self.load().await?, &subscription) {
-            (Some(Found { record: Ok(record), .. }), _) => {
-                self.held.record = record;
-                None
-            }
-            (_, Some(_)) if is_leaving => None,
-            (_, Some(name)) => {
-                Some(v0::Install::read(cluster, &self.spec.namespace, name).await?.predecessor(cluster).await?)
-            }
-            (_, None) => v1::survey(cluster, olm_namespaces, self.name, self.spec, self.reported(), limits).await?,
-        };
-        match predecessor {
-            Some(predecessor) if is_leaving => self.record_for_uninstall(predecessor).await?,
-            Some(predecessor) => self.record_takeover(&predecessor).await?,
-            None => {}
-        }
-        self.finish_takeover().await?;
-        if !is_leaving && (subscription.is_some() || self.has_olms_finalizers()) {
-            self.remove_marks().await?;
-        }
-        Ok(())
+    let (version, stored) = found.map(|Found { version, record, .. }| (version, record.ok())).unzip();
+    let predecessor = match &subscription {
+        _ if matches!(stored, Some(Some(_))) => None,
+        Some(_) if attachment.is_deleting() => None,
+        Some(name) => Some(v0::Install::read(cluster, &spec.namespace, name).await?.predecessor(cluster).await?),
+        None => v1::survey(cluster, olm_namespaces, subject.name, spec, subject.reported(), limits).await?,
+    };
+    let stored = stored.flatten().unwrap_or_else(|| Record::new(spec.package(), &spec.namespace));
+    let mut record = RecordHandle::new(&subject.context.store, subject.name, stored, version);
+    match predecessor {
+        Some(predecessor) if attachment.is_deleting() => record.save(for_uninstall(subject, predecessor)).await?,
+        Some(predecessor) => record.save(inherit(subject, attachment, fetcher, &predecessor).await?).await?,
+        None => {}
     }
-
-    pub(super) async fn finish_takeover(&mut self) -> Result<(), Failure> {
-        // Finalizers beside a finished record mean that OLM v1 has run again, and may have taken the objects back.
-        let again = self.has_olms_finalizers().then_some(Origin::OlmV1);
-        let Some(origin) = self.held.record.taking_over.clone().or(again) else { return Ok(()) };
-        if self.metadata.deletion_timestamp.is_some() && self.applier.check_account().await.is_err() {
-            self.applier.act_as_controller();
-        }
-        let cluster: &Cluster = &self.context.shared.cluster;
-        takeover::finish(cluster, self.applier.writer(), self.name, &self.held.record, &origin).await?;
-        if self.held.record.taking_over.is_some() {
-            self.save(Record { taking_over: None, ..self.held.record.clone() }).await?;
-            let from = if origin == Origin::OlmV1 { "OLM v1" } else { "OLM v0" };
-            self.inform("TakenOver", &format!("took the operator over from {from}"));
-        }
-        Ok(())
+    finish(subject, attachment, &mut record).await?;
+    if !attachment.is_deleting() && (subscription.is_some() || has_olms_finalizers(attachment)) {
+        let finalizers: Vec<&String> = attachment.finalizers().iter().filter(|name| !v1::is_finalizer(name)).collect();
+        attachment.patch(json!({"finalizers": finalizers, "annotations": {marks::ADOPT: null}})).await?;
     }
+    Ok(())
+}
 
-    async fn remove_marks(&mut self) -> Result<(), Failure> {
-        let mut finalizers = self.metadata.finalizers.clone().unwrap_or_default();
-        finalizers.retain(|name| !v1::is_finalizer(name));
-        let patch = json!({"metadata": {
-            "resourceVersion": self.metadata.resource_version, "finalizers": finalizers, "annotations": {marks::ADOPT: null},
-        }});
-        let key = api::extension_key(self.name);
-        self.metadata =
-            self.context.shared.cluster.patch::<Metadata>(&key, &patch).await?.ok_or(Failure::Outdated)?.metadata;
-        Ok(())
+/// Undoes OLM's hold on the record's objects, if it still has one.
+pub async fn finish(
+    subject: &Subject<'_>,
+    attachment: &Attachment<'_>,
+    record: &mut RecordHandle,
+) -> Result<(), Problem> {
+    // Finalizers beside a finished record mean that OLM v1 has run again, and may have taken the objects back.
+    let again = has_olms_finalizers(attachment).then_some(Origin::OlmV1);
+    let Some(origin) = record.taking_over.clone().or(again) else { return Ok(()) };
+    let cluster = &subject.context.shared.cluster;
+    let has_lost_account = attachment.is_deleting() && subject.applier.check_account().await.is_err();
+    let writer = if has_lost_account { cluster } else { subject.applier.writer() };
+    takeover::finish(cluster, writer, subject.name, record, &origin).await?;
+    if record.taking_over.is_some() {
+        record.save(Record { taking_over: None, ..record.clone() }).await?;
+        let from = if origin == Origin::OlmV1 { "OLM v1" } else { "OLM v0" };
+        subject.tell(Notice::normal("TakenOver", format!("took the operator over from {from}")));
     }
+    Ok(())
+}
 
-    /// An uninstall needs the inventory but no bundle, so it waits for no registry.
-    async fn record_for_uninstall(&mut self, predecessor: Predecessor) -> Result<(), Failure> {
-        let known = predecessor.installed.or(predecessor.pending);
-        let mut record = Record::new(self.spec.package(), &self.spec.namespace);
-        record.installed =
-            known.map(|known| Release::new(&known.name, known.version, &known.image.unwrap_or_default()));
-        record.taking_over = Some(predecessor.origin);
-        record.inventory.aim_at(predecessor.objects);
-        self.save(record).await
+/// An uninstall needs the inventory but no bundle, so it waits for no registry.
+fn for_uninstall(subject: &Subject, predecessor: Predecessor) -> Record {
+    let known = predecessor.installed.or(predecessor.pending);
+    let mut record = Record::new(subject.spec.package(), &subject.spec.namespace);
+    record.installed = known.map(|known| Release::new(&known.name, known.version, &known.image.unwrap_or_default()));
+    record.taking_over = Some(predecessor.origin);
+    record.inventory.aim_at(predecessor.objects);
+    record
+}
+
+/// Makes every check, and only then stores the bundles. Returns the record to write.
+///
+/// The installed bundle gets no step, so it is applied as in a repair, which leaves the CRDs' schemas alone.
+async fn inherit(
+    subject: &Subject<'_>,
+    attachment: &mut Attachment<'_>,
+    fetcher: &mut Fetcher,
+    predecessor: &Predecessor,
+) -> Result<Record, Problem> {
+    let spec = subject.spec;
+    plan::refuse_own_namespace(&spec.namespace, "", &subject.context.shared.namespace)?;
+    let sources = subject.sources().await;
+    let mut record = Record::new(spec.package(), &spec.namespace);
+    record.taking_over = Some(predecessor.origin.clone());
+    record.inventory.aim_at(predecessor.objects.iter().cloned());
+    let mut bundles: Vec<Arc<Fetched>> = Vec::new();
+    if let Some(known) = &predecessor.installed {
+        let mut inherited = read_bundle(subject, fetcher, known, predecessor, &sources).await?;
+        if predecessor.pending.is_none() {
+            check(subject, predecessor, &record, &inherited).await?;
+            let Inherited { release, desired, .. } = &mut inherited;
+            release.pod_annotations = predecessor.pod_annotations(desired, release.config.as_ref());
+            record.inventory.aim_at(desired.keys());
+        }
+        record.installed = Some(inherited.release);
+        bundles.push(inherited.files);
     }
-
-    /// Makes every check, and only then stores the bundles and writes the record.
-    ///
-    /// The installed bundle gets no step, so it is applied as in a repair, which leaves the CRDs' schemas alone.
-    async fn record_takeover(&mut self, predecessor: &Predecessor) -> Result<(), Failure> {
-        self.refuse_own_namespace("spec.namespace", &self.spec.namespace)?;
-        let catalogs = self.read_catalogs().await;
-        let mut record = Record::new(self.spec.package(), &self.spec.namespace);
-        record.taking_over = Some(predecessor.origin.clone());
-        record.inventory.aim_at(predecessor.objects.iter().cloned());
-        let mut bundles: Vec<Arc<Fetched>> = Vec::new();
-        if let Some(known) = &predecessor.installed {
-            let (mut release, files, rendered) = self.prepare_known(known, predecessor, &catalogs).await?;
-            if predecessor.pending.is_none() {
-                self.check_takeover(predecessor, &record, &rendered).await?;
-                release.pod_annotations = predecessor.pod_annotations(&rendered.desired, release.config.as_ref());
-                record.inventory.aim_at(rendered.desired.keys());
-            }
-            record.installed = Some(release);
-            bundles.push(files);
-        }
-        if let Some(known) = &predecessor.pending {
-            let (release, files, rendered) = self.prepare_known(known, predecessor, &catalogs).await?;
-            self.check_takeover(predecessor, &record, &rendered).await?;
-            let crds: Vec<&Manifest> = rendered.desired.manifests.iter().filter(|manifest| manifest.is_crd()).collect();
-            let admission =
-                Admission { inventory: None, watch_namespace: "", safety: &self.spec.crd_safety(), going_back: false };
-            let Admitted { one_way, .. } = self.applier.check_crds(&crds, &admission).await?;
-            let kind = if record.installed.is_some() { StepKind::Upgrade } else { StepKind::Install };
-            // With nothing asked, the step stays only if the present spec leads through it.
-            let step = Step { kind, release, began: Timestamp::now(), asked: String::new(), one_way };
-            record = record.begin(step, rendered.desired.keys());
-            bundles.push(files);
-        }
-        // A status that OLM had yet to rewrite is no sign that this record is out of date.
-        record.strays.extend(
-            self.reported().and_then(|install| install.bundle.version.parse().ok()).filter(|v| record.is_behind(v)),
-        );
-
-        self.claim(&record.inventory.keys().cloned().collect::<Vec<ObjectKey>>())?;
-        self.attach().await?;
-        for files in bundles {
-            self.context.store.store(self.name, &files.image, &files.archive).await?;
-        }
-        self.save(record).await
+    if let Some(known) = &predecessor.pending {
+        let inherited = read_bundle(subject, fetcher, known, predecessor, &sources).await?;
+        check(subject, predecessor, &record, &inherited).await?;
+        let Inherited { release, files, desired } = inherited;
+        let crds: Vec<&Manifest> = desired.manifests.iter().filter(|manifest| manifest.is_crd()).collect();
+        let one_way = apply::check_crds(&subject.applier, &crds, &spec.crd_safety(), false).await?.one_way;
+        let kind = if record.installed.is_some() { StepKind::Upgrade } else { StepKind::Install };
+        // What was asked of OLM is not known, so the step stays only if the present spec does not rule it out.
+        let step = Step { one_way, ..Step::new(kind, release, Timestamp::now(), String::new()) };
+        record = record.begin(step, desired.keys());
+        bundles.push(files);
     }
+    // A status that OLM had yet to rewrite is no sign that this record is out of date.
+    let reported = subject.reported().and_then(|install| install.bundle.version.parse().ok());
+    record.unpruned_versions.extend(reported.filter(|version| record.is_behind(version)));
 
-    async fn check_takeover(
-        &self,
-        predecessor: &Predecessor,
-        record: &Record,
-        rendered: &Rendered,
-    ) -> Result<(), Failure> {
-        self.refuse_own_namespace("watchNamespace", &rendered.watch_namespace)?;
-        let owner = ownership::Owner { extension: self.name, package: self.spec.package() };
-        predecessor.check_ownership(&self.context.shared.cluster, owner, &rendered.desired.keys()).await?;
-        Ok(self.applier.check_rights(&rendered.desired, Some(&record.inventory)).await?)
+    subject.claim(&record.inventory.keys().cloned().collect::<Vec<ObjectKey>>())?;
+    attachment.attach().await?;
+    for files in bundles {
+        subject.context.store.store(subject.name, &files.image, &files.archive).await?;
     }
+    Ok(record.migrated(spec))
+}
 
-    /// Pulls and renders a bundle as OLM ran it.
-    async fn prepare_known(
-        &mut self,
-        known: &Known,
-        predecessor: &Predecessor,
-        catalogs: &Catalogs,
-    ) -> Result<(Release, Arc<Fetched>, Rendered), Failure> {
-        let (sources, is_final): (&[Source], bool) = match catalogs {
-            Catalogs::Read(sources) => (sources, true),
-            Catalogs::NoneSelected(_) => (&[], true),
-            Catalogs::Unreadable(_) => (&[], false),
-        };
-        let listed = sources.iter().find_map(|source| Some((source, source.package.bundle(&known.name)?)));
-        let spare = predecessor.spare_image.as_ref().filter(|_| is_final && listed.is_none() && known.image.is_none());
-        let mut pulled: Result<Arc<Fetched>, Failure> = Err(takeover::Error::NoImage(known.name.clone()).into());
-        for image in [known.image.as_ref(), listed.map(|(_, bundle)| &bundle.image), spare].into_iter().flatten() {
-            pulled = self.pull(image).await;
-            if !matches!(pulled, Err(Failure::Pull(_))) {
-                break;
-            }
-        }
-        let files = pulled?;
+async fn check(
+    subject: &Subject<'_>,
+    predecessor: &Predecessor,
+    record: &Record,
+    Inherited { release, desired, .. }: &Inherited,
+) -> Result<(), Problem> {
+    let shared = &subject.context.shared;
+    plan::refuse_own_namespace(&subject.spec.namespace, &release.watch_namespace, &shared.namespace)?;
+    let owner = Owner { extension: subject.name, package: subject.spec.package() };
+    predecessor.check_ownership(&shared.cluster, owner, &desired.keys()).await?;
+    Ok(apply::check_rights(&subject.applier, desired, Some(&record.inventory)).await?)
+}
 
-        let mut release = Release::new(&known.name, known.version.clone(), &files.image);
-        (release.catalog, release.files) = (listed.map(|(source, _)| source.catalog.clone()), files.archive.stored());
-        release.config = self.spec.inline_config().cloned();
-        // If the spec asks for another scope than the operator has, that is a step of its own, with its checks.
-        if let (Some(config), Some(watch)) =
-            (release.config.as_mut().filter(|it| it.get("watchNamespace").is_some()), &predecessor.watch)
-        {
-            object::set(config, &["watchNamespace"], watch.as_str());
+async fn read_bundle(
+    subject: &Subject<'_>,
+    fetcher: &mut Fetcher,
+    known: &Known,
+    predecessor: &Predecessor,
+    sources: &Sources,
+) -> Result<Inherited, Problem> {
+    let listed = sources.iter().flatten().find_map(|source| Some((source, source.package.bundle(&known.name)?)));
+    let is_unlisted = listed.is_none() && matches!(sources, Ok(_) | Err(NoSources::NoneSelected));
+    let spare = predecessor.spare_image.as_ref().filter(|_| is_unlisted && known.image.is_none());
+    let mut pulled: Result<Arc<Fetched>, Problem> = Err(takeover::Error::NoImage(known.name.clone()).into());
+    for image in [known.image.as_ref(), listed.map(|(_, bundle)| &bundle.image), spare].into_iter().flatten() {
+        pulled = subject.pull(fetcher, image).await;
+        if pulled.as_ref().err().is_none_or(|problem| problem.kind == ProblemKind::Pulling) {
+            break;
         }
-        let order = Order { recorded_scope: predecessor.watch.clone(), ..self.order(&release) };
-        let rendered = self
-            .context
-            .renderer
-            .render(files.clone(), order)
-            .await
-            .map_err(|failure| failure.of(&known.name, &known.version))?;
-        release.watch_namespace.clone_from(&rendered.watch_namespace);
-        release.requirements = rendered.requirements.as_ref().cloned().unwrap_or_default();
-        Ok((release, files, rendered))
     }
+    let (files, spec) = (pulled?, subject.spec);
+    let mut release = Release::new(&known.name, known.version.clone(), &files.image);
+    (release.catalog, release.files) = (listed.map(|(source, _)| source.catalog.clone()), files.archive.stored());
+    release.config = match &predecessor.watch {
+        Some(watched) => recovery::config_for_scope(spec, watched),
+        None => spec.inline_config().cloned(),
+    };
+    let input = RenderInput { kept_scope: predecessor.watch.clone(), ..RenderInput::of(&release, &spec.namespace) };
+    let (rendered, _) = subject.context.renderer.render(files.clone(), input).await.map_err(|it| it.about(&release))?;
+    (release.watch_namespace, release.declared) = (rendered.watch_namespace, Some(rendered.declared));
+    release.requirements = rendered.requirements.unwrap_or_default();
+    let desired = Desired::new(rendered.rendering, subject.name, &spec.namespace, &release.version);
+    Ok(Inherited { release, files, desired })
 }

@@ -129,6 +129,12 @@ fn migrations(findings: &[&Finding], extension: &str) -> Vec<String> {
     all.iter().map(|(_, migration)| migration.to.as_str()).collect::<BTreeSet<&str>>().into_iter().map(line).collect()
 }
 
+/// The waivers that would let the step pass, as they stand in a spec. `None` if no waiver would.
+pub fn waivers_for_all(findings: &[Finding]) -> Option<Vec<Value>> {
+    let waivers = waivers(&Vec::from_iter(findings)).into_iter().map(|(crd, path)| json!({"crd": crd, "path": path}));
+    findings.iter().all(|finding| finding.severity != Severity::Impossible).then(|| waivers.collect())
+}
+
 /// A waiver for each finding; if those are too many to read, one for each CRD, at the findings' common ancestor.
 fn waivers<'a>(findings: &[&'a Finding]) -> BTreeSet<(&'a str, Path)> {
     let exact: BTreeSet<(&str, Path)> = findings.iter().map(|f| (f.crd.as_str(), f.path.pastable())).collect();

@@ -23,7 +23,7 @@ mod validate;
 
 pub use changes::{Changes, Verdict, compare};
 pub use definition::{Crd, is_one_way};
-pub use finding::{Finding, Severity, explain};
+pub use finding::{Finding, Severity, explain, waivers_for_all};
 pub use path::{Path, Waivers};
 pub use probe::Probe;
 pub(crate) use probe::name_of;

@@ -112,6 +112,16 @@ pub fn apis(requirements: &[Requirement]) -> BTreeSet<Gvk> {
     requirements.iter().flat_map(of).collect()
 }
 
+/// Every package whose presence matters.
+pub fn packages(requirements: &[Requirement]) -> BTreeSet<String> {
+    let of = |requirement: &Requirement| match &requirement.need {
+        Need::Package { name, .. } => BTreeSet::from([name.clone()]),
+        Need::All(parts) | Need::Any(parts) | Need::Not(parts) => packages(parts),
+        Need::Api(_) | Need::Kubernetes(_) => BTreeSet::new(),
+    };
+    requirements.iter().flat_map(of).collect()
+}
+
 pub fn unmet<'a>(requirements: &'a [Requirement], facts: &Facts) -> Vec<&'a Requirement> {
     requirements.iter().filter(|requirement| !requirement.holds(facts)).collect()
 }

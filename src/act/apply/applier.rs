@@ -1,0 +1,52 @@
+//! Who reads and writes for one extension.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+
+use super::{Error, Watches};
+use crate::api::ClusterExtensionSpec;
+use crate::cluster::{self, Cluster};
+use crate::object::ObjectKey;
+use crate::ownership::{Owner, Ownership};
+
+/// Acts on the cluster for one extension.
+pub struct Applier<'a> {
+    /// The controller's own view, for every read.
+    pub(super) reader: &'a Cluster,
+    /// For every write: the extension's account, if it names one.
+    pub(super) writer: Cluster,
+    pub(super) account: Option<ObjectKey>,
+    pub(super) watches: &'a Watches,
+    pub(super) owner: Owner<'a>,
+}
+
+impl<'a> Applier<'a> {
+    pub fn new(cluster: &'a Cluster, watches: &'a Watches, extension: &'a str, spec: &'a ClusterExtensionSpec) -> Self {
+        let account = spec.account().map(|account| ObjectKey::new("", "ServiceAccount", &spec.namespace, account));
+        let owner = Owner { extension, package: spec.package() };
+        let writer =
+            account.as_ref().map_or_else(|| cluster.clone(), |key| cluster.impersonating(&key.namespace, &key.name));
+        Self { reader: cluster, writer, account, watches, owner }
+    }
+
+    pub fn writer(&self) -> &Cluster {
+        &self.writer
+    }
+
+    /// With the controller's own rights in place of the account's.
+    pub fn as_controller(&self) -> Self {
+        Self { writer: self.reader.clone(), account: None, ..*self }
+    }
+
+    /// Impersonation works for an account that does not exist, as long as bindings name it. We do not let it.
+    pub async fn check_account(&self) -> Result<(), Error> {
+        match &self.account {
+            Some(account) if self.reader.metadata(account).await?.is_none() => Err(Error::NoAccount(account.clone())),
+            _ => Ok(()),
+        }
+    }
+
+    /// The metadata of an object, if it exists and is ours.
+    pub(super) async fn own_metadata(&self, key: &ObjectKey) -> Result<Option<ObjectMeta>, cluster::Error> {
+        Ok(self.reader.metadata(key).await?.filter(|metadata| self.owner.judge(metadata, true) == Ownership::Ours))
+    }
+}

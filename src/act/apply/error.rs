@@ -1,0 +1,55 @@
+//! What can go wrong with an extension's objects, and what that means for the extension.
+
+use serde_json::json;
+
+use crate::api::WayOut;
+use crate::object::ObjectKey;
+use crate::plan::{Problem, Topic};
+use crate::{certs, cluster, ownership};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Cluster(#[from] cluster::Error),
+    #[error("{0}")]
+    Watch(String),
+    #[error(transparent)]
+    Certificate(#[from] certs::Error),
+    #[error("{}", ownership::explain(.0))]
+    Collision(Vec<ownership::Collision>),
+    #[error("{0} is labelled as this extension's")]
+    Unrecorded(ObjectKey),
+    #[error("the cluster does not serve the kind of {0}")]
+    Unserved(ObjectKey),
+    #[error("namespace {0:?} {1}; ratline never creates one, and goes on once it is there")]
+    Namespace(String, &'static str),
+    #[error("{0} does not exist; create it, or remove spec.serviceAccount")]
+    NoAccount(ObjectKey),
+    #[error("{0} lacks these rights (`ratline permissions` prints the RBAC that grants them):\n{rights}", rights = .1.join("\n"))]
+    Rights(ObjectKey, Vec<String>),
+    #[error("cannot switch off conversion in CRD {0}: {1}")]
+    Conversion(String, String),
+}
+
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        let problem = Self::fault(&error);
+        match error {
+            Error::NoAccount(_) => {
+                problem.with_way_out(WayOut::new("use ratline's own rights", json!({"serviceAccount": null})))
+            }
+            Error::Unserved(key) => problem.waiting_for([Topic::ApiGroup(key.group)]),
+            Error::Collision(collisions) => problem.waiting_for(collisions.iter().flat_map(|collision| {
+                let holder = collision.holder.strip_prefix("ClusterExtension ").map(str::to_owned);
+                Topic::of_crd(&collision.key).into_iter().chain(holder.map(Topic::Extension))
+            })),
+            _ => problem,
+        }
+    }
+}
+
+impl From<cluster::Error> for Problem {
+    fn from(error: cluster::Error) -> Self {
+        Self::fault(error)
+    }
+}

@@ -1,0 +1,130 @@
+//! Writing one object by server-side apply, and what to do when the API server will not take it as an update.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{Applier, Error};
+use crate::cluster::index::SlimObject;
+use crate::desired::Manifest;
+use crate::object::{self, ObjectKey};
+use crate::preflight::crd::Crd;
+use crate::{bundle, certs, cluster};
+
+/// Kinds that hold nothing but what the bundle says, so that one can be replaced where it cannot be updated.
+const STATELESS: [&str; 6] =
+    ["Deployment", "Service", "RoleBinding", "ClusterRoleBinding", "PriorityClass", "ConfigMap"];
+/// The API server names one undeclared field at a time.
+const MAX_UNDECLARED_FIELDS: usize = 100;
+
+/// A CRD, webhook configuration or Deployment without its bulk.
+#[derive(Deserialize, Serialize)]
+struct Outline {
+    metadata: Value,
+    #[serde(default)]
+    webhooks: Value,
+    spec: Option<OutlineSpec>,
+}
+
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default)]
+struct OutlineSpec {
+    conversion: Value,
+    template: Value,
+}
+
+pub(crate) fn client_configs(object: &Value) -> impl Iterator<Item = String> + use<> {
+    let admission = (0..object::items(object, "/webhooks").len()).map(|at| format!("/webhooks/{at}/clientConfig"));
+    admission.chain(["/spec/conversion/webhook/clientConfig".to_owned()])
+}
+
+pub(super) fn ca_at(object: &Value, client_config: &str) -> Vec<u8> {
+    BASE64_STANDARD.decode(object::text(object, &format!("{client_config}/caBundle"))).unwrap_or_default()
+}
+
+/// Fails with a conflict if the object exists: apply ignores a resource version when it creates, and no live
+/// object has this one.
+pub(super) async fn create(applier: &Applier<'_>, manifest: &mut Manifest) -> Result<SlimObject, cluster::Error> {
+    send(applier, &mut manifest.object, "resourceVersion", "1").await
+}
+
+pub(super) async fn update(applier: &Applier<'_>, manifest: &mut Manifest, uid: &str) -> Result<SlimObject, Error> {
+    spare_foreign_cas(applier, manifest).await?;
+    match send(applier, &mut manifest.object, "uid", uid).await {
+        Err(error) if needs_replacing(applier, manifest, &error).await => {
+            tracing::info!(extension = applier.owner.extension, object = %manifest.key, "recreating: {error}");
+            applier.writer.delete(&manifest.key, uid).await?;
+            Ok(create(applier, manifest).await?)
+        }
+        // A caBundle that was patched in is not among our applied fields, so an apply cannot take it out.
+        Err(error) if drops_conversion(manifest, &error) => {
+            let off = json!({"metadata": {"uid": uid}, "spec": {"conversion": {"strategy": "None", "webhook": null}}});
+            applier.writer.patch::<IgnoredAny>(&manifest.key, &off).await?;
+            Ok(send(applier, &mut manifest.object, "uid", uid).await?)
+        }
+        reply => Ok(reply?),
+    }
+}
+
+/// Whether the manifest is valid by itself but not as an update, as when an immutable field changes. A create is
+/// validated before its name is found to be taken, so a dry one tells. A policy's refusal is never worked around.
+async fn needs_replacing(applier: &Applier<'_>, manifest: &Manifest, error: &cluster::Error) -> bool {
+    let invalid = error.status().is_some_and(|status| status.code == 422 && !status.message.contains(" denied "));
+    invalid
+        && STATELESS.contains(&manifest.key.kind.as_str())
+        && applier.writer.dry_run().create::<IgnoredAny>(&manifest.object).await.is_err_and(|error| error.is_conflict())
+}
+
+async fn send(
+    applier: &Applier<'_>,
+    object: &mut Value,
+    precondition: &str,
+    value: &str,
+) -> Result<SlimObject, cluster::Error> {
+    object::set(object, &["metadata", precondition], value);
+    let mut reply = applier.writer.apply(object).await;
+    for _ in 0..MAX_UNDECLARED_FIELDS {
+        let message = reply.as_ref().err().and_then(|error| error.status()).map_or("", |status| &status.message);
+        let dropped = bundle::drop_undeclared(object, message);
+        if dropped.is_empty() {
+            break;
+        }
+        tracing::warn!(object = %ObjectKey::of(object), ?dropped, "left out fields that the cluster does not know");
+        reply = applier.writer.apply(object).await;
+    }
+    object::remove(object, "/metadata", precondition);
+    reply
+}
+
+/// Whether all that keeps a CRD without conversion from being applied is what is left of the live one's.
+fn drops_conversion(manifest: &Manifest, error: &cluster::Error) -> bool {
+    let causes = error.status().filter(|status| status.code == 422).and_then(|status| status.details.as_ref());
+    manifest.is_crd()
+        && !Crd(&manifest.object).converts()
+        && causes.is_some_and(|details| {
+            !details.causes.is_empty() && details.causes.iter().all(|cause| cause.field.starts_with("spec.conversion"))
+        })
+}
+
+/// Takes our CA out of the manifest wherever the live object has someone else's.
+pub(super) async fn spare_foreign_cas(applier: &Applier<'_>, manifest: &mut Manifest) -> Result<(), cluster::Error> {
+    let with_ca: Vec<String> =
+        client_configs(&manifest.object).filter(|at| !ca_at(&manifest.object, at).is_empty()).collect();
+    if with_ca.is_empty() {
+        return Ok(());
+    }
+    let live = outline(applier, &manifest.key).await?.unwrap_or_default();
+    for at in with_ca {
+        let ours = ca_at(&manifest.object, &at);
+        if client_configs(&live).any(|theirs| !certs::may_replace(&ca_at(&live, &theirs), &ours)) {
+            object::remove(&mut manifest.object, &at, "caBundle");
+        }
+    }
+    Ok(())
+}
+
+pub(super) async fn outline(applier: &Applier<'_>, key: &ObjectKey) -> Result<Option<Value>, cluster::Error> {
+    Ok(applier.reader.get::<Outline>(key).await?.map(|outline| json!(outline)))
+}

@@ -1,0 +1,96 @@
+//! The second stage: ask the planner what is next, and do that.
+
+use k8s_openapi::jiff::Timestamp;
+
+use super::attachment::Attachment;
+use super::begin::begin;
+use super::fetch::Fetcher;
+use super::memory::Memory;
+use super::subject::Subject;
+use crate::plan::notice::Notice;
+use crate::plan::{Action, Advanced, Facts, Maintained, Planner, Problem, Situation, Sources, Standing};
+use crate::record::{Record, StepKind};
+use crate::records::RecordHandle;
+use crate::version::Version;
+
+pub enum Progress {
+    /// A step has begun or ended, so the running release must be maintained again.
+    Stepped {
+        began_hop: bool,
+    },
+    Stayed(Box<Advanced>),
+}
+
+pub async fn advance(
+    subject: &Subject<'_>,
+    attachment: &mut Attachment<'_>,
+    record: &mut RecordHandle,
+    memory: &mut Memory,
+    maintained: &Maintained,
+    may_hop: bool,
+) -> Progress {
+    let stopped = |problem: Problem| Progress::Stayed(Box::new(Advanced::stopped(problem)));
+    if record.is_in_doubt() {
+        return Progress::Stayed(Box::default());
+    }
+    let sources = subject.sources().await;
+    let kubernetes = kubernetes(subject, &sources).await;
+    let mut facts = Facts::new(Timestamp::now(), maintained.health.clone());
+    loop {
+        let known: Record = record.clone();
+        let situation =
+            Situation { spec: subject.spec, record: &known, sources: &sources, kubernetes: kubernetes.as_ref() };
+        let planner = Planner::new(situation);
+        if let Some(reference) = planner.image_to_check() {
+            facts.checked_image = memory.fetcher.pin(&subject.context.shared, reference).await;
+        }
+        facts.now = Timestamp::now();
+        let standing = match planner.next(&facts) {
+            Action::Begin(draft) if draft.hop().is_some() && !may_hop => {
+                Standing::RollingOut(format!("upgrading to {}", draft.step.release.name), Some(facts.now))
+            }
+            Action::Begin(draft) => match begin(subject, attachment, record, memory, (*draft).clone()).await {
+                Ok(()) => return Progress::Stepped { began_hop: draft.hop().is_some() },
+                Err(problem) if record.is_in_doubt() => return stopped(draft.explain(problem)),
+                Err(problem) => {
+                    record.drop_claims();
+                    draft.refuse(problem, &mut facts.refused);
+                    continue;
+                }
+            },
+            Action::Commit(outcome) => {
+                if let Err(error) = record.save(known.clone().commit(outcome, facts.now)).await {
+                    return stopped(error.into());
+                }
+                memory.upkeep.flaps.end_step();
+                Notice::of_step(&known, outcome).into_iter().for_each(|notice| subject.tell(notice));
+                return Progress::Stepped { began_hop: false };
+            }
+            Action::Amend(amended) => match record.save(*amended).await {
+                Ok(()) => continue,
+                Err(error) => return stopped(error.into()),
+            },
+            Action::Stay(standing) => standing,
+        };
+        return Progress::Stayed(Box::new(stay(subject, standing, &planner, &facts, &mut memory.fetcher)));
+    }
+}
+
+/// The cluster's version, if any bundle asks for one.
+async fn kubernetes(subject: &Subject<'_>, sources: &Sources) -> Option<Version> {
+    let asks = sources.iter().flatten().flat_map(|it| &it.package.bundles).any(|it| it.min_kubernetes.is_some());
+    if asks { subject.context.kubernetes().await } else { None }
+}
+
+fn stay(subject: &Subject, standing: Standing, planner: &Planner, facts: &Facts, fetcher: &mut Fetcher) -> Advanced {
+    let mut advanced = Advanced::staying(standing, planner, facts);
+    if let Some(delay) = planner.image_to_check().and_then(|reference| fetcher.next_pin(reference)) {
+        advanced.wake.within(delay);
+    }
+    // The next bundle is pulled while this one rolls out.
+    let is_upgrading = planner.situation.record.pending.as_ref().is_some_and(|step| step.kind == StepKind::Upgrade);
+    if let Some(next) = planner.route.next().filter(|_| is_upgrading && !subject.spec.is_paused()) {
+        fetcher.start(&subject.context.shared, subject.inbox, &next.bundle.image);
+    }
+    advanced
+}

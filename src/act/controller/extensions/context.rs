@@ -1,0 +1,69 @@
+//! What the reconciles of all extensions share.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::Mutex;
+
+use super::render::Renderer;
+use super::subscriptions::Subscriptions;
+use crate::api::ClusterExtension;
+use crate::apply::Watches;
+use crate::controller::Shared;
+use crate::controller::catalogs::Catalogs;
+use crate::controller::inbox::Inboxes;
+use crate::object::{CRD, ObjectKey};
+use crate::plan::Topic;
+use crate::records::{self, Store};
+use crate::version::{self, Version};
+
+/// How long the cluster's version counts as current.
+const VERSION_LIFETIME: Duration = Duration::from_secs(50);
+
+pub struct Context {
+    pub shared: Shared,
+    pub catalogs: Catalogs,
+    pub store: Arc<Store>,
+    pub watches: Watches,
+    pub inboxes: Arc<Inboxes<ClusterExtension>>,
+    pub subscriptions: Arc<Subscriptions>,
+    pub renderer: Renderer,
+    pub started: Instant,
+    kubernetes: Mutex<Option<(Version, Instant)>>,
+}
+
+impl Context {
+    pub async fn open(shared: &Shared, catalogs: &Catalogs) -> Result<Self, records::Error> {
+        let inboxes: Arc<Inboxes<ClusterExtension>> = Arc::default();
+        let subscriptions = Arc::new(Subscriptions::new(inboxes.clone()));
+        let (owners, subscribers) = (inboxes.clone(), subscriptions.clone());
+        let watches = Watches::new(&shared.cluster, move |kind, name, extension| {
+            owners.wake(extension);
+            subscribers.announce(Topic::of_crd(&ObjectKey::new("", kind, "", name)));
+        });
+        watches.of("apiextensions.k8s.io", CRD).await.map_err(|error| records::Error::Watch(error.to_string()))?;
+        let (owners, subscribers) = (inboxes.clone(), subscriptions.clone());
+        let (wake, announce) = (move |name: &str| owners.wake(name), move |topics| subscribers.announce(topics));
+        Ok(Self {
+            store: Arc::new(Store::open(&shared.cluster, &shared.namespace, wake, announce).await?),
+            shared: shared.clone(),
+            catalogs: catalogs.clone(),
+            watches,
+            inboxes,
+            subscriptions,
+            renderer: Renderer::new(shared.limits),
+            started: Instant::now(),
+            kubernetes: Mutex::default(),
+        })
+    }
+
+    /// The cluster's version or, if it does not answer, the last one known.
+    pub async fn kubernetes(&self) -> Option<Version> {
+        let mut known = self.kubernetes.lock().await;
+        if known.as_ref().is_none_or(|(_, at)| at.elapsed() > VERSION_LIFETIME) {
+            let answer = self.shared.cluster.version().await.ok().and_then(|text| version::of_kubernetes(&text));
+            *known = answer.or(known.take().map(|(version, _)| version)).map(|version| (version, Instant::now()));
+        }
+        known.as_ref().map(|(version, _)| version.clone())
+    }
+}

@@ -1,0 +1,59 @@
+//! What an extension's task remembers between reconciles. All of it can be lost: it only saves requests and paces retries.
+
+use std::time::{Duration, Instant};
+
+use k8s_openapi::jiff::Timestamp;
+
+use super::fetch::Fetcher;
+use super::render::Room;
+use crate::apply::{Desired, Flaps};
+use crate::controller::backoff::Backoff;
+use crate::object::ObjectKey;
+use crate::records::RecordHandle;
+
+/// How long a failure to list or rewrite custom objects is retried before their CRD is kept as it is.
+const DATA_PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub struct Memory {
+    /// `None` if the record has to be read.
+    pub record: Option<RecordHandle>,
+    pub upkeep: Upkeep,
+    pub fetcher: Fetcher,
+    pub is_anchored: bool,
+    /// Of maintaining, and of advancing.
+    pub backoffs: [Backoff; 2],
+    /// The generation of the spec that was last reconciled.
+    pub generation: Option<i64>,
+}
+
+/// What is known of the running release's objects.
+#[derive(Default)]
+pub struct Upkeep {
+    pub converged: Option<Converged>,
+    pub flaps: Flaps,
+    /// The objects of a step that has just begun, so that they are not rendered twice.
+    pub desired: Option<(Desired, Room)>,
+    /// Of pruning or uninstalling.
+    pub removal: Backoff,
+}
+
+/// The running release was applied in full. While this holds, a reconcile neither renders it nor sends a request.
+pub struct Converged {
+    /// While paused, a digest of how the objects stood, drift and all.
+    pub paused_at: Option<String>,
+    /// Optional objects whose kind the cluster does not serve.
+    pub skipped: Vec<ObjectKey>,
+    /// Objects that should be corrected, but that the extension's account may not write.
+    pub uncorrected: Vec<ObjectKey>,
+    /// When the first certificate expires, and when it is to be renewed.
+    pub certificate: Option<(Timestamp, Timestamp)>,
+    /// When the apply began.
+    pub at: Instant,
+}
+
+impl Upkeep {
+    pub fn has_waited_for_data(&self) -> bool {
+        self.removal.lasts() > DATA_PATIENCE
+    }
+}

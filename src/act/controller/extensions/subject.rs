@@ -1,0 +1,93 @@
+//! The extension that one reconcile is about, as it was when that began.
+
+use std::sync::Arc;
+
+use super::context::Context;
+use super::events;
+use super::fetch::{Fetched, Fetcher};
+use crate::api::{ClusterExtension, ClusterExtensionSpec, InstallStatus};
+use crate::apply::Applier;
+use crate::controller::inbox::Inbox;
+use crate::fleet;
+use crate::object::ObjectKey;
+use crate::plan::notice::Notice;
+use crate::plan::{Problem, Sources};
+use crate::record::Release;
+use crate::records::{self, RecordHandle};
+
+pub struct Subject<'a> {
+    pub context: &'a Context,
+    pub inbox: &'a Arc<Inbox<ClusterExtension>>,
+    pub extension: &'a ClusterExtension,
+    pub name: &'a str,
+    pub spec: &'a ClusterExtensionSpec,
+    pub applier: Applier<'a>,
+}
+
+impl<'a> Subject<'a> {
+    pub fn new(context: &'a Context, inbox: &'a Arc<Inbox<ClusterExtension>>, extension: &'a ClusterExtension) -> Self {
+        let (name, spec) = (extension.metadata.name.as_deref().unwrap_or_default(), &extension.spec);
+        let applier = Applier::new(&context.shared.cluster, &context.watches, name, spec);
+        Self { context, inbox, extension, name, spec, applier }
+    }
+
+    /// What the status says is installed.
+    pub fn reported(&self) -> Option<&'a InstallStatus> {
+        self.extension.status.as_ref()?.install.as_ref()
+    }
+
+    /// Whether the watch has shown another spec since this reconcile began.
+    pub fn is_outdated(&self) -> bool {
+        self.inbox.latest().is_none_or(|latest| latest.metadata.generation != self.extension.metadata.generation)
+    }
+
+    pub fn secret(&self) -> ObjectKey {
+        records::record_key(&self.context.shared.namespace, self.name)
+    }
+
+    pub fn tell(&self, notice: Notice) {
+        events::publish(&self.context.shared.cluster, &self.extension.metadata, notice);
+    }
+
+    pub async fn sources(&self) -> Sources {
+        self.context.catalogs.sources(self.spec.source.catalog.selector.as_ref(), self.spec.package()).await
+    }
+
+    pub async fn pull(&self, fetcher: &mut Fetcher, reference: &str) -> Result<Arc<Fetched>, Problem> {
+        fetcher.get(&self.context.shared, self.inbox, reference).await
+    }
+
+    /// A release's files from their Secrets or, if those were lost, from the registry by digest.
+    pub async fn stored_files(
+        &self,
+        release: &Release,
+        record: &mut RecordHandle,
+        fetcher: &mut Fetcher,
+    ) -> Result<Arc<Fetched>, Problem> {
+        if let Some(archive) = self.context.store.fetch(self.name, &release.files).await? {
+            return Ok(Arc::new(Fetched { image: release.image.clone(), archive }));
+        }
+        let files = self.pull(fetcher, &release.image).await?;
+        self.context.store.store(self.name, &files.image, &files.archive).await?;
+        let mut mended = record.clone();
+        let of_image = mended.releases_mut().filter(|kept| kept.image == release.image);
+        of_image.for_each(|kept| kept.files = files.archive.stored());
+        if mended != **record {
+            record.save(mended).await?;
+        }
+        Ok(files)
+    }
+
+    /// Claims objects in the fleet, which must precede their first write.
+    pub fn claim(&self, objects: &[ObjectKey]) -> Result<(), Problem> {
+        let Context { store, inboxes, .. } = self.context;
+        loop {
+            let Err((key, holder)) = store.fleet().claim(self.name, objects) else { return Ok(()) };
+            if store.version(&holder).is_some() || inboxes.get(&holder).is_some() {
+                return Err(fleet::held_by(key, &holder));
+            }
+            // Its record outlived it and has been deleted since, with no task left to notice.
+            store.enter(&holder, None);
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! Rendered objects with the marks that make them an extension's.
+
+use serde_json::{Value, json};
+
+use crate::api::marks;
+use crate::bundle::{Phase, Rendering, WebhookService};
+use crate::object::{self, CRD, DEPLOYMENT, ObjectKey};
+use crate::version::Version;
+
+pub struct Manifest {
+    pub key: ObjectKey,
+    pub object: Value,
+    /// Of the object without certificates. It is also its [`marks::MANIFEST`] annotation.
+    pub digest: String,
+}
+
+/// All that one release puts on the cluster, in the order in which it is applied.
+pub struct Desired {
+    pub manifests: Vec<Manifest>,
+    pub services: Vec<WebhookService>,
+    pub namespace: String,
+}
+
+impl Manifest {
+    fn new(mut object: Value, extension: &str, version: &Version) -> Self {
+        let key = ObjectKey::of(&object);
+        object::set(&mut object, &["metadata", "labels", marks::OWNER_KIND], "ClusterExtension");
+        object::set(&mut object, &["metadata", "labels", marks::OWNER_NAME], extension);
+        if key.kind == DEPLOYMENT {
+            object::set(&mut object, &["metadata", "annotations", marks::BUNDLE_VERSION], version.to_string());
+        }
+        let digest = object::digest(object.to_string());
+        object::set(&mut object, &["metadata", "annotations", marks::MANIFEST], digest.clone());
+        Self { key, object, digest }
+    }
+
+    /// Objects of one wave are written at once. Bindings follow the roles, because the API server looks a role up to
+    /// decide whether an account may bind it.
+    pub fn wave(&self) -> (Phase, bool) {
+        (Phase::of(&self.key.kind), self.key.kind.ends_with("RoleBinding"))
+    }
+
+    pub fn is_crd(&self) -> bool {
+        self.key.kind == CRD
+    }
+}
+
+impl Desired {
+    /// The certificate Secrets are among the manifests, with no data yet.
+    pub fn new(rendering: Rendering, extension: &str, namespace: &str, version: &Version) -> Self {
+        let secrets = rendering.webhook_services.iter().map(|service| {
+            let metadata = json!({"namespace": namespace, "name": service.secret});
+            json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "type": "kubernetes.io/tls"})
+        });
+        let objects = rendering.objects.into_iter().chain(secrets);
+        let mut manifests: Vec<Manifest> = objects.map(|object| Manifest::new(object, extension, version)).collect();
+        manifests.sort_by_key(Manifest::wave);
+        Self { manifests, services: rendering.webhook_services, namespace: namespace.to_owned() }
+    }
+
+    pub fn objects(&self) -> Vec<Value> {
+        self.manifests.iter().map(|manifest| manifest.object.clone()).collect()
+    }
+
+    pub fn keys(&self) -> Vec<ObjectKey> {
+        self.manifests.iter().map(|manifest| manifest.key.clone()).collect()
+    }
+}

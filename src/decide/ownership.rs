@@ -1,0 +1,132 @@
+//! Whose an existing object is.
+
+use std::fmt;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, ObjectMeta};
+
+use crate::api::marks;
+use crate::object::ObjectKey;
+
+#[derive(Clone, Copy)]
+pub struct Owner<'a> {
+    pub extension: &'a str,
+    pub package: &'a str,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Ownership {
+    Ours,
+    /// It was kept for this package when an extension let go of it.
+    Adoptable,
+    /// With who has it, as far as the object tells.
+    Foreign(String),
+}
+
+#[derive(Debug)]
+pub struct Collision {
+    pub key: ObjectKey,
+    pub holder: String,
+}
+
+impl fmt::Display for Collision {
+    /// Begins in OLM v1's words.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { key: ObjectKey { kind, name, namespace, .. }, holder } = self;
+        let place = if namespace.is_empty() { String::new() } else { format!(" in namespace '{namespace}'") };
+        write!(f, "{kind} '{name}' already exists{place} and cannot be managed by ratline: it belongs to {holder}")
+    }
+}
+
+pub fn explain(collisions: &[Collision]) -> String {
+    format!(
+        "{}. Nothing is taken over: remove it, or uninstall its owner first",
+        crate::text::list(collisions, "; ", 10)
+    )
+}
+
+pub fn label<'a>(metadata: &'a ObjectMeta, name: &str) -> Option<&'a str> {
+    metadata.labels.as_ref()?.get(name).map(String::as_str)
+}
+
+pub fn annotation<'a>(metadata: &'a ObjectMeta, name: &str) -> Option<&'a str> {
+    metadata.annotations.as_ref()?.get(name).map(String::as_str)
+}
+
+/// The extension that the owner labels name.
+pub fn extension(metadata: &ObjectMeta) -> Option<&str> {
+    label(metadata, marks::OWNER_NAME).filter(|_| label(metadata, marks::OWNER_KIND) == Some("ClusterExtension"))
+}
+
+/// The fields that our last apply still holds.
+pub fn applied_fields(metadata: &ObjectMeta) -> Option<&ManagedFieldsEntry> {
+    metadata
+        .managed_fields
+        .iter()
+        .flatten()
+        .find(|entry| entry.manager.as_deref() == Some(marks::MANAGER) && entry.operation.as_deref() == Some("Apply"))
+}
+
+impl Owner<'_> {
+    /// `recorded`: the object is in the extension's inventory. Then it stays ours if someone strips its labels.
+    pub fn judge(&self, metadata: &ObjectMeta, recorded: bool) -> Ownership {
+        match (extension(metadata), annotation(metadata, marks::KEPT_FOR)) {
+            (Some(name), _) if name == self.extension => Ownership::Ours,
+            (Some(name), _) => Ownership::Foreign(format!("ClusterExtension {name}")),
+            (None, Some(package)) if package == self.package => Ownership::Adoptable,
+            (None, Some(package)) => Ownership::Foreign(format!("package {package}, for whose data it was kept")),
+            (None, None) if recorded && applied_fields(metadata).is_some() => Ownership::Ours,
+            (None, None) => Ownership::Foreign(holder(metadata)),
+        }
+    }
+}
+
+fn holder(metadata: &ObjectMeta) -> String {
+    let managers = metadata.managed_fields.iter().flatten().filter(|entry| entry.subresource.is_none());
+    if let Some(release) = annotation(metadata, "meta.helm.sh/release-name") {
+        let namespace = annotation(metadata, "meta.helm.sh/release-namespace").unwrap_or_default();
+        format!("Helm release {release} in namespace '{namespace}'")
+    } else if label(metadata, "olm.managed").or(label(metadata, "olm.owner")).is_some() {
+        "OLM v0 (`ratline adopt` hands a Subscription over)".to_owned()
+    } else if let Some(owner) = metadata.owner_references.iter().flatten().next() {
+        format!("{} {}", owner.kind, owner.name)
+    } else if let Some(tool) = label(metadata, "app.kubernetes.io/managed-by") {
+        tool.to_owned()
+    } else if let Some(manager) = managers.filter_map(|entry| entry.manager.as_deref()).next() {
+        format!("whoever wrote it as {manager:?}")
+    } else {
+        "someone else".to_owned()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn judge(metadata: Value, recorded: bool) -> Ownership {
+        Owner { extension: "db", package: "pg" }.judge(&serde_json::from_value(metadata).unwrap(), recorded)
+    }
+
+    #[test]
+    fn the_labels_decide_before_any_other_mark() {
+        let of = |name| json!({"labels": {marks::OWNER_KIND: "ClusterExtension", marks::OWNER_NAME: name}, "annotations": {marks::KEPT_FOR: "pg"}});
+        assert_eq!(judge(of("db"), false), Ownership::Ours);
+        assert_eq!(judge(of("other"), true), Ownership::Foreign("ClusterExtension other".into()));
+    }
+
+    #[test]
+    fn only_the_same_package_adopts() {
+        assert_eq!(judge(json!({"annotations": {marks::KEPT_FOR: "pg"}}), false), Ownership::Adoptable);
+        assert!(matches!(judge(json!({"annotations": {marks::KEPT_FOR: "mysql"}}), true), Ownership::Foreign(_)));
+    }
+
+    #[test]
+    fn stripped_labels_leave_an_object_ours_only_if_we_applied_and_recorded_it() {
+        let applied = json!({"managedFields": [{"manager": "ratline", "operation": "Apply"}]});
+        assert_eq!(judge(applied.clone(), true), Ownership::Ours);
+        assert!(matches!(judge(applied, false), Ownership::Foreign(_)));
+        let replaced = json!({"managedFields": [{"manager": "kubectl", "operation": "Update"}]});
+        assert_eq!(judge(replaced, true), Ownership::Foreign("whoever wrote it as \"kubectl\"".into()));
+    }
+}

@@ -1,0 +1,108 @@
+//! A step that the planner wants to begin, as far as it is known before its bundle is read.
+
+use k8s_openapi::jiff::Timestamp;
+use serde_json::Value;
+
+use super::{Problem, ProblemKind, Refused};
+use crate::api::ClusterExtensionSpec;
+use crate::object::ObjectKey;
+use crate::record::{Record, Release, RolledBack, Step, StepKind, StepOutcome, digest};
+use crate::resolve::Hop;
+
+#[derive(Clone, Debug)]
+pub enum Move {
+    Hop(Hop),
+    /// The running release with the spec's config.
+    Reconfigure,
+    /// The installed release, in place of the pending one. With a note if that one has failed.
+    Back(Option<RolledBack>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Draft {
+    pub to: Move,
+    pub step: Step,
+    /// The namespaces to watch if the config names none.
+    pub kept_scope: Option<String>,
+}
+
+impl Move {
+    pub fn hop(&self) -> Option<&Hop> {
+        if let Self::Hop(hop) = self { Some(hop) } else { None }
+    }
+}
+
+impl Draft {
+    /// `None` if the record lacks the release that the move starts from.
+    pub fn new(to: Move, spec: &ClusterExtensionSpec, record: &Record, now: Timestamp) -> Option<Self> {
+        let (pending, config) = (record.pending.as_ref(), spec.inline_config().cloned());
+        let mut asked = digest::of_choice(spec);
+        let (kind, release) = match &to {
+            Move::Hop(Hop { bundle, catalog, .. }) => {
+                let kind = if record.installed.is_some() { StepKind::Upgrade } else { StepKind::Install };
+                let release = Release::new(&bundle.name, bundle.version.clone(), &bundle.image);
+                let chosen_under = Some(digest::choice(spec));
+                (kind, Release { catalog: Some(catalog.clone()), config, chosen_under, ..release })
+            }
+            Move::Reconfigure => {
+                // A new config keeps the bundle, and so also what was asked when the bundle was chosen.
+                asked = pending.map_or(asked, |step| step.asked.clone());
+                let kind = pending.filter(|step| step.is_hop()).map_or(StepKind::Reconfigure, |step| step.kind);
+                (kind, Release { config, pod_annotations: Default::default(), ..record.running()?.clone() })
+            }
+            Move::Back(_) => (StepKind::Return, record.installed.clone()?),
+        };
+        let one_way = pending.is_some_and(|step| step.one_way);
+        Some(Self {
+            kept_scope: kept_scope(&to, record),
+            to,
+            step: Step { one_way, ..Step::new(kind, release, now, asked) },
+        })
+    }
+
+    pub fn hop(&self) -> Option<&Hop> {
+        self.to.hop()
+    }
+
+    /// The record with this step pending, and its objects in the inventory.
+    pub fn begin(self, mut record: Record, objects: impl IntoIterator<Item = ObjectKey>) -> Record {
+        if let Move::Back(failed) = self.to {
+            record.rolled_back = failed;
+        }
+        record.begin(self.step, objects)
+    }
+
+    /// The record as it will be once this step has ended healthy.
+    pub fn finish(self, record: Record, objects: impl IntoIterator<Item = ObjectKey>) -> Record {
+        let now = self.step.began;
+        self.begin(record, objects).commit(StepOutcome::Healthy, now).fully_pruned()
+    }
+
+    /// A problem with this step as the status tells it.
+    pub fn explain(&self, problem: Problem) -> Problem {
+        // OLM v1 names no bundle for these, since they are about the spec.
+        let is_about_spec = problem.kind == ProblemKind::InvalidConfiguration
+            && (self.hop().is_none() || self.step.kind == StepKind::Install);
+        if is_about_spec { problem } else { problem.about(&self.step.release) }
+    }
+
+    /// Notes that this step could not begin.
+    pub fn refuse(&self, problem: Problem, refused: &mut Refused) {
+        let place = match self.to {
+            Move::Hop(_) => &mut refused.hop,
+            Move::Reconfigure => &mut refused.config,
+            Move::Back(_) => &mut refused.back,
+        };
+        *place = Some(self.explain(problem));
+    }
+}
+
+/// A scope that ratline chose stays through every later step. One that the user set goes when the setting goes.
+fn kept_scope(to: &Move, record: &Record) -> Option<String> {
+    let installed = record.installed.as_ref()?;
+    let sets = |field: &str| {
+        installed.config.as_ref().and_then(|config| config.get(field)).is_some_and(|it| !Value::is_null(it))
+    };
+    let was_set = sets("watchNamespace") || sets("watchNamespaces");
+    (!was_set || matches!(to, Move::Back(_))).then(|| installed.watch_namespace.clone())
+}

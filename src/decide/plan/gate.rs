@@ -1,0 +1,80 @@
+//! Reasons not to begin the next hop yet. A gate leaves repair, a change of config and a way back alone.
+
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use serde_json::json;
+
+use super::{Facts, Health, Route, Situation};
+use crate::api::WayOut;
+use crate::api::conditions::Reason;
+use crate::record::digest;
+use crate::resolve::Hop;
+use crate::version;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Gate {
+    pub kind: GateKind,
+    pub message: String,
+    /// When it may open by itself.
+    pub until: Option<Timestamp>,
+    pub way_out: Option<WayOut>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum GateKind {
+    Settling,
+    Approval,
+}
+
+impl GateKind {
+    /// The reason that `UpgradeAvailable` gives.
+    pub fn reason(self) -> Reason {
+        match self {
+            Self::Settling => Reason::Upgrading,
+            Self::Approval => Reason::AwaitingApproval,
+        }
+    }
+}
+
+/// The first gate that is closed before an approved hop, were it to begin now.
+pub(super) fn before(hop: &Hop, situation: &Situation, facts: &Facts) -> Option<Gate> {
+    situation.record.installed.as_ref()?;
+    settling(hop, situation, facts)
+}
+
+/// The gate at the end of the approved hops, if the route goes on from there.
+pub(super) fn approval(route: &Route) -> Option<Gate> {
+    let wanted = &route.unapproved.last()?.bundle.version;
+    Some(Gate {
+        kind: GateKind::Approval,
+        message: format!("to approve the upgrade, set spec.upgrade.approvedVersion to {wanted}"),
+        until: None,
+        way_out: Some(WayOut::new("approve it", json!({"upgrade": {"approvedVersion": wanted}}))),
+    })
+}
+
+fn settling(hop: &Hop, Situation { spec, record, .. }: &Situation, facts: &Facts) -> Option<Gate> {
+    let (seconds, installed) = (spec.upgrade().settle_seconds, record.installed.as_ref()?);
+    let until =
+        record.healthy_since.and_then(|since| since.checked_add(SignedDuration::from_secs(seconds.into())).ok());
+    let is_open = match &record.pending {
+        // The installed bundle is being applied again. It has yet to settle, unless the user asks for something new.
+        Some(step) => step.is_hop() || step.asked != digest::of_choice(spec),
+        // Only the user asks for a hop down, and that is a way out of a bundle that does not settle.
+        None => {
+            version::compare(&hop.bundle.version, &installed.version).is_lt()
+                || record.continued()
+                || until.is_some_and(|until| until <= facts.now)
+        }
+    };
+    if seconds == 0 || is_open {
+        return None;
+    }
+    let (name, next) = (&installed.name, &hop.bundle.name);
+    let mut message = format!("{name} must stay healthy for {seconds} s (settleSeconds) before {next}");
+    let mut way_out = None;
+    if let Health::Unhealthy(cause) | Health::Failed(cause) = &facts.health {
+        message += &format!(", but {cause}. To go on regardless, set spec.upgrade.settleSeconds to 0");
+        way_out = Some(WayOut::new("go on regardless", json!({"upgrade": {"settleSeconds": 0}})));
+    }
+    Some(Gate { kind: GateKind::Settling, message, until, way_out })
+}

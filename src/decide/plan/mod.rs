@@ -1,0 +1,49 @@
+//! The planner: all that is decided about one extension, as functions of values.
+//!
+//! The controller and the commands gather the facts, ask here, and then act or print. Nothing is carried from one
+//! question to the next but the record, so a kill at any point resumes in the same place.
+//!
+//! | Question | Answer |
+//! |-|-|
+//! | Can the stored record be trusted? | [`recovery::recover`] |
+//! | Which catalogs count? | [`select`] |
+//! | Where do they lead from the running bundle? | [`Route`] |
+//! | What is to be done next? | [`Planner::next`], which asks the [`Gate`]s |
+//! | Which objects does a step write? | [`prepare`] and [`render`] |
+//! | Does this object need a write? | [`write::decide`] |
+//! | What does the status say, and which edits would help? | [`Report`] and [`status`] |
+//! | What will happen from here on? | [`preview`] |
+
+mod draft;
+mod gate;
+pub mod notice;
+mod pipeline;
+mod planner;
+mod preview;
+mod problem;
+pub mod recovery;
+mod report;
+mod route;
+mod situation;
+mod sources;
+mod standing;
+mod status;
+#[cfg(test)]
+mod tests;
+mod topic;
+mod ways_out;
+pub mod write;
+
+pub use draft::{Draft, Move};
+pub use gate::{Gate, GateKind};
+pub use pipeline::{Prepared, RenderInput, Rendered, check_contents, images, prepare, refuse_own_namespace, render};
+pub use planner::{Action, Planner};
+pub use preview::{Preview, Previewed, preview};
+pub use problem::{Problem, ProblemKind};
+pub use report::{Advanced, Maintained, Report, Wake};
+pub use route::{Route, Turn, request, request_in};
+pub use situation::{Facts, Health, Refused, Situation};
+pub use sources::{CatalogTerms, NoSources, Sources, select};
+pub use standing::Standing;
+pub use status::status;
+pub use topic::Topic;

@@ -1,0 +1,46 @@
+//! What the user should be told once: an Event from the controller, and a warning from the command line.
+
+use crate::record::{Record, Step, StepKind, StepOutcome};
+use crate::resolve::Hop;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Notice {
+    pub is_warning: bool,
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl Notice {
+    pub fn normal(reason: &'static str, message: impl Into<String>) -> Self {
+        Self { is_warning: false, reason, message: message.into() }
+    }
+
+    pub fn warning(reason: &'static str, message: impl Into<String>) -> Self {
+        Self { is_warning: true, reason, message: message.into() }
+    }
+
+    /// The end of the step that is pending in `record`.
+    pub fn of_step(record: &Record, outcome: StepOutcome) -> Option<Self> {
+        let Step { kind, release, .. } = record.pending.as_ref()?;
+        let (from, to) = (record.installed.as_ref().map_or("", |installed| &installed.name), &release.name);
+        Some(match (kind, &record.rolled_back) {
+            _ if outcome == StepOutcome::Continued => {
+                Self::warning("Continued", format!("{to} has failed, and is passed through from {from}"))
+            }
+            (StepKind::Install, _) => Self::normal("Installed", format!("installed {to}")),
+            (StepKind::Upgrade, _) => Self::normal("Upgraded", format!("upgraded from {from} to {to}")),
+            (StepKind::Reconfigure, _) => Self::normal("Reconfigured", format!("applied a new config to {to}")),
+            (StepKind::Return, None) => Self::normal("Returned", format!("went back to {to}")),
+            (StepKind::Return, Some(failed)) => {
+                Self::warning("RolledBack", format!("rolled back from {} to {to}: {}", failed.name, failed.cause))
+            }
+        })
+    }
+
+    pub fn of_default_channel(hop: &Hop) -> Option<Self> {
+        let (bundle, default) = (&hop.bundle.name, hop.leaves_default_channel.as_ref()?);
+        let advice = "set spec.source.catalog.channels to choose";
+        let message = format!("{bundle} is not in the package's default channel {default:?}; {advice}");
+        Some(Self::warning("OutsideDefaultChannel", message))
+    }
+}

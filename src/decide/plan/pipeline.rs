@@ -1,0 +1,178 @@
+//! From a bundle's files to the objects of a release: parse, scope, render and mark. Everything that renders, renders here.
+
+use serde_json::Value;
+
+use super::notice::Notice;
+use super::{Draft, Problem, ProblemKind};
+use crate::api::ClusterExtensionSpec;
+use crate::bundle::{Bundle, Config, Files, Rendering};
+use crate::desired::Desired;
+use crate::fbc::{self, Property};
+use crate::limits::Limits;
+use crate::object::{self, DEPLOYMENT};
+use crate::preflight::requirements::{self, Requirement};
+use crate::record::{Declared, PodAnnotations, Record, Release};
+use crate::{text, version};
+
+/// All that a rendering depends on, beside the bundle's files.
+#[derive(Clone, Debug, Default)]
+pub struct RenderInput {
+    pub namespace: String,
+    pub config: Option<Value>,
+    /// The namespaces to watch if the config names none.
+    pub kept_scope: Option<String>,
+    /// Take any scope that the bundle supports if the config names none, as when only its images are wanted.
+    pub any_scope: bool,
+    /// What the catalog says that the bundle requires.
+    pub requires: Vec<Property>,
+    pub pod_annotations: PodAnnotations,
+}
+
+pub struct Rendered {
+    pub rendering: Rendering,
+    pub declared: Declared,
+    /// Empty for all namespaces.
+    pub watch_namespace: String,
+    /// Only a hop is refused for them, not the repair of a bundle that runs.
+    pub requirements: Result<Vec<Requirement>, requirements::Error>,
+    pub related_images: Vec<String>,
+    /// The manifests that are not installed, each with the reason.
+    pub left_out: Vec<String>,
+}
+
+/// A step whose bundle has been read, and has passed every check that needs no cluster.
+pub struct Prepared {
+    pub draft: Draft,
+    pub desired: Desired,
+    pub related_images: Vec<String>,
+    pub notices: Vec<Notice>,
+}
+
+impl RenderInput {
+    /// For a release as it is recorded.
+    pub fn of(release: &Release, namespace: &str) -> Self {
+        Self {
+            namespace: namespace.to_owned(),
+            config: release.config.clone(),
+            kept_scope: Some(release.watch_namespace.clone()),
+            pod_annotations: release.pod_annotations.clone(),
+            ..Self::default()
+        }
+    }
+
+    /// For a step that is about to begin.
+    pub fn of_step(draft: &Draft, namespace: &str) -> Self {
+        let requires = draft.hop().map(|hop| hop.bundle.requires.clone()).unwrap_or_default();
+        Self { kept_scope: draft.kept_scope.clone(), requires, ..Self::of(&draft.step.release, namespace) }
+    }
+}
+
+pub fn render(files: &Files, input: &RenderInput, limits: &Limits) -> Result<Rendered, Problem> {
+    let config = Config::parse(input.config.as_ref())?;
+    let bundle = Bundle::parse(files, limits)?;
+    let namespace = if input.namespace.is_empty() { bundle.package() } else { &input.namespace }.to_owned();
+    let scope = |kept: Option<&str>| bundle.watch_scope(&config, &namespace, kept);
+    let watch_namespace = match scope(input.kept_scope.as_deref()) {
+        Err(_) if input.any_scope => scope(None).or_else(|_| scope(Some(&format!("not-{namespace}"))))?,
+        chosen => chosen?,
+    };
+    let declared = Declared { package: bundle.package().to_owned(), version: bundle.version().cloned() };
+    let requirements = requirements::collect(&bundle, &input.requires);
+    let (related_images, left_out) = (bundle.related_images().to_vec(), bundle.left_out().to_vec());
+    let mut rendering = bundle.render(&namespace, &watch_namespace, &config)?;
+    keep_pod_annotations(&mut rendering.objects, &input.pod_annotations);
+    Ok(Rendered { rendering, declared, watch_namespace, requirements, related_images, left_out })
+}
+
+/// Completes a draft from its rendered bundle. `own_namespace` is where ratline keeps its records.
+pub fn prepare(
+    mut draft: Draft,
+    rendered: Rendered,
+    (extension, spec): (&str, &ClusterExtensionSpec),
+    record: &Record,
+    own_namespace: &str,
+) -> Result<Prepared, Problem> {
+    refuse_own_namespace(&spec.namespace, &rendered.watch_namespace, own_namespace)?;
+    let mut notices: Vec<Notice> = Vec::new();
+    if let Some(hop) = draft.hop() {
+        let bundle = &hop.bundle.name;
+        notices.extend(check_contents(&draft.step.release, &rendered.declared, record)?);
+        notices.extend(Notice::of_default_channel(hop));
+        if !rendered.left_out.is_empty() {
+            let message = format!("not installed from {bundle}: {}", text::list(&rendered.left_out, "; ", 5));
+            notices.push(Notice::normal("ManifestsLeftOut", message));
+        }
+        draft.step.release.requirements = rendered.requirements?;
+    }
+    let release = &mut draft.step.release;
+    (release.watch_namespace, release.declared) = (rendered.watch_namespace, Some(rendered.declared));
+    let desired = Desired::new(rendered.rendering, extension, &spec.namespace, &release.version);
+    Ok(Prepared { draft, desired, related_images: rendered.related_images, notices })
+}
+
+/// Whether the image of a hop holds what its catalog entry says. A first install is only warned, as OLM v1 installs it.
+pub fn check_contents(release: &Release, found: &Declared, record: &Record) -> Result<Option<Notice>, Problem> {
+    let advice = "the catalog entry must be corrected, or the image pushed again";
+    let (wanted, running) = (&record.package, record.running());
+    // A first install that was never healthy gives way to any other pick, but not to other content under its own name.
+    let before = running.filter(|running| record.installed.is_some() || running.name == release.name);
+    let other_package =
+        (found.package != *wanted).then(|| format!("its image holds package {:?}, not {wanted:?}", found.package));
+    if let Some(before) = before {
+        let declared = before.declared.as_ref();
+        if let Some(cause) = other_package.as_ref().filter(|_| declared.is_none_or(|it| it.package != found.package)) {
+            return Err(Problem::fault(format!("{cause}; {advice}")));
+        }
+        let runs = declared.and_then(|declared| declared.version.as_ref()).unwrap_or(&before.version);
+        if let Some(holds) = found.version.as_ref().filter(|holds| holds.cmp_precedence(runs).is_lt())
+            && version::compare(&release.version, &before.version).is_ge()
+        {
+            let cause = format!("its image holds version {holds}, which is lower than the running {runs}");
+            return Err(Problem::fault(format!("{cause}; {advice}")));
+        }
+    }
+    let other_version = (found.version.as_ref())
+        .filter(|holds| holds.cmp_precedence(&release.version).is_ne())
+        .map(|holds| format!("its image holds version {holds}, not {}", release.version));
+    let mismatch = other_package.or(other_version);
+    Ok(mismatch.map(|cause| Notice::warning("BundleMismatch", format!("{}: {cause}", release.name))))
+}
+
+/// The bundle's own image, its related ones, its containers', and those that they learn of by `RELATED_IMAGE_*`.
+pub fn images(bundle: &fbc::Bundle, objects: &[Value], related_images: &[String]) -> Vec<String> {
+    let deployments = objects.iter().filter(|object| object::text(object, "/kind") == DEPLOYMENT);
+    let lists = ["/spec/template/spec/initContainers", "/spec/template/spec/containers"];
+    let containers =
+        deployments.flat_map(move |deployment| lists.map(|list| object::items(deployment, list))).flatten();
+    let run = containers.flat_map(|container| {
+        let variables = object::items(container, "/env").iter();
+        let related = variables.filter(|variable| object::text(variable, "/name").starts_with("RELATED_IMAGE_"));
+        related.map(|variable| object::text(variable, "/value")).chain([object::text(container, "/image")])
+    });
+    let listed = [&bundle.image].into_iter().chain(&bundle.related_images).chain(related_images);
+    listed.map(String::as_str).chain(run).filter(|image| !image.is_empty()).map(str::to_owned).collect()
+}
+
+/// An operator in ratline's own namespace, or with rights there, could rewrite the records.
+pub fn refuse_own_namespace(namespace: &str, watched: &str, own: &str) -> Result<(), Problem> {
+    let (kind, field) = match () {
+        () if namespace == own => (ProblemKind::Blocked, "spec.namespace"),
+        () if watched.split(',').any(|name| name == own) => (ProblemKind::InvalidConfiguration, "watchNamespace"),
+        () => return Ok(()),
+    };
+    Err(Problem::new(kind, format!("{field} is {own:?}, where ratline keeps its records; choose another namespace")))
+}
+
+/// Gives the Deployments the pod annotations that OLM had rendered, so that a takeover restarts no pod.
+fn keep_pod_annotations(objects: &mut [Value], kept: &PodAnnotations) {
+    for deployment in objects.iter_mut().filter(|object| object["kind"] == DEPLOYMENT) {
+        for (name, value) in kept.get(object::text(deployment, "/metadata/name")).into_iter().flatten() {
+            match value {
+                Some(value) => {
+                    object::set(deployment, &["spec", "template", "metadata", "annotations", name], value.as_str())
+                }
+                None => object::remove(deployment, "/spec/template/metadata/annotations", name),
+            }
+        }
+    }
+}

@@ -1,0 +1,250 @@
+//! The next thing to do for one extension, once its running release has been maintained.
+
+use k8s_openapi::jiff::SignedDuration;
+
+use super::{Draft, Facts, Gate, Health, Move, Route, Situation, Standing, Turn, gate, route};
+use crate::api::OnFailure;
+use crate::record::{Record, Release, RolledBack, Step, StepKind, StepOutcome, digest};
+use crate::resolve::Hop;
+use crate::{text, version};
+
+pub struct Planner<'a> {
+    pub situation: Situation<'a>,
+    pub route: Route,
+}
+
+#[derive(Debug)]
+pub enum Action {
+    Begin(Box<Draft>),
+    /// Record the pending release as installed.
+    Commit(StepOutcome),
+    /// Store this record, which differs only in its notes.
+    Amend(Box<Record>),
+    Stay(Standing),
+}
+
+impl<'a> Planner<'a> {
+    pub fn new(situation: Situation<'a>) -> Self {
+        Self { route: Route::of(&situation), situation }
+    }
+
+    /// The image of a bundle that is pending or was rolled back. If its publisher pushes other content under that
+    /// reference, the bundle is tried again.
+    pub fn image_to_check(&self) -> Option<&str> {
+        let failed = self.situation.record.rolled_back.as_ref();
+        let tried = self.route.next().filter(|hop| failed.is_some_and(|failed| failed.name == hop.bundle.name));
+        let hop = self.route.under_way.as_ref().or(tried).filter(|_| !self.situation.spec.is_paused())?;
+        Some(&hop.bundle.image)
+    }
+
+    pub fn next(&self, facts: &Facts) -> Action {
+        let Situation { spec, record, .. } = self.situation;
+        if spec.is_paused() {
+            return Action::Stay(Standing::Paused);
+        }
+        if record.rolled_back.as_ref().is_some_and(|failed| failed.spec != digest::of_attempt(spec)) {
+            return self.amend(|record| record.rolled_back = None);
+        }
+        let action = match (&record.pending, &record.installed) {
+            (Some(step), _) => self.during(step, facts),
+            (None, Some(installed)) => self.between(installed, facts),
+            (None, None) => self.begin_hop(facts).unwrap_or_else(|| Action::Stay(self.at_rest(facts))),
+        };
+        match action {
+            Action::Stay(_) if self.route.follows_new_channels => self.amend(|record| {
+                let chosen = record.running_mut().and_then(|release| release.chosen_under.as_mut());
+                chosen.into_iter().for_each(|chosen| chosen.channels.clone_from(&spec.source.catalog.channels));
+            }),
+            action => action,
+        }
+    }
+
+    /// What keeps the next hop from beginning now.
+    pub fn gate(&self, facts: &Facts) -> Option<Gate> {
+        match self.route.next() {
+            Some(hop) => gate::before(hop, &self.situation, facts),
+            None => gate::approval(&self.route),
+        }
+    }
+
+    /// Whether the next hop is the one that was rolled back, with the same content.
+    pub fn is_next_rolled_back(&self, facts: &Facts) -> bool {
+        let failed = self.situation.record.rolled_back.as_ref();
+        failed
+            .zip(self.route.next())
+            .is_some_and(|(failed, hop)| failed.name == hop.bundle.name && !is_republished(&failed.image, facts))
+    }
+
+    /// Whether a hop up from the pending upgrade is approved, so that `Continue` would pass through it.
+    pub fn may_continue(&self) -> bool {
+        let pending = self.situation.record.pending.as_ref().filter(|step| step.kind == StepKind::Upgrade);
+        pending.zip(self.route.next()).is_some_and(|(step, hop)| {
+            self.route.turn == Turn::GoOn && version::compare(&hop.bundle.version, &step.release.version).is_gt()
+        })
+    }
+
+    fn during(&self, step: &Step, facts: &Facts) -> Action {
+        if matches!(self.route.turn, Turn::Divert | Turn::GoBack) {
+            return self.leave_pending(facts);
+        }
+        let (Health::Unhealthy(cause) | Health::Failed(cause)) = &facts.health else {
+            return Action::Commit(StepOutcome::Healthy);
+        };
+        let minutes = self.situation.spec.progress_deadline_minutes;
+        let deadline =
+            minutes.and_then(|minutes| step.began.checked_add(SignedDuration::from_mins(minutes.into())).ok());
+        let failure = match &facts.health {
+            Health::Failed(_) => Some(cause.clone()),
+            _ => {
+                deadline.filter(|at| *at <= facts.now).map(|_| format!("progressDeadlineMinutes have passed: {cause}"))
+            }
+        };
+        let replacement = self.overtake(step, failure.is_some(), facts);
+        if let Some(action) = replacement.or_else(|| self.begin_reconfigure(&step.release, facts)) {
+            return action;
+        }
+        if let Some(cause) = failure {
+            return self.after_failure(step, &cause, facts);
+        }
+        let doing = match step.kind {
+            StepKind::Install => "installing",
+            StepKind::Upgrade => "upgrading to",
+            StepKind::Reconfigure => "reconfiguring",
+            StepKind::Return => "going back to",
+        };
+        Action::Stay(Standing::RollingOut(format!("{doing} {}: {cause}", step.release.name), deadline))
+    }
+
+    /// The user has ruled the pending bundle out, so it is never recorded as installed.
+    fn leave_pending(&self, facts: &Facts) -> Action {
+        let action = match self.route.turn {
+            Turn::Divert if self.gate(facts).is_none() => self.begin_hop(facts),
+            _ => self.begin(Move::Back(None), facts).filter(|_| facts.refused.back.is_none()),
+        };
+        action.unwrap_or(Action::Stay(Standing::Stuck))
+    }
+
+    /// A hop that takes the place of a pending step that is not healthy.
+    fn overtake(&self, step: &Step, has_failed: bool, facts: &Facts) -> Option<Action> {
+        let hop = match (step.kind, &self.route.under_way) {
+            (_, Some(same)) => {
+                let request = route::request(self.situation.spec, None).ok()?;
+                let is_approved = step.kind == StepKind::Install || request.approves(&same.bundle.version);
+                Some(same).filter(|_| is_approved && is_republished(&step.release.image, facts))
+            }
+            // A way back ends before the next hop begins, unless it cannot or the user asks for something new.
+            (StepKind::Return, _) if !has_failed && step.asked == digest::of_choice(self.situation.spec) => None,
+            _ => self.route.next().filter(|_| !self.is_next_rolled_back(facts)),
+        }?;
+        // A hop that replaces a failed one waits behind no gate.
+        let is_open = (has_failed && step.is_hop()) || gate::before(hop, &self.situation, facts).is_none();
+        self.begin(Move::Hop(hop.clone()), facts).filter(|_| is_open && facts.refused.hop.is_none())
+    }
+
+    fn after_failure(&self, step: &Step, cause: &str, facts: &Facts) -> Action {
+        let Situation { spec, record, .. } = self.situation;
+        let Release { name, version, image, .. } = step.release.clone();
+        let is_reversible = matches!(step.kind, StepKind::Upgrade | StepKind::Reconfigure);
+        let mut message = format!("{name} has failed: {cause}.");
+        match spec.upgrade().on_failure {
+            OnFailure::Continue if self.may_continue() => return Action::Commit(StepOutcome::Continued),
+            OnFailure::Rollback if is_reversible && step.one_way => {
+                message += " It is not rolled back, because it adds conversion to a CRD or changes a storage version.";
+            }
+            OnFailure::Rollback if is_reversible && facts.refused.back.is_none() => {
+                let (spec, cause) = (digest::of_attempt(spec), text::shorten(cause, 2048));
+                let failed = RolledBack { name, version, image, spec, cause };
+                return self.begin(Move::Back(Some(failed)), facts).unwrap_or(Action::Stay(Standing::Stuck));
+            }
+            _ => {}
+        }
+        message += " It stays, and goes on if it gets healthy.";
+        if let Some(installed) = record.installed.as_ref().filter(|_| step.kind == StepKind::Upgrade && !step.one_way) {
+            message += &format!(" To go back, set spec.source.catalog.version to {}.", installed.version);
+        }
+        if let Some(fix) = self.route.next().filter(|_| self.may_continue()) {
+            message += &format!(" To go on to {}, set spec.upgrade.onFailure to Continue.", fix.bundle.name);
+        }
+        Action::Stay(Standing::Failed(message))
+    }
+
+    fn between(&self, installed: &Release, facts: &Facts) -> Action {
+        let Situation { spec, record, .. } = self.situation;
+        let is_healthy = facts.health == Health::Healthy;
+        if spec.upgrade().settle_seconds > 0 && record.healthy_since.is_some() != is_healthy {
+            return self.amend(|record| record.healthy_since = is_healthy.then_some(facts.now));
+        }
+        if record.inventory.stale().next().is_some() {
+            let stale = text::list(record.inventory.stale(), ", ", 5);
+            let doing = format!("removing what {} no longer holds: {stale}", installed.name);
+            return Action::Stay(Standing::RollingOut(doing, None));
+        }
+        let action = self.begin_hop(facts).or_else(|| self.begin_reconfigure(installed, facts));
+        action.unwrap_or_else(|| Action::Stay(self.at_rest(facts)))
+    }
+
+    /// Why nothing begins, while no step is pending.
+    fn at_rest(&self, facts: &Facts) -> Standing {
+        let Situation { spec, record, .. } = self.situation;
+        if let (Some(failed), Some(installed)) = (&record.rolled_back, &record.installed) {
+            let withholds_config = failed.name == installed.name || installed.config.as_ref() != spec.inline_config();
+            if self.is_next_rolled_back(facts)
+                || self.route.obstacle.is_some()
+                || (withholds_config && facts.refused.hop.is_none())
+            {
+                return Standing::RolledBack(self.explain_rollback(failed, installed));
+            }
+        }
+        match self.gate(facts) {
+            _ if facts.refused.first().is_some() || self.route.obstacle.is_some() => Standing::Stuck,
+            Some(gate) => Standing::Gated(gate),
+            None => Standing::Reached,
+        }
+    }
+
+    fn explain_rollback(&self, failed: &RolledBack, installed: &Release) -> String {
+        let what = if failed.name == installed.name { "the new config" } else { &failed.name };
+        let mut message = format!(
+            "{what} has failed: {}. {} runs again. It is not tried again until the spec or its image changes.",
+            failed.cause, installed.name
+        );
+        if let Some(fix) = self.hop_beyond_rolled_back() {
+            message += &format!(" To go through it to {}, set spec.upgrade.onFailure to Continue.", fix.bundle.name);
+        }
+        message
+    }
+
+    pub fn hop_beyond_rolled_back(&self) -> Option<&Hop> {
+        let (failed, [first, fix, ..]) = (self.situation.record.rolled_back.as_ref()?, &self.route.hops[..]) else {
+            return None;
+        };
+        (first.bundle.name == failed.name).then_some(fix)
+    }
+
+    fn begin_hop(&self, facts: &Facts) -> Option<Action> {
+        let may_begin = facts.refused.hop.is_none() && !self.is_next_rolled_back(facts) && self.gate(facts).is_none();
+        self.begin(Move::Hop(self.route.next().filter(|_| may_begin)?.clone()), facts)
+    }
+
+    /// Not after a rollback, since the spec's config may be what failed.
+    fn begin_reconfigure(&self, running: &Release, facts: &Facts) -> Option<Action> {
+        let Situation { spec, record, .. } = self.situation;
+        let is_due = running.config.as_ref() != spec.inline_config() && record.rolled_back.is_none();
+        (is_due && facts.refused.config.is_none()).then(|| self.begin(Move::Reconfigure, facts))?
+    }
+
+    fn begin(&self, to: Move, facts: &Facts) -> Option<Action> {
+        Draft::new(to, self.situation.spec, self.situation.record, facts.now).map(Box::new).map(Action::Begin)
+    }
+
+    fn amend(&self, change: impl FnOnce(&mut Record)) -> Action {
+        let mut record = self.situation.record.clone();
+        change(&mut record);
+        Action::Amend(Box::new(record))
+    }
+}
+
+/// Whether the checked image has other content than `image` had.
+fn is_republished(image: &str, facts: &Facts) -> bool {
+    facts.checked_image.as_ref().is_some_and(|now| now.rsplit('@').next() != image.rsplit('@').next())
+}

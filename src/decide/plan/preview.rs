@@ -1,0 +1,101 @@
+//! What the controller will do from here on, if every step gets healthy and nothing else changes.
+
+use super::{
+    Action, Facts, Gate, Health, Move, Planner, Problem, ProblemKind, Route, Situation, Standing, Turn, gate, route,
+};
+use crate::api::ClusterExtensionSpec;
+use crate::record::{Record, StepOutcome};
+use crate::resolve::Hop;
+
+/// The steps as far as they are known without reading a bundle.
+#[derive(Debug)]
+pub struct Preview {
+    /// The install or upgrade that is pending, and goes on.
+    pub under_way: Option<Hop>,
+    /// The record as it will be when the first of the steps begins.
+    pub start: Record,
+    pub steps: Vec<Previewed>,
+    /// Why the spec is not reached after them.
+    pub obstacle: Option<Problem>,
+    /// The catalog that the resolver chose.
+    pub catalog: Option<String>,
+}
+
+#[derive(Debug)]
+pub struct Previewed {
+    pub to: Move,
+    /// What it waits for, beside the steps before it.
+    pub gate: Option<Gate>,
+    /// It lies beyond `approvedVersion`.
+    pub is_unapproved: bool,
+    /// The planner itself refuses it.
+    pub refusal: Option<Problem>,
+}
+
+/// `facts.health` is of the running release as it is now. A pause is looked past.
+pub fn preview(situation: Situation, facts: &Facts) -> Preview {
+    let spec = &ClusterExtensionSpec { paused: None, ..situation.spec.clone() };
+    let (mut record, mut facts) = (situation.record.clone(), facts.clone());
+    let (mut steps, mut start, mut under_way): (Vec<Previewed>, Option<Record>, Option<Hop>) = Default::default();
+    // Each turn ends a pending step, amends a note, or begins a way back or a change of config, so there are few.
+    loop {
+        let planner = Planner::new(Situation { spec, record: &record, ..situation });
+        let outcome = match planner.next(&facts) {
+            Action::Amend(amended) => {
+                record = *amended;
+                continue;
+            }
+            Action::Begin(draft) if draft.hop().is_none_or(|hop| Some(hop) != planner.route.next()) => {
+                if matches!(draft.to, Move::Reconfigure) {
+                    under_way = under_way.or(planner.route.under_way);
+                }
+                start.get_or_insert_with(|| record.clone());
+                steps.push(Previewed::new(draft.to.clone()));
+                (facts.health, facts.checked_image) = (Health::Healthy, None);
+                record = draft.finish(record, []);
+                continue;
+            }
+            Action::Commit(outcome) => outcome,
+            Action::Stay(_)
+                if record.pending.is_some() && matches!(planner.route.turn, Turn::GoOn | Turn::Overtake) =>
+            {
+                StepOutcome::Healthy
+            }
+            action => {
+                steps.extend(remaining(&planner, &action, &facts));
+                let Route { obstacle, catalog, .. } = planner.route;
+                return Preview { under_way, start: start.unwrap_or(record), steps, obstacle, catalog };
+            }
+        };
+        under_way = under_way.or_else(|| route::hop_under_way(&planner.situation));
+        (facts.health, facts.checked_image) = (Health::Healthy, None);
+        record = record.commit(outcome, facts.now).fully_pruned();
+    }
+}
+
+/// The route's hops are what resolving again after each would give, so they need no further turns.
+fn remaining(planner: &Planner, action: &Action, facts: &Facts) -> Vec<Previewed> {
+    let Route { hops, unapproved, .. } = &planner.route;
+    let mut steps: Vec<Previewed> = hops.iter().cloned().map(Move::Hop).map(Previewed::new).collect();
+    if let Action::Stay(Standing::RolledBack(why)) = action {
+        steps.extend(steps.is_empty().then(|| Previewed::new(Move::Reconfigure)));
+        steps.iter_mut().take(1).for_each(|first| first.refusal = Some(Problem::new(ProblemKind::Blocked, why)));
+    } else if let (Some(first), Action::Stay(_)) = (steps.first_mut(), action) {
+        first.gate = planner.gate(facts);
+    }
+    let gate = gate::approval(&planner.route);
+    let gated =
+        |hop: &Hop| Previewed { gate: gate.clone(), is_unapproved: true, ..Previewed::new(Move::Hop(hop.clone())) };
+    steps.extend(unapproved.iter().map(gated));
+    steps
+}
+
+impl Previewed {
+    fn new(to: Move) -> Self {
+        Self { to, gate: None, is_unapproved: false, refusal: None }
+    }
+
+    pub fn hop(&self) -> Option<&Hop> {
+        self.to.hop()
+    }
+}

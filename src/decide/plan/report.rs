@@ -1,0 +1,213 @@
+//! What a reconcile found: the values that its two stages return, and when each wants to run again.
+
+use std::time::Duration;
+
+use k8s_openapi::jiff::Timestamp;
+
+use super::{Facts, GateKind, Health, Planner, Problem, ProblemKind, Standing, Topic, route, ways_out};
+use crate::api::WayOut;
+use crate::api::conditions::Reason;
+use crate::record::Record;
+use crate::resolve::{self, Deprecations, Hop, Outlook, OutlookReason, Path};
+
+/// Timers do not follow the wall clock through a suspend or a correction, so a far time is approached by the hour.
+const LONGEST_WAIT: Duration = Duration::from_secs(3600);
+/// Nothing announces a new version of Kubernetes, so it is asked for this often while a bundle waits for one.
+const KUBERNETES_INTERVAL: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Debug, Default)]
+pub struct Report {
+    /// `None` if what is installed is not known.
+    pub record: Option<Record>,
+    pub maintained: Maintained,
+    pub advanced: Advanced,
+}
+
+/// What maintaining the running release found.
+#[derive(Clone, Debug)]
+pub struct Maintained {
+    /// Of the release as a whole. It is not healthy before all of it is applied.
+    pub health: Health,
+    /// Of its Deployments alone, if that is known.
+    pub workloads: Option<Health>,
+    pub problem: Option<Problem>,
+    /// What is not as the bundle has it, though the spec may be reached.
+    pub notes: Vec<String>,
+    pub certificate_expiry: Option<Timestamp>,
+    pub wake: Wake,
+}
+
+/// Where advancing towards the spec has stopped.
+#[derive(Clone, Debug)]
+pub struct Advanced {
+    pub standing: Standing,
+    /// Why a step could not begin or end.
+    pub problem: Option<Problem>,
+    /// Why there is no route to the spec, or why the running bundle does not satisfy it while a gate is closed.
+    pub obstacle: Option<Problem>,
+    /// The hop under way, and those that follow it.
+    pub hops: Vec<Hop>,
+    /// The reason and message of `UpgradeAvailable`.
+    pub outlook: (Reason, String),
+    pub deprecations: Option<Deprecations>,
+    pub ways_out: Vec<WayOut>,
+    pub wake: Wake,
+}
+
+/// When to look again, if nothing else happens before.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Wake {
+    pub after: Option<Duration>,
+    pub topics: Vec<Topic>,
+}
+
+impl Wake {
+    pub fn within(&mut self, delay: Duration) {
+        self.after = Some(self.after.map_or(delay, |sooner| sooner.min(delay)));
+    }
+
+    pub fn at(&mut self, time: Timestamp, now: Timestamp) {
+        self.within(Duration::try_from(now.duration_until(time)).unwrap_or_default().min(LONGEST_WAIT));
+    }
+}
+
+impl Default for Maintained {
+    fn default() -> Self {
+        let (health, notes, wake) = (Health::Healthy, Vec::new(), Wake::default());
+        Self { health, workloads: None, problem: None, notes, certificate_expiry: None, wake }
+    }
+}
+
+impl Default for Advanced {
+    fn default() -> Self {
+        Self {
+            standing: Standing::Stuck,
+            problem: None,
+            obstacle: None,
+            hops: Vec::new(),
+            outlook: (Reason::CatalogsUnreadable, "the catalogs were not consulted; see Progressing".to_owned()),
+            deprecations: None,
+            ways_out: Vec::new(),
+            wake: Wake::default(),
+        }
+    }
+}
+
+impl Advanced {
+    /// The planner was not reached, or its action failed.
+    pub fn stopped(problem: Problem) -> Self {
+        Self { ways_out: problem.ways_out.clone(), problem: Some(problem), ..Self::default() }
+    }
+
+    /// The planner has said to stay.
+    pub fn staying(standing: Standing, planner: &Planner, facts: &Facts) -> Self {
+        let mut wake = Wake::default();
+        match &standing {
+            Standing::RollingOut(_, Some(until)) => wake.at(*until, facts.now),
+            // A gate may also keep a hop from overtaking a pending step.
+            _ => planner.gate(facts).and_then(|gate| gate.until).into_iter().for_each(|until| {
+                if until > facts.now {
+                    wake.at(until, facts.now);
+                }
+            }),
+        }
+        let outlook = outlook(&standing, planner);
+        if outlook.0 == Reason::NeedsNewerKubernetes {
+            wake.within(KUBERNETES_INTERVAL);
+        }
+        Self {
+            problem: facts.refused.first().cloned(),
+            obstacle: planner.route.obstacle.clone().or_else(|| unsatisfied(&standing, planner)),
+            hops: planner.route.all_hops().cloned().collect(),
+            deprecations: deprecations(planner),
+            ways_out: ways_out::of(&standing, planner, facts),
+            outlook,
+            standing,
+            wake,
+        }
+    }
+}
+
+impl From<Advanced> for Report {
+    /// For a reconcile that did not get as far as an open record.
+    fn from(advanced: Advanced) -> Self {
+        Self { advanced, ..Self::default() }
+    }
+}
+
+impl Report {
+    /// The problem that `Progressing` is named for.
+    pub fn problem(&self) -> Option<&Problem> {
+        self.advanced.problem.as_ref().or(self.maintained.problem.as_ref())
+    }
+
+    /// Whether the status would be out of date before it is written.
+    pub fn is_outdated(&self) -> bool {
+        self.problem().is_some_and(|problem| problem.kind == ProblemKind::Outdated)
+    }
+
+    /// Whether each stage, maintaining and advancing, has a failure to try again soon. One stage's problem never
+    /// hides the other's. Anything else is looked at again with the next change, or at the next resync.
+    pub fn retries(&self) -> [bool; 2] {
+        [&self.maintained.problem, &self.advanced.problem].map(|it| it.as_ref().is_some_and(Problem::may_pass))
+    }
+
+    /// The changes elsewhere in the cluster that are worth another look.
+    pub fn topics(&self) -> Vec<Topic> {
+        let Self { maintained, advanced, .. } = self;
+        let problems = maintained.problem.iter().chain(&advanced.problem).flat_map(|problem| &problem.topics);
+        problems.chain(&maintained.wake.topics).chain(&advanced.wake.topics).cloned().collect()
+    }
+}
+
+/// Behind a gate, the spec counts as reached only if its range holds what is installed.
+fn unsatisfied(standing: &Standing, Planner { situation, route }: &Planner) -> Option<Problem> {
+    let Standing::Gated(gate) = standing else { return None };
+    let request = route::request(situation.spec, None).ok().filter(|_| gate.kind != GateKind::Settling)?;
+    let state = match (&situation.record.installed, &request.range) {
+        (Some(installed), _) if request.allows(&installed.version) => return None,
+        (Some(installed), Some(range)) => {
+            format!("{} is installed, which is outside {:?}", installed.version, range.to_string())
+        }
+        _ => format!(
+            "nothing is installed, and {} waits",
+            route.hops.iter().chain(&route.unapproved).next()?.bundle.version
+        ),
+    };
+    Some(Problem::fault(format!("{state}; {}", gate.message)))
+}
+
+fn outlook(standing: &Standing, Planner { situation, route }: &Planner) -> (Reason, String) {
+    let (request, sources) = match (route::request_in(situation, situation.record.running()), situation.sources) {
+        (Ok(request), Ok(sources)) => (request, sources),
+        (_, Err(why)) => return (Reason::CatalogsUnreadable, why.to_string()),
+        (Err(_), _) => return Advanced::default().outlook,
+    };
+    let path = Path {
+        catalog: route.catalog.clone().unwrap_or_default(),
+        hops: route.all_hops().cloned().collect(),
+        awaiting_approval: route.unapproved.last().map(|hop| hop.bundle.clone()),
+    };
+    let Outlook { reason, message } = match standing {
+        Standing::Gated(gate) if !matches!(gate.kind, GateKind::Settling | GateKind::Approval) => {
+            return (gate.kind.reason(), gate.message.clone());
+        }
+        _ if path.hops.is_empty() && path.awaiting_approval.is_none() => resolve::outlook(&request, sources),
+        _ => resolve::outlook_along(&request, sources, &path),
+    };
+    let reason = match reason {
+        OutlookReason::Upgrading => Reason::Upgrading,
+        OutlookReason::AwaitingApproval => Reason::AwaitingApproval,
+        OutlookReason::NeedsNewerKubernetes => Reason::NeedsNewerKubernetes,
+        OutlookReason::OutsideRange => Reason::OutsideRange,
+        OutlookReason::OtherChannel => Reason::OtherChannel,
+        OutlookReason::NoPath => Reason::NoPath,
+        OutlookReason::UpToDate => Reason::UpToDate,
+    };
+    (reason, message)
+}
+
+fn deprecations(Planner { situation, route }: &Planner) -> Option<Deprecations> {
+    let request = route::request(situation.spec, situation.record.installed.as_ref()).ok()?;
+    Some(resolve::deprecations(&request, situation.sources.as_ref().ok()?, route.catalog.as_ref()?))
+}

@@ -1,0 +1,261 @@
+//! Where the catalogs lead from the running bundle. It is worked out afresh for each decision.
+//!
+//! A pending bundle counts as running, because it may already have changed data. So a hop up must succeed it, and only
+//! an edit that rules it out leads below it.
+
+use std::cmp::Ordering;
+use std::sync::Arc;
+
+use super::{NoSources, Problem, Situation};
+use crate::api::{self, ClusterExtensionSpec, UpgradeConstraintPolicy};
+use crate::fbc::Bundle;
+use crate::record::{Release, StepKind};
+use crate::resolve::{self, Approval, Edge, Hop, Installed, Path, Request, Source};
+use crate::version::{self, Range, Version};
+
+#[derive(Clone, Debug, Default)]
+pub struct Route {
+    /// The pending install or upgrade, if it is to go on.
+    pub under_way: Option<Hop>,
+    pub turn: Turn,
+    /// The hops that have not begun, as far as they are approved.
+    pub hops: Vec<Hop>,
+    /// The hops after those, which await approval.
+    pub unapproved: Vec<Hop>,
+    /// Why the spec cannot be reached.
+    pub obstacle: Option<Problem>,
+    /// The catalog that the resolver chose, if it found a path.
+    pub catalog: Option<String>,
+    /// The user has selected other channels, and has not left the running bundle behind by that.
+    pub follows_new_channels: bool,
+}
+
+/// What the first of the route's hops means for a pending install or upgrade.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Turn {
+    /// It comes after the pending step.
+    #[default]
+    GoOn,
+    /// It may take the pending step's place.
+    Overtake,
+    /// The user has ruled the pending bundle out, and this hop takes its place.
+    Divert,
+    /// The user has ruled the pending bundle out, and the installed one must run again first.
+    GoBack,
+}
+
+/// What the resolver is asked for this spec, starting from `start`.
+pub fn request(spec: &ClusterExtensionSpec, start: Option<&Release>) -> Result<Request, version::Error> {
+    let (filter, upgrade) = (&spec.source.catalog, spec.upgrade());
+    Ok(Request {
+        package: filter.package_name.clone(),
+        range: filter.version.as_deref().map(str::parse::<Range>).transpose()?,
+        channels: filter.channels.clone(),
+        self_certified: filter.upgrade_constraint_policy == UpgradeConstraintPolicy::SelfCertified,
+        approval: match upgrade.approval {
+            api::Approval::Automatic => Approval::Automatic,
+            api::Approval::Manual => Approval::Manual(upgrade.approved_version.and_then(|text| text.parse().ok())),
+        },
+        installed: start.map(|release| Installed {
+            name: release.name.clone(),
+            version: release.version.clone(),
+            catalog: release.catalog.clone(),
+        }),
+        chosen_under: start.and_then(|release| release.chosen_under.clone()),
+        kubernetes: None,
+    })
+}
+
+/// [`request`] with all that the situation adds to it.
+pub fn request_in(situation: &Situation, start: Option<&Release>) -> Result<Request, version::Error> {
+    let mut request = Request { kubernetes: situation.kubernetes.cloned(), ..request(situation.spec, start)? };
+    // Format 1 recorded a rebuild without its release number. Lower rebuilds must not pass for newer ones.
+    if let Some(start) = request.installed.as_mut().filter(|start| start.version.build.is_empty())
+        && let Some((_, listed)) = listing(situation.sources.as_deref().unwrap_or_default(), start)
+    {
+        start.version = listed.version.clone();
+    }
+    Ok(request)
+}
+
+/// The catalog entry of a bundle: that of the catalog that it came from, else of the one with the highest priority.
+fn listing<'a>(sources: &'a [Source], bundle: &Installed) -> Option<(&'a Source, &'a Arc<Bundle>)> {
+    let listed = sources.iter().filter_map(|source| Some((source, source.package.bundle(&bundle.name)?)));
+    let is_same = |listed: &Version| {
+        *listed == bundle.version || (bundle.version.build.is_empty() && listed.cmp_precedence(&bundle.version).is_eq())
+    };
+    listed
+        .filter(|(_, listed)| is_same(&listed.version))
+        .max_by_key(|(source, _)| (Some(&source.catalog) == bundle.catalog.as_ref(), source.priority))
+}
+
+impl Route {
+    pub fn of(situation: &Situation) -> Self {
+        let record = situation.record;
+        let pending = record.pending.as_ref().filter(|step| step.is_hop()).map(|step| &step.release);
+        let route = || -> Result<Self, version::Error> {
+            let from_installed = request_in(situation, record.installed.as_ref())?;
+            let from_running = request_in(situation, record.running())?;
+            let sources = match situation.sources {
+                Ok(sources) => sources,
+                Err(why) => return Ok(Self::without_catalogs(&from_installed, &from_running, pending.is_some(), why)),
+            };
+            let mut route = match (&record.installed, pending) {
+                (Some(_), Some(_)) => Self::in_mid_hop(&from_installed, &from_running, sources),
+                (Some(_), None) => Self::resolved(&from_running, sources),
+                (None, _) => Self::first_install(from_installed, from_running.installed.as_ref(), sources),
+            };
+            route.follows_new_channels = from_running.chosen_under.as_ref().is_some_and(|before| {
+                before.channels != from_running.channels && !from_running.has_left_channel(sources)
+            });
+            Ok(route)
+        };
+        let mut route = route().unwrap_or_else(|error| Self::blocked(error.into()));
+        if route.turn == Turn::GoOn {
+            route.under_way = hop_under_way(situation);
+        }
+        route
+    }
+
+    pub fn next(&self) -> Option<&Hop> {
+        self.hops.first()
+    }
+
+    /// The hop under way, and then those that follow it.
+    pub fn all_hops(&self) -> impl Iterator<Item = &Hop> {
+        self.under_way.iter().chain(&self.hops)
+    }
+
+    fn blocked(obstacle: Problem) -> Self {
+        Self { obstacle: Some(obstacle), ..Self::default() }
+    }
+
+    fn resolved(request: &Request, sources: &[Source]) -> Self {
+        match resolve::resolve(request, sources) {
+            Ok(path) => Self::along(path, request, sources),
+            Err(refusal) => Self::blocked(Problem::fault(refusal)),
+        }
+    }
+
+    fn along(Path { catalog, hops, awaiting_approval }: Path, request: &Request, sources: &[Source]) -> Self {
+        let mut route = Self { hops, catalog: Some(catalog), ..Self::default() };
+        if awaiting_approval.is_some() {
+            let rest = Request { approval: Approval::Automatic, ..route.request_at_end(request) };
+            route.unapproved = resolve::resolve(&rest, sources).map(|path| path.hops).unwrap_or_default();
+        }
+        route
+    }
+
+    /// `request` as it will be once these hops are taken.
+    fn request_at_end(&self, request: &Request) -> Request {
+        match self.hops.last() {
+            Some(last) => Request { installed: Some(last.arrival()), chosen_under: None, ..request.clone() },
+            None => request.clone(),
+        }
+    }
+
+    /// Where the route ends with everything approved, if it leads anywhere.
+    fn target(&self) -> Option<&Version> {
+        self.unapproved.last().or(self.hops.last()).map(|hop| &hop.bundle.version)
+    }
+
+    /// A pin needs no catalog to be satisfied by what runs, or to call off a pending upgrade.
+    fn without_catalogs(from_installed: &Request, from_running: &Request, in_mid_hop: bool, why: &NoSources) -> Self {
+        let is_pinned_to_start = |request: &Request| {
+            let pin = request.range.as_ref().and_then(Range::exact);
+            pin.zip(request.installed.as_ref()).is_some_and(|(pin, start)| pin.cmp_precedence(&start.version).is_eq())
+        };
+        let is_satisfied = match why {
+            NoSources::NoneSelected if from_running.range.is_none() => from_running.installed.is_some(),
+            NoSources::NoneSelected | NoSources::NotServing(_) | NoSources::Malformed { .. } => {
+                is_pinned_to_start(from_running)
+            }
+            NoSources::Unavailable(_) | NoSources::Selector(_) => false,
+        };
+        let route = if is_satisfied { Self::default() } else { Self::blocked(Problem::fault(why)) };
+        let is_called_off = in_mid_hop && is_pinned_to_start(from_installed) && from_running.has_left_range();
+        if is_called_off { Self { turn: Turn::GoBack, ..route } } else { route }
+    }
+
+    /// A first install that has never been healthy gives way to any new pick.
+    fn first_install(request: Request, pending: Option<&Installed>, sources: &[Source]) -> Self {
+        // Lowering the approval takes back no step that has begun.
+        let mut picking = request.clone();
+        if let (Approval::Manual(Some(approved)), Some(pending)) = (&mut picking.approval, pending)
+            && version::compare(approved, &pending.version).is_lt()
+        {
+            approved.clone_from(&pending.version);
+        }
+        let mut route = Self::resolved(&picking, sources);
+        let is_pending = |hop: &Hop| pending.is_some_and(|pending| hop.bundle.name == pending.name);
+        if !route.next().is_some_and(is_pending) && picking.approval != request.approval {
+            route = Self::resolved(&request, sources);
+        }
+        if route.next().is_some() && request.approval != Approval::Automatic {
+            let onward = Self::resolved(&route.request_at_end(&request), sources);
+            route.hops.extend(onward.hops);
+            route.unapproved = onward.unapproved;
+        }
+        if route.next().is_some_and(is_pending) {
+            route.hops.remove(0);
+        } else if pending.is_some() && route.next().is_some() {
+            route.turn = Turn::Overtake;
+        }
+        route
+    }
+
+    fn in_mid_hop(from_installed: &Request, from_pending: &Request, sources: &[Source]) -> Self {
+        let onward = Self::resolved(from_pending, sources);
+        let afresh = Self::resolved(from_installed, sources);
+        let (Some(installed), Some(pending)) = (&from_installed.installed, &from_pending.installed) else {
+            return onward;
+        };
+        let against_pending = |version: &Version| version::compare(version, &pending.version);
+        let follows = |start: &Installed, hop: &Hop| {
+            let rises = version::compare(&hop.bundle.version, &start.version).is_gt();
+            from_pending.self_certified || (rises && resolve::succeeds(from_pending, sources, &hop.bundle.name, start))
+        };
+
+        // What the user's edits have ruled out. A raised pin is none of these: it lies above the pending bundle.
+        let leads_on = onward.target().is_some_and(|target| against_pending(target).is_gt());
+        let wants_less = afresh.target().is_none_or(|target| against_pending(target).is_lt());
+        let is_excluded = from_pending.has_left_range() && from_pending.avoids(&pending.version);
+        let is_left = from_pending.has_left_channel(sources) || (from_pending.has_left_range() && wants_less);
+        let leads_back = onward.next().is_some_and(|hop| hop.bundle.name == installed.name);
+        let leads_through = afresh.hops.iter().chain(&afresh.unapproved).any(|hop| hop.bundle.name == pending.name);
+        let is_ruled_out = is_excluded || (is_left && !leads_on) || (leads_back && !leads_on);
+
+        if afresh.obstacle.is_none() && is_ruled_out && !leads_through {
+            let may_follow = |hop: &Hop| against_pending(&hop.bundle.version).is_lt() || follows(pending, hop);
+            let turn = if afresh.next().is_some_and(may_follow) { Turn::Divert } else { Turn::GoBack };
+            return Self { turn, ..afresh };
+        }
+        match onward.next().map(|hop| against_pending(&hop.bundle.version)) {
+            Some(Ordering::Less | Ordering::Equal) => Self { turn: Turn::Divert, ..onward },
+            // A bundle that succeeds both, such as a publisher's fix, need not wait for the pending one.
+            _ if leads_through => onward,
+            _ if afresh.next().is_some_and(|hop| follows(pending, hop)) => Self { turn: Turn::Overtake, ..afresh },
+            _ if onward.next().is_some_and(|hop| follows(installed, hop)) => Self { turn: Turn::Overtake, ..onward },
+            _ => onward,
+        }
+    }
+}
+
+/// The pending step as a hop: as the catalogs list it now or, if they do not, as it was recorded.
+pub(super) fn hop_under_way(situation: &Situation) -> Option<Hop> {
+    let (sources, record) = (situation.sources.as_deref().unwrap_or_default(), situation.record);
+    let release = &record.pending.as_ref().filter(|step| step.is_hop())?.release;
+    let Release { name, version, catalog, .. } = release.clone();
+    let edge = record.pending.as_ref().filter(|step| step.kind == StepKind::Upgrade).and_then(|_| {
+        let request = request_in(situation, record.installed.as_ref()).ok().filter(|it| !it.self_certified)?;
+        resolve::edge(&request, sources, request.installed.as_ref()?, &name)
+    });
+    let (pending, edge) = (Installed { name, version, catalog }, edge.unwrap_or(Edge::Install));
+    Some(match listing(sources, &pending) {
+        Some((source, bundle)) => Hop::new(bundle.clone(), edge, &source.catalog),
+        None => {
+            let bundle = Bundle::unlisted(&pending.name, pending.version, &release.image);
+            Hop::new(Arc::new(bundle), edge, &pending.catalog.unwrap_or_default())
+        }
+    })
+}

@@ -1,0 +1,58 @@
+//! What the planner is told.
+
+use k8s_openapi::jiff::Timestamp;
+
+use super::{Problem, Sources};
+use crate::api::ClusterExtensionSpec;
+use crate::record::Record;
+use crate::version::Version;
+
+/// All that the route depends on.
+#[derive(Clone, Copy)]
+pub struct Situation<'a> {
+    pub spec: &'a ClusterExtensionSpec,
+    pub record: &'a Record,
+    pub sources: &'a Sources,
+    /// The cluster's version, if it is known.
+    pub kubernetes: Option<&'a Version>,
+}
+
+/// What has been seen of the cluster and the registry.
+#[derive(Clone, Debug)]
+pub struct Facts {
+    pub now: Timestamp,
+    /// Of the running release as a whole. It is not healthy before all of it is applied.
+    pub health: Health,
+    /// The image by digest that [`Planner::image_to_check`](super::Planner::image_to_check) stands for now.
+    pub checked_image: Option<String>,
+    pub refused: Refused,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Health {
+    Healthy,
+    Unhealthy(String),
+    /// A Deployment has passed its own progress deadline.
+    Failed(String),
+}
+
+/// The steps that were tried in this reconcile and could not begin, so that another may.
+#[derive(Clone, Debug, Default)]
+pub struct Refused {
+    pub hop: Option<Problem>,
+    pub config: Option<Problem>,
+    pub back: Option<Problem>,
+}
+
+impl Facts {
+    pub fn new(now: Timestamp, health: Health) -> Self {
+        Self { now, health, checked_image: None, refused: Refused::default() }
+    }
+}
+
+impl Refused {
+    /// The one to tell of.
+    pub fn first(&self) -> Option<&Problem> {
+        self.hop.as_ref().or(self.back.as_ref()).or(self.config.as_ref())
+    }
+}

@@ -1,0 +1,159 @@
+//! An extension's status, derived in one place from what a reconcile reports.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::jiff::Timestamp;
+
+use super::{Gate, GateKind, Health, Problem, ProblemKind, Report, Standing};
+use crate::api::conditions::{Reason, Statement, Status, Type};
+use crate::api::{BundleId, ClusterExtension, ClusterExtensionStatus, InstallStatus, UpgradeStatus};
+use crate::record::Release;
+use crate::resolve::{Deprecations, Hop};
+
+const PATH_SHOWN: usize = 20;
+
+pub fn status(extension: &ClusterExtension, report: &Report, now: Timestamp) -> ClusterExtensionStatus {
+    let old = extension.status.clone().unwrap_or_default();
+    let observed_generation = extension.metadata.generation;
+    let stamp = |statement: Statement| statement.condition(&old.conditions, observed_generation, now);
+    let (progressing, available) = (progressing(report), available(report));
+    let ready = ready(&progressing, &available);
+    let of_repair = report.maintained.problem.iter().flat_map(|problem| &problem.ways_out);
+    let ways_out = report.advanced.ways_out.iter().chain(of_repair).cloned().collect();
+    if matches!(report.advanced.standing, Standing::Uninstalling(_)) {
+        let changed = [ready, progressing].map(stamp);
+        let kept = old.conditions.iter().filter(|old| changed.iter().all(|new| new.type_ != old.type_)).cloned();
+        let conditions: Vec<Condition> = changed.iter().cloned().chain(kept).collect();
+        return ClusterExtensionStatus { observed_generation, conditions, upgrade: None, ways_out, ..old };
+    }
+    let install = match installed_release(report) {
+        Some(release) => Some(InstallStatus {
+            bundle: release.id(),
+            image: Some(release.image.clone()),
+            watch_namespace: Some(release.watch_namespace.clone()),
+        }),
+        // It is what a lost record is rebuilt from, so only another bundle ever replaces it.
+        None => old.install.clone(),
+    };
+    let installed = installed(report, &progressing);
+    let statements = [ready, progressing, installed, available, upgrade_available(report)];
+    let conditions = statements.into_iter().chain(deprecations(report)).map(stamp).collect();
+    let upgrade = installed_release(report).and_then(|_| upgrade(&report.advanced.hops));
+    ClusterExtensionStatus { observed_generation, conditions, install, upgrade, ways_out }
+}
+
+fn installed_release(report: &Report) -> Option<&Release> {
+    report.record.as_ref()?.installed.as_ref()
+}
+
+fn progressing(report: &Report) -> Statement {
+    let (problem, obstacle) = (report.problem(), report.advanced.obstacle.as_ref());
+    let invalid_spec = obstacle.filter(|obstacle| !obstacle.may_pass());
+    let ((status, reason), lead) = match (&report.advanced.standing, problem.or(invalid_spec)) {
+        (Standing::Paused, _) => {
+            ((Status::False, Reason::Paused), Some("spec.paused is set: nothing is changed or repaired"))
+        }
+        (Standing::Failed(why), _) => ((Status::False, Reason::ProgressDeadlineExceeded), Some(why.as_str())),
+        (Standing::RolledBack(why), _) => ((Status::False, Reason::RolledBack), Some(why.as_str())),
+        (_, Some(problem)) => (problem.progressing(), None),
+        (Standing::Uninstalling(what), None) => ((Status::True, Reason::Uninstalling), Some(what.as_str())),
+        (
+            Standing::RollingOut(what, _) | Standing::Gated(Gate { kind: GateKind::Settling, message: what, .. }),
+            None,
+        ) => ((Status::True, Reason::RollingOut), Some(what.as_str())),
+        (Standing::Reached | Standing::Gated(_), None) if obstacle.is_none() => {
+            ((Status::True, Reason::Succeeded), Some("Desired state reached"))
+        }
+        (Standing::Reached | Standing::Gated(_) | Standing::Stuck, None) => ((Status::True, Reason::Retrying), None),
+    };
+    let problems = [problem, report.maintained.problem.as_ref(), obstacle].into_iter().flatten();
+    let all = lead.map(str::to_owned).into_iter().chain(problems.map(Problem::to_string));
+    let mut parts: Vec<String> = Vec::new();
+    for part in all.chain(report.maintained.notes.iter().cloned()) {
+        if !parts.iter().any(|said| said.contains(&part)) {
+            parts.push(part);
+        }
+    }
+    Type::Progressing.is(status, reason, parts.join("\n"))
+}
+
+fn installed(report: &Report, progressing: &Statement) -> Statement {
+    let is_unknown =
+        report.record.is_none() || report.problem().is_some_and(|it| it.kind == ProblemKind::UnusableRecord);
+    let (status, reason, message) = match installed_release(report) {
+        Some(release) => (Status::True, Reason::Succeeded, format!("Installed bundle {} successfully", release.image)),
+        None if is_unknown => {
+            (Status::Unknown, Reason::Failed, "the release record cannot be used; see Progressing".to_owned())
+        }
+        None => {
+            let reason = if progressing.reason == Reason::RollingOut { Reason::Absent } else { Reason::Failed };
+            (Status::False, reason, "No bundle installed".to_owned())
+        }
+    };
+    Type::Installed.is(status, reason, message)
+}
+
+fn available(report: &Report) -> Statement {
+    let (status, reason, message) = match &report.maintained.workloads {
+        Some(Health::Healthy) => (Status::True, Reason::ProbesSucceeded, "every Deployment is updated and available"),
+        Some(Health::Unhealthy(why) | Health::Failed(why)) => (Status::False, Reason::ProbeFailure, why.as_str()),
+        None if report.record.as_ref().is_some_and(|record| record.running().is_none()) => {
+            (Status::False, Reason::Absent, "No bundle installed")
+        }
+        None => (Status::Unknown, Reason::Reconciling, "the workloads were not looked at; see Progressing"),
+    };
+    Type::Available.is(status, reason, message)
+}
+
+fn ready(progressing: &Statement, available: &Statement) -> Statement {
+    let against = Some(progressing)
+        .filter(|it| it.reason != Reason::Succeeded)
+        .or(Some(available).filter(|it| it.status != Status::True));
+    match against {
+        Some(Statement { reason, message, .. }) => Type::Ready.is(Status::False, *reason, message),
+        None => Type::Ready.is(Status::True, Reason::Succeeded, "the spec is reached and the workloads are healthy"),
+    }
+}
+
+fn upgrade_available(report: &Report) -> Statement {
+    let (reason, message) = &report.advanced.outlook;
+    let status = match reason {
+        Reason::CatalogsUnreadable => Status::Unknown,
+        Reason::UpToDate => Status::False,
+        _ => Status::True,
+    };
+    Type::UpgradeAvailable.is(status, *reason, message)
+}
+
+fn deprecations(report: &Report) -> [Statement; 4] {
+    let known = report.advanced.deprecations.clone().unwrap_or_default();
+    let Deprecations { package, channel, bundle } = &known;
+    let all: Vec<&str> = [package, channel, bundle].into_iter().filter_map(Option::as_deref).collect();
+    let any = (!all.is_empty()).then(|| all.join("\n"));
+    let kinds = [
+        (Type::Deprecated, "", &any),
+        (Type::PackageDeprecated, "package ", package),
+        (Type::ChannelDeprecated, "channel ", channel),
+        (Type::BundleDeprecated, "bundle ", bundle),
+    ];
+    kinds.map(|(kind, subject, message)| match message {
+        _ if kind == Type::BundleDeprecated && installed_release(report).is_none() => {
+            kind.is(Status::Unknown, Reason::Absent, "no bundle installed yet")
+        }
+        _ if report.advanced.deprecations.is_none() => kind.is(
+            Status::Unknown,
+            Reason::DeprecationStatusUnknown,
+            "deprecation status unknown: no catalog resolved the package",
+        ),
+        Some(message) => kind.is(Status::True, Reason::Deprecated, message),
+        None => kind.is(Status::False, Reason::NotDeprecated, format!("{subject}not deprecated")),
+    })
+}
+
+fn upgrade(hops: &[Hop]) -> Option<UpgradeStatus> {
+    let id = |hop: &Hop| BundleId { name: hop.bundle.name.clone(), version: hop.bundle.version.to_string() };
+    Some(UpgradeStatus {
+        target: id(hops.last()?),
+        hops: hops.len().try_into().unwrap_or(i32::MAX),
+        path: hops.iter().take(PATH_SHOWN).map(id).collect(),
+    })
+}

@@ -1,0 +1,7 @@
+//! The planner in a world of values: by example, and under a model checker.
+
+mod model;
+mod recovery;
+mod statuses;
+mod steps;
+mod world;

@@ -1,0 +1,22 @@
+//! What can wake an extension, beside its own resource, objects and catalogs.
+
+use crate::object::{CRD, ObjectKey};
+
+/// Something outside an extension that it can wait for.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Topic {
+    /// The CRDs of an API group.
+    ApiGroup(String),
+    /// What extensions have installed of a package, or require of it.
+    Package(String),
+    /// The objects that an extension holds.
+    Extension(String),
+}
+
+impl Topic {
+    /// The group of a CRD, whose name ends in it.
+    pub fn of_crd(key: &ObjectKey) -> Option<Self> {
+        let (_, group) = key.name.split_once('.').filter(|_| key.kind == CRD)?;
+        Some(Self::ApiGroup(group.to_owned()))
+    }
+}

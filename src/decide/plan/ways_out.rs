@@ -1,0 +1,158 @@
+//! The edits that would free an extension. One that changes the route is tried on the resolver before it is offered.
+
+use std::collections::BTreeSet;
+
+use serde_json::json;
+
+use super::{Facts, Health, Planner, ProblemKind, Route, Situation, Standing, Turn};
+use crate::api::{CatalogFilter, OnFailure, UpgradeConstraintPolicy, WayOut, marks};
+use crate::record::{Record, Step, StepKind};
+use crate::version::{self, Version};
+
+/// How many channels are tried, and how many catalogs offered, in place of the selected ones.
+const MOST_TRIED: usize = 10;
+
+pub(super) fn of(standing: &Standing, planner: &Planner, facts: &Facts) -> Vec<WayOut> {
+    let (Situation { spec, record, .. }, refusal) = (planner.situation, facts.refused.first());
+    let mut ways: Vec<WayOut> = refusal.iter().flat_map(|problem| problem.ways_out.clone()).collect();
+    if refusal.is_some_and(|problem| problem.kind == ProblemKind::InvalidConfiguration) {
+        ways.extend(former_config(planner));
+    }
+    let go_on = || WayOut::new("go on past this hop", json!({"upgrade": {"onFailure": "Continue"}}));
+    match standing {
+        Standing::Paused => ways.push(WayOut::new("resume", json!({"paused": false}))),
+        Standing::Gated(gate) => ways.extend(gate.way_out.clone()),
+        Standing::Failed(_) => {
+            let is_hop = record.pending.as_ref().is_some_and(Step::is_hop);
+            ways.extend(is_hop.then(|| stay(planner)).flatten());
+            ways.extend(former_config(planner));
+            let can_roll_back = record.pending.as_ref().is_some_and(|it| it.kind == StepKind::Upgrade && !it.one_way);
+            if ways.is_empty() && can_roll_back && spec.upgrade().on_failure != OnFailure::Rollback {
+                ways.push(WayOut::new("roll it back", json!({"upgrade": {"onFailure": "Rollback"}})));
+            }
+            ways.extend(planner.may_continue().then(go_on).or_else(|| earlier_first_install(planner)));
+        }
+        Standing::RolledBack(_) => {
+            ways.extend(stay(planner).filter(|_| planner.route.next().is_some()).or_else(|| former_config(planner)));
+            ways.extend(planner.hop_beyond_rolled_back().map(|_| go_on()));
+        }
+        Standing::Stuck if facts.refused.hop.as_ref().is_some_and(|it| it.kind != ProblemKind::Pulling) => {
+            ways.extend(stay(planner));
+        }
+        // A newer version may be the fix for an installed bundle that is unhealthy.
+        Standing::Reached if facts.health != Health::Healthy => ways.extend(any_version(planner)),
+        _ => {}
+    }
+    if planner.route.obstacle.is_some() && *standing != Standing::Paused {
+        ways.extend(other_routes(planner));
+    }
+    let mut offered: BTreeSet<String> = BTreeSet::new();
+    ways.retain(|way| offered.insert(way.patch.clone()));
+    ways
+}
+
+/// The route under an edited `spec.source.catalog`, if it has no obstacle and would not endanger the data.
+fn try_edit(Planner { situation, .. }: &Planner, edit: impl FnOnce(&mut CatalogFilter)) -> Option<Route> {
+    let mut spec = situation.spec.clone();
+    edit(&mut spec.source.catalog);
+    let route = (spec != *situation.spec).then(|| Route::of(&Situation { spec: &spec, ..*situation }))?;
+    let is_safe = !is_one_way(situation.record) || !matches!(route.turn, Turn::Divert | Turn::GoBack);
+    ((route.obstacle.is_none() || route.turn == Turn::GoBack) && is_safe).then_some(route)
+}
+
+/// After such a step, an older operator may not be able to read the data.
+fn is_one_way(record: &Record) -> bool {
+    record.pending.as_ref().is_some_and(|step| step.one_way)
+}
+
+/// A version as a range takes it. Ranges ignore the release.
+fn pin(version: &Version) -> String {
+    Version { build: Default::default(), ..version.clone() }.to_string()
+}
+
+/// Pins the installed version, if that calls off what is pending or next.
+fn stay(planner: &Planner) -> Option<WayOut> {
+    let Situation { spec, record, .. } = planner.situation;
+    let version = &record.installed.as_ref()?.version;
+    let is_pinned = spec.source.catalog.version == Some(pin(version));
+    let edited = try_edit(planner, |filter| filter.version = Some(pin(version)));
+    let route = edited.as_ref().or(is_pinned.then_some(&planner.route)).filter(|route| route.under_way.is_none())?;
+    let mut patch = json!({"source": {"catalog": {"version": pin(version)}}});
+    if route.next().is_some() {
+        // A range cannot tell one rebuild of a version from the next. An approval can.
+        patch["upgrade"] = json!({"approval": "Manual", "approvedVersion": version});
+    } else if is_pinned {
+        return None;
+    }
+    (!is_one_way(record)).then(|| WayOut::new(format!("stay on {version}"), patch))
+}
+
+/// The config of the installed release, if the spec has another. A merge patch needs a null for each field to remove.
+fn former_config(planner: &Planner) -> Option<WayOut> {
+    let Situation { spec, record, .. } = planner.situation;
+    let former = record.installed.as_ref().and_then(|installed| installed.config.as_ref());
+    let config = match (former, spec.inline_config()) {
+        (former, present) if former == present => return None,
+        (None, _) => json!(null),
+        (Some(former), present) => {
+            json!({"configType": "Inline", "inline": crate::object::merge_patch(present.unwrap_or(&json!({})), former)})
+        }
+    };
+    let to = if former.is_some() { "go back to the config that ran last" } else { "drop the config" };
+    Some(WayOut::new(to, json!({"config": config})))
+}
+
+/// The best version below a first install that has failed.
+fn earlier_first_install(planner: &Planner) -> Option<WayOut> {
+    let pending = planner.situation.record.pending.as_ref().filter(|step| step.kind == StepKind::Install)?;
+    let route = try_edit(planner, |filter| filter.version = Some(format!("<{}", pin(&pending.release.version))))?;
+    let version = pin(&route.next()?.bundle.version);
+    Some(WayOut::new(format!("install {version} instead"), json!({"source": {"catalog": {"version": version}}})))
+}
+
+fn any_version(planner: &Planner) -> Option<WayOut> {
+    let route = try_edit(planner, |filter| filter.version = None)?;
+    let version = pin(&route.hops.last()?.bundle.version);
+    Some(WayOut::new(format!("go to {version}"), json!({"source": {"catalog": {"version": version}}})))
+}
+
+/// For a spec that no route leads to.
+fn other_routes(planner: &Planner) -> Vec<WayOut> {
+    let Situation { spec, record, sources, .. } = planner.situation;
+    let (sources, mut ways) = (sources.as_deref().unwrap_or_default(), Vec::new());
+    let catalog = |to: String, patch| WayOut::new(to, json!({"source": {"catalog": patch}}));
+
+    if try_edit(planner, |filter| filter.channels.clear()).is_some() {
+        let channels = sources.iter().flat_map(|source| source.package.channels.keys()).take(MOST_TRIED);
+        let mut channels = channels.map(|name| vec![name.clone()]);
+        ways.push(match channels.find(|names| try_edit(planner, |it| it.channels.clone_from(names)).is_some()) {
+            Some(names) => catalog(format!("follow channel {:?}", names.concat()), json!({"channels": names})),
+            None => catalog("follow all channels".to_owned(), json!({"channels": null})),
+        });
+    }
+    // A selector would also settle a tie between catalogs.
+    for source in sources.iter().filter(|_| sources.len() > 1).take(MOST_TRIED) {
+        let alone = Ok(vec![source.clone()]);
+        if Route::of(&Situation { sources: &alone, ..planner.situation }).obstacle.is_none() {
+            let selector = json!({"selector": {"matchLabels": {marks::CATALOG_NAME: source.catalog}}});
+            ways.push(catalog(format!("use catalog {:?} alone", source.catalog), selector));
+        }
+    }
+    let certified = try_edit(planner, |it| it.upgrade_constraint_policy = UpgradeConstraintPolicy::SelfCertified);
+    let is_up = |to: &&Version| record.running().is_some_and(|running| version::compare(to, &running.version).is_gt());
+    if let Some(version) = certified.as_ref().and_then(Route::next).map(|hop| &hop.bundle.version).filter(is_up) {
+        let patch = json!({"version": pin(version), "upgradeConstraintPolicy": "SelfCertified"});
+        ways.push(catalog(format!("go to {version} although no edge leads there"), patch));
+    }
+    if let Some(pending) = record.pending.as_ref().filter(|step| step.is_hop()) {
+        let version = pin(&pending.release.version);
+        if try_edit(planner, |filter| filter.version = Some(version.clone())).is_some() {
+            ways.push(catalog(format!("stay on {version}"), json!({"version": version})));
+        }
+    }
+    ways.extend(stay(planner));
+    if ways.is_empty() && spec.source.catalog.version.is_some() {
+        ways.extend(any_version(planner));
+    }
+    ways
+}

@@ -1,0 +1,83 @@
+//! One bundle as it was installed.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::api::BundleId;
+use crate::preflight::requirements::Requirement;
+use crate::resolve::Choice;
+use crate::version::Version;
+
+/// A bundle with all that is needed to render it again, without a registry or a catalog.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Release {
+    pub name: String,
+    pub version: Version,
+    /// By digest.
+    pub image: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub catalog: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub config: Option<Value>,
+    /// Empty for all namespaces.
+    pub watch_namespace: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub requirements: Vec<Requirement>,
+    pub files: Stored,
+    /// CRDs that stay as a later bundle left them, because this bundle's would hurt their objects.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub held_crds: Vec<String>,
+    /// What OLM rendered otherwise, kept after a takeover so that the pods are not restarted.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub pod_annotations: PodAnnotations,
+    /// The range and channels under which it was chosen, to tell the user's edit from a publisher's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chosen_under: Option<Choice>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub declared: Option<Declared>,
+}
+
+/// What a bundle's own files say that it is, which may differ from its catalog entry.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Declared {
+    pub package: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version: Option<Version>,
+}
+
+/// By Deployment and annotation: the value to have in place of the rendered one, if any.
+pub type PodAnnotations = BTreeMap<String, BTreeMap<String, Option<String>>>;
+
+/// Names the Secrets that hold a bundle's files.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Stored {
+    pub digest: String,
+    pub parts: usize,
+}
+
+impl Release {
+    /// A release whose files are not stored yet.
+    pub fn new(name: &str, version: Version, image: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            version,
+            image: image.to_owned(),
+            catalog: None,
+            config: None,
+            watch_namespace: String::new(),
+            requirements: Vec::new(),
+            files: Stored::default(),
+            held_crds: Vec::new(),
+            pod_annotations: PodAnnotations::new(),
+            chosen_under: None,
+            declared: None,
+        }
+    }
+
+    pub fn id(&self) -> BundleId {
+        BundleId { name: self.name.clone(), version: self.version.to_string() }
+    }
+}
