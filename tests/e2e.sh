@@ -54,8 +54,7 @@ a_polled_catalog_brings_a_new_version() {
 
 an_upgrade_takes_every_hop() {
   local hops
-  # Time to settle, so that the watch has begun before the second hop.
-  ask_for 2.0.0 10
+  ask_for 2.0.0
   hops=$(follow_record 2.0.0 | grep -o 'bundleVersion=[^ ]*' | cut -d= -f2 | xargs)
   expect "$hops" '*1.1.0 1.2.0 2.0.0'
   runs 2.0.0

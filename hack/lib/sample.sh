@@ -64,7 +64,7 @@ spec:
 YAML
 }
 
-# ask_for RANGE [SETTLE_SECONDS]
+# ask_for RANGE
 ask_for() {
   kubectl apply -f - <<YAML
 apiVersion: v1
@@ -79,7 +79,8 @@ spec:
   source:
     sourceType: Catalog
     catalog: {packageName: widget-operator, version: "$1"}
-  upgrade: {settleSeconds: ${2:-0}}
+  upgrade:
+    operands: [{kind: Widget}]
 YAML
 }
 

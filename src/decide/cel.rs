@@ -23,6 +23,8 @@ use crate::text;
 
 const MAX_SOURCE_BYTES: usize = 8 << 10;
 /// Evaluation recurses, with large frames.
+/// The failure of an expression that has a value of another type.
+pub const NO_VERDICT: &str = "gives neither true nor false";
 const MAX_DEPTH: usize = 24;
 /// What one evaluation may spend. A value costs one, and text one more for each [`BYTES_PER_UNIT`].
 const BUDGET: usize = 200_000;
@@ -111,7 +113,7 @@ impl Expression {
         match without_panic(|| context.resolve(&self.tree))? {
             _ if LEFT.get().is_none() => Err(Error::Unsupported("so costly an expression".to_owned())),
             Ok(cel::Value::Bool(holds)) => Ok(holds),
-            Ok(_) => Err(Error::Failed("gives neither true nor false")),
+            Ok(_) => Err(Error::Failed(NO_VERDICT)),
             Err(ExecutionError::InternalError(what)) => Err(Error::Unsupported(what)),
             Err(ExecutionError::NoSuchKey(_)) => Err(Error::Failed("reads a field that is absent")),
             Err(ExecutionError::IndexOutOfBounds(_)) => Err(Error::Failed("reads past the end of a list")),

@@ -62,6 +62,12 @@ impl Desired {
         self.manifests.iter().map(|manifest| manifest.object.clone()).collect()
     }
 
+    /// The Deployments that are not declared with zero replicas.
+    pub fn needing_pods(&self) -> Vec<ObjectKey> {
+        let needs_pods = |it: &&Manifest| it.key.kind == DEPLOYMENT && it.object["spec"]["replicas"] != 0;
+        self.manifests.iter().filter(needs_pods).map(|manifest| manifest.key.clone()).collect()
+    }
+
     pub fn keys(&self) -> Vec<ObjectKey> {
         self.manifests.iter().map(|manifest| manifest.key.clone()).collect()
     }

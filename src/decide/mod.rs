@@ -16,6 +16,7 @@ pub mod ownership;
 pub mod pattern;
 pub mod plan;
 pub mod preflight;
+pub mod program;
 pub mod record;
 pub mod reference;
 pub mod relevance;

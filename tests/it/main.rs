@@ -32,6 +32,7 @@ mod missing;
 mod node;
 mod operating;
 mod operator_needs;
+mod operator_trials;
 mod ownership;
 mod permissions;
 mod planning;

@@ -24,6 +24,13 @@ fn an_operator_that_watches_other_namespaces_leads_from_its_own() {
     extension.reaches("1.0.0");
     scene.ready_widget(&team, "w", json!({}));
     assert!(scene.leader().is_some());
+
+    let other = scene.named("other");
+    scene.create_namespace(&other);
+    extension.edit(watching(json!({"watchNamespace": null, "watchNamespaces": [team, other]})));
+    extension.reaches("1.0.0");
+    scene.ready_widget(&other, "w", json!({}));
+    assert_eq!(extension.status()["install"]["watchNamespace"], format!("{other},{team}"));
 }
 
 /// Its webhook covers all that a pod needs to start, in its own namespace, so that other tests go on.
@@ -75,7 +82,70 @@ fn a_binding_in_the_publishers_namespace_gives_its_right_to_the_operator() {
         "subjects": [subject(&scene.name), subject("prometheus")],
     });
     scene.publish([scene.bundle("1.0.0").manifest(binding)]);
-    scene.install_at("1.0.0");
+    let extension = scene.install_at("1.0.0");
+    let is_reported =
+        |event: &String| event.starts_with("ForeignSubjects") && event.ends_with("prometheus in namespace publisher");
+    until("the stranger to be reported", || extension.events().iter().any(is_reported));
     let live = scene.object("ClusterRoleBinding", &scene.name);
     assert_eq!(Vec::from_iter(items(&live["subjects"]).iter().map(|it| &it["namespace"])), [&*scene.name, "publisher"]);
+}
+
+#[test]
+fn a_dead_webhook_keeps_neither_ratline_nor_its_account_from_the_next_hop() {
+    let scene = Scene::shared();
+    let release = |bundle: Bundle| {
+        guarding(bundle.webhook("validate").webhook("convert").config_map("settings"), json!(["configmaps"]))
+    };
+    scene.publish(scene.chain(&["1.0.0", "1.1.0", "1.2.0"]).into_iter().map(release));
+    let mut spec = watching(json!({"watchNamespace": scene.name}));
+    spec["source"]["catalog"]["version"] = "1.0.0".into();
+    let extension = scene.install(spec);
+    extension.reaches("1.0.0");
+    let theirs = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "theirs"}});
+    until("the webhook to be in force", || is_refused(&scene, &theirs));
+    extension.pin("1.1.0");
+    extension.reaches("1.1.0");
+
+    scene.kubectl(&["create", "serviceaccount", "installer", "-n", &scene.name]);
+    let account = format!("--serviceaccount={}:installer", scene.name);
+    scene.kubectl(&["create", "clusterrolebinding", &scene.name, "--clusterrole=cluster-admin", &account]);
+    extension.edit(json!({"serviceAccount": {"name": "installer"}, "source": {"catalog": {"version": "1.2.0"}}}));
+    extension.reaches("1.2.0");
+    assert_eq!(scene.object("ConfigMap", &scene.within("settings"))["data"]["version"], "1.2.0");
+    assert!(is_refused(&scene, &theirs));
+}
+
+#[test]
+fn a_term_that_the_platform_adds_to_a_webhooks_selector_stays() {
+    let scene = Scene::shared();
+    scene.publish([with_every_mode(scene.bundle("1.0.0").webhook("validate").webhook("convert"))]);
+    let extension = scene.install(watching(json!({"watchNamespace": scene.name})));
+    extension.reaches("1.0.0");
+    let (kind, name) = ("ValidatingWebhookConfiguration", format!("validate.{}.example.com", scene.name));
+    let terms = || scene.object(kind, &name)["webhooks"][0]["namespaceSelector"]["matchExpressions"].clone();
+    let (ours, theirs) = (terms()[0].clone(), json!({"key": "control-plane", "operator": "NotIn", "values": ["true"]}));
+    let mut webhooks = scene.object(kind, &name)["webhooks"].take();
+    webhooks[0]["namespaceSelector"]["matchExpressions"] = json!([ours, theirs]);
+    scene.patch(kind, &name, json!({"webhooks": webhooks}));
+
+    until("ratline to share the selector", || {
+        scene.object(kind, &name)["metadata"]["managedFields"].to_string().matches("f:namespaceSelector").count() == 2
+    });
+    scene.rests(2);
+    assert_eq!(terms(), json!([ours, theirs]));
+
+    extension.edit(watching(json!({"watchNamespace": ""})));
+    extension.reaches("1.0.0");
+    assert_eq!(terms(), json!([theirs]));
+}
+
+#[test]
+fn a_converted_crd_loses_its_authors_request_for_a_ca() {
+    let scene = Scene::shared();
+    let annotations = json!({"cert-manager.io/inject-ca-from": "publisher/cert", "author": "someone"});
+    let bundle = scene.bundle("1.0.0").crd_versions(&["v1", "v2"]).webhook("convert");
+    scene.publish([bundle.edit_crd(|crd| crd["metadata"]["annotations"] = annotations)]);
+    scene.install_at("1.0.0");
+    let live = scene.object("CustomResourceDefinition", &scene.crd_name())["metadata"]["annotations"].take();
+    assert_eq!((live.get("cert-manager.io/inject-ca-from"), &live["author"]), (None, &json!("someone")));
 }

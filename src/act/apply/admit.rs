@@ -73,6 +73,7 @@ pub async fn admit_objects<'p>(
         };
         return Err(Error::Namespace(name.to_owned(), state).into());
     }
+    super::program::check_condition_is_served(applier, &desired.keys()).await?;
     // An extension with no record should have no objects.
     let inventory = Some(&record.inventory).filter(|it| record.running().is_some() || it.keys().next().is_some());
     let changing = check_ownership(applier, desired, inventory).await.map_err(|error| match error {

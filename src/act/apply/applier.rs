@@ -1,7 +1,10 @@
 //! Who reads and writes for one extension.
 
+use std::sync::Arc;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
+use super::workload::Workload;
 use super::{Error, Watches};
 use crate::api::ClusterExtensionSpec;
 use crate::cluster::{self, Cluster};
@@ -43,6 +46,11 @@ impl<'a> Applier<'a> {
             Some(account) if self.reader.metadata(account).await?.is_none() => Err(Error::NoAccount(account.clone())),
             _ => Ok(()),
         }
+    }
+
+    /// One of the extension's Deployments, as the watch last showed it.
+    pub(super) fn workload(&self, key: &ObjectKey) -> Option<Arc<Workload>> {
+        self.watches.seen(key, self.owner.extension)?.workload
     }
 
     /// The metadata of an object, if it exists and is ours.

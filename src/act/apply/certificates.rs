@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use super::send::{ca_at, client_configs, outline, update};
 use super::{Applier, Desired, Error, Manifest, ownership};
 use crate::api::marks;
-use crate::bundle::WebhookService;
+use crate::bundle::{CA_INJECTORS, WebhookService};
 use crate::certs::{self, Material};
 use crate::cluster;
 use crate::object::{self, DEPLOYMENT, ObjectKey};
@@ -183,6 +183,15 @@ async fn trust(applier: &Applier<'_>, certificate: &Certificate, desired: &Desir
         let add = |at: String| json!({"op": "add", "path": at + "/caBundle", "value": certificate.ca_bundle()});
         let mut patch: Vec<Value> =
             clients(&certificate.service, &live, namespace).into_iter().filter(outdated).map(add).collect();
+        // An earlier release of ratline applied these along with the bundle's CRD.
+        let injectors = CA_INJECTORS
+            .iter()
+            .filter(|name| object["metadata"]["annotations"][name].is_null() && super::send::has_applied(&live, name));
+        patch.extend(
+            injectors.map(
+                |name| json!({"op": "remove", "path": format!("/metadata/annotations/{}", name.replace('/', "~1"))}),
+            ),
+        );
         if !patch.is_empty() {
             patch.push(json!({"op": "replace", "path": "/metadata/resourceVersion", "value": live["metadata"]["resourceVersion"]}));
             applier.writer.patch::<IgnoredAny>(key, &Value::Array(patch)).await?;

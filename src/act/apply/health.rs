@@ -16,16 +16,21 @@ use crate::text;
 pub async fn health(
     applier: &Applier<'_>,
     inventory: &Inventory,
+    needs_pods: &[ObjectKey],
     step_age: Option<SignedDuration>,
     with_reasons: bool,
 ) -> Result<Health, Error> {
     applier.watches.of("apps", DEPLOYMENT).await?;
     let (mut causes, mut failed): (Vec<String>, bool) = (Vec::new(), false);
     for key in inventory.wanted().map(|item| &item.key).filter(|key| key.kind == DEPLOYMENT) {
-        let Some(workload) = applier.watches.seen(key, applier.owner.extension).and_then(|seen| seen.workload) else {
+        let Some(workload) = applier.workload(key) else {
             causes.push(format!("{key} does not exist"));
             continue;
         };
+        if workload.replicas == 0 && needs_pods.contains(key) {
+            causes.push(format!("{key} is held at 0 replicas by something other than ratline; scale it up"));
+            continue;
+        }
         let health = workload.health(step_age);
         let (Health::Unhealthy(cause) | Health::Failed(cause)) = &health else { continue };
         failed |= matches!(health, Health::Failed(_));

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use futures::TryStreamExt;
-use futures::future::join_all;
+use futures::future::{join_all, try_join_all};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::de::IgnoredAny;
 use serde_json::json;
@@ -15,8 +15,10 @@ use crate::bundle::{self, Phase};
 use crate::cluster::{self, Metadata, Selection};
 use crate::object::{CRD, ObjectKey};
 use crate::ownership;
+use crate::text;
+use crate::version::Version;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Removal {
     /// A CRD that has objects stays.
     pub keep_data: bool,
@@ -43,9 +45,54 @@ enum Fate {
     Waiting,
 }
 
+/// For an uninstall that keeps data. If any of the CRDs has objects, it lets go of them all, since those objects' own
+/// pods may need the empty ones. Each is marked with the version that ran last.
+pub async fn remove_but_data(
+    applier: &Applier<'_>,
+    keys: Vec<ObjectKey>,
+    last_ran: Option<&Version>,
+    removal: Removal,
+    removed: &mut Removed,
+) -> Result<(), Error> {
+    let (crds, rest): (Vec<ObjectKey>, Vec<ObjectKey>) = keys.into_iter().partition(|key| key.kind == CRD);
+    remove_keeping(applier, rest, &crds, removal, removed).await?;
+    if !removed.waiting.is_empty() {
+        return Ok(());
+    }
+    let reasons = try_join_all(crds.iter().map(|crd| why_keep(applier, crd, removal.give_up))).await?;
+    if reasons.iter().all(Option::is_none) {
+        return remove_wave(applier, &crds, removal, removed).await;
+    }
+    let mut empty: Vec<&str> = Vec::new();
+    for (crd, why) in crds.iter().zip(reasons) {
+        let Some(metadata) = applier.own_metadata(crd).await? else { continue };
+        release(applier, crd, &metadata, last_ran).await?;
+        match why {
+            Some(why) => removed.notes.push(format!("{crd} is kept: {why}")),
+            None => empty.push(&crd.name),
+        }
+    }
+    let names = text::list(&empty, ", ", 20);
+    removed.notes.extend(
+        (!empty.is_empty()).then(|| format!("these empty CRDs are kept, since the data may need them: {names}")),
+    );
+    Ok(())
+}
+
 pub async fn remove(
     applier: &Applier<'_>,
+    keys: Vec<ObjectKey>,
+    removal: Removal,
+    removed: &mut Removed,
+) -> Result<(), Error> {
+    remove_keeping(applier, keys, &[], removal, removed).await
+}
+
+/// `staying` are further CRDs that lose their operator.
+async fn remove_keeping(
+    applier: &Applier<'_>,
     mut keys: Vec<ObjectKey>,
+    staying: &[ObjectKey],
     removal: Removal,
     removed: &mut Removed,
 ) -> Result<(), Error> {
@@ -53,7 +100,7 @@ pub async fn remove(
     let (webhooks, rest) = keys.split_at(keys.partition_point(|key| Phase::of(&key.kind) == Phase::Webhooks));
     remove_wave(applier, webhooks, removal, removed).await?;
     // The operator serves conversion, so this cannot wait until the CRD's turn.
-    for crd in rest.iter().filter(|key| key.kind == CRD && removal.keep_data && removal.may_rewrite) {
+    for crd in rest.iter().chain(staying).filter(|key| key.kind == CRD && removal.keep_data && removal.may_rewrite) {
         match switch_off_conversion(applier, crd).await {
             Err(error) if removal.give_up => tracing::warn!(extension = applier.owner.extension, "{error}"),
             outcome => outcome?,
@@ -99,7 +146,7 @@ async fn remove_one(applier: &Applier<'_>, key: &ObjectKey, removal: Removal) ->
             _ => None,
         };
         if let Some(why) = keep {
-            release(applier, key, &metadata).await?;
+            release(applier, key, &metadata, None).await?;
             return Ok(Fate::Kept(why));
         }
         applier.writer.delete(key, metadata.uid.as_deref().unwrap_or_default()).await?;
@@ -110,11 +157,16 @@ async fn remove_one(applier: &Applier<'_>, key: &ObjectKey, removal: Removal) ->
 }
 
 /// Lets go of an object, with the mark that lets a later install of the package adopt it.
-async fn release(applier: &Applier<'_>, key: &ObjectKey, metadata: &ObjectMeta) -> Result<(), cluster::Error> {
+async fn release(
+    applier: &Applier<'_>,
+    key: &ObjectKey,
+    metadata: &ObjectMeta,
+    last_ran: Option<&Version>,
+) -> Result<(), cluster::Error> {
     let patch = json!({"metadata": {
         "uid": metadata.uid,
         "labels": {marks::OWNER_KIND: null, marks::OWNER_NAME: null},
-        "annotations": {marks::KEPT_FOR: applier.owner.package, marks::MANIFEST: null},
+        "annotations": {marks::KEPT_FOR: applier.owner.package, marks::KEPT_VERSION: last_ran, marks::MANIFEST: null},
     }});
     applier.writer.patch::<IgnoredAny>(key, &patch).await.map(drop)
 }

@@ -2,15 +2,19 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Applier, Error};
+use crate::bundle::Phase;
 use crate::cluster::index::SlimObject;
 use crate::desired::Manifest;
 use crate::object::{self, ObjectKey};
+use crate::ownership;
 use crate::preflight::crd::Crd;
+use crate::program::platform_terms;
 use crate::{bundle, certs, cluster};
 
 /// Kinds that hold nothing but what the bundle says, so that one can be replaced where it cannot be updated.
@@ -52,6 +56,7 @@ pub(super) async fn create(applier: &Applier<'_>, manifest: &mut Manifest) -> Re
 
 pub(super) async fn update(applier: &Applier<'_>, manifest: &mut Manifest, uid: &str) -> Result<SlimObject, Error> {
     spare_foreign_cas(applier, manifest).await?;
+    keep_platform_terms(applier, manifest).await?;
     match send(applier, &mut manifest.object, "uid", uid).await {
         Err(error) if needs_replacing(applier, manifest, &error).await => {
             tracing::info!(extension = applier.owner.extension, object = %manifest.key, "recreating: {error}");
@@ -106,6 +111,22 @@ fn drops_conversion(manifest: &Manifest, error: &cluster::Error) -> bool {
         && causes.is_some_and(|details| {
             !details.causes.is_empty() && details.causes.iter().all(|cause| cause.field.starts_with("spec.conversion"))
         })
+}
+
+async fn keep_platform_terms(applier: &Applier<'_>, manifest: &mut Manifest) -> Result<(), cluster::Error> {
+    if Phase::of(&manifest.key.kind) == Phase::Webhooks
+        && let Some(live) = outline(applier, &manifest.key).await?
+    {
+        platform_terms::keep(&mut manifest.object, &live, has_applied(&live, "namespaceSelector"));
+    }
+    Ok(())
+}
+
+/// Whether a field of this name is among those that our last apply still holds.
+pub(super) fn has_applied(live: &Value, field: &str) -> bool {
+    let metadata = ObjectMeta::deserialize(&live["metadata"]).unwrap_or_default();
+    let fields = ownership::applied_fields(&metadata).and_then(|entry| entry.fields_v1.as_ref());
+    fields.is_some_and(|fields| fields.0.to_string().contains(&format!("\"f:{field}\"")))
 }
 
 /// Takes our CA out of the manifest wherever the live object has someone else's.

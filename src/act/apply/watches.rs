@@ -12,9 +12,11 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use super::workload::Workload;
 use super::{Error, ownership};
 use crate::api::marks;
+use crate::bundle::OPERATOR_CONDITION;
 use crate::cluster::index::{Index, SlimObject};
 use crate::cluster::{Cluster, Selection};
 use crate::object::{self, CRD, DEPLOYMENT, ObjectKey};
+use crate::version::{self, Version};
 
 /// What is known of a live object.
 #[derive(Clone, Debug, PartialEq)]
@@ -29,7 +31,9 @@ pub struct Seen {
     pub deleting: bool,
     /// Of a Deployment.
     pub workload: Option<Arc<Workload>>,
-    /// Of a CRD. It changes as the CRD becomes served, which is what some extensions wait for.
+    /// Of a CRD that an uninstall has kept: the package, and the version that ran last.
+    kept: Option<(String, String)>,
+    /// Of a CRD or an OperatorCondition, so that any change to one wakes the extensions that wait for it.
     revision: Option<String>,
 }
 
@@ -45,6 +49,7 @@ impl Seen {
             stamp: object::digest(fields + manifest),
             deleting: metadata.deletion_timestamp.is_some(),
             workload: None,
+            kept: None,
             revision: None,
         }
     }
@@ -53,9 +58,14 @@ impl Seen {
         Self { workload: Some(Arc::new(Workload::of(deployment))), ..Self::of(deployment) }
     }
 
+    fn of_revision(object: &SlimObject) -> Self {
+        let ObjectMeta { resource_version, .. } = &object.metadata;
+        Self { revision: resource_version.clone(), ..Self::of(object) }
+    }
+
     fn of_crd(crd: &SlimObject) -> Self {
-        let ObjectMeta { resource_version, .. } = &crd.metadata;
-        Self { revision: resource_version.clone(), ..Self::of(crd) }
+        let kept = ownership::kept(&crd.metadata).map(|(package, version)| (package.to_owned(), version.to_owned()));
+        Self { kept, ..Self::of_revision(crd) }
     }
 }
 
@@ -87,6 +97,7 @@ impl Watches {
                 DEPLOYMENT => (Selection { metadata_only: false, ..owned }, Seen::of_deployment),
                 // All of them, so that an API that someone else installs is noticed.
                 CRD => (Selection { labels: "", ..owned }, Seen::of_crd),
+                OPERATOR_CONDITION => (owned, Seen::of_revision),
                 _ => (owned, Seen::of),
             };
             let (changed, kind) = (self.changed.clone(), kind.to_owned());
@@ -113,6 +124,13 @@ impl Watches {
     pub async fn deployments(&self, namespace: &str, extension: &str) -> Result<Vec<(String, Seen)>, Error> {
         let Some(index) = self.of("apps", DEPLOYMENT).await? else { return Ok(Vec::new()) };
         Ok(index.select(namespace, "", |seen| seen.extension == extension && !seen.deleting))
+    }
+
+    /// The version of a package that last ran on the data that an uninstall has kept.
+    pub async fn kept_version(&self, package: &str) -> Result<Option<Version>, Error> {
+        let Some(index) = self.of("apiextensions.k8s.io", CRD).await? else { return Ok(None) };
+        let kept = index.select("", "", |seen| seen.kept.as_ref().is_some_and(|(name, _)| name == package));
+        Ok(kept.into_iter().filter_map(|(_, seen)| seen.kept?.1.parse().ok()).max_by(version::compare))
     }
 
     fn lock(&self) -> std::sync::MutexGuard<'_, Indexes> {

@@ -19,6 +19,9 @@ const ROLLING_OUT: &str = "is not yet updated and available";
 pub struct Workload {
     pub bundle: Option<Version>,
     health: Health,
+    pub(super) replicas: i64,
+    /// The replicas that it had before a step stopped it.
+    pub(super) stopped_at: Option<i64>,
     /// Its `progressDeadlineSeconds`.
     deadline: i64,
     /// Its pods' label selector.
@@ -33,6 +36,8 @@ impl Workload {
             bundle: ownership::annotation(&deployment.metadata, marks::BUNDLE_VERSION)
                 .and_then(|text| text.parse().ok()),
             health: judge(deployment),
+            replicas: deployment.spec.replicas.as_i64().unwrap_or(1),
+            stopped_at: ownership::annotation(&deployment.metadata, marks::STOPPED).and_then(|text| text.parse().ok()),
             deadline: deployment.spec.progress_deadline_seconds.as_i64().unwrap_or_default(),
             selector: selector.map(|selector| selector.to_string()).unwrap_or_default(),
         }

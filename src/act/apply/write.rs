@@ -201,7 +201,7 @@ async fn adopt(applier: &Applier<'_>, key: &ObjectKey, metadata: &ObjectMeta) ->
     let patch = json!({"metadata": {
         "resourceVersion": metadata.resource_version,
         "labels": {marks::OWNER_KIND: "ClusterExtension", marks::OWNER_NAME: applier.owner.extension},
-        "annotations": {marks::KEPT_FOR: null},
+        "annotations": {marks::KEPT_FOR: null, marks::KEPT_VERSION: null},
     }});
     applier.writer.patch::<IgnoredAny>(key, &patch).await.map(drop)
 }

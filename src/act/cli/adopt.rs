@@ -128,6 +128,14 @@ async fn translate(cluster: &Cluster, install: &Install) -> Result<Value, Error>
         extension.pointer_mut("/spec/source/catalog").and_then(Value::as_object_mut).map(|it| it.remove("selector"));
         warnings.push(format!("there is no ClusterCatalog {source:?}, so the extension looks in all catalogs"));
     }
+    let mut deployments: Vec<Value> = Vec::new();
+    for key in install.objects.iter().filter(|key| key.kind == object::DEPLOYMENT) {
+        deployments.extend(cluster.get(key).await?);
+    }
+    let condition = v0::key("OperatorCondition", namespace, object::text(&install.csv, "/metadata/name"));
+    let carried =
+        convert::carry_over(&mut extension, &install.csv, &deployments, cluster.get(&condition).await?.as_ref());
+    carried.iter().for_each(|note| output::note("note", note));
     warnings.iter().for_each(|warning| output::note("warning", warning));
     Ok(extension)
 }

@@ -4,6 +4,7 @@ use k8s_openapi::jiff::Timestamp;
 
 use crate::api::conditions::{Reason, Type};
 use crate::api::{ClusterExtensionSpec, ClusterExtensionStatus};
+use crate::apply;
 use crate::cluster::Cluster;
 use crate::image::Puller;
 use crate::plan::{self, Facts, Health, Planner, Preview, Situation, Sources};
@@ -49,6 +50,10 @@ impl Case {
             if let Some(reference) = planner.image_to_check() {
                 facts.checked_image = puller.pin(reference).await.ok();
             }
+        }
+        if let Some(live) = self.live.as_ref().filter(|_| !self.is_assumed) {
+            facts.program.veto =
+                apply::read_veto(&live.cluster, &self.record).await.unwrap_or_else(|it| Some(it.to_string()));
         }
         plan::preview(self.situation(), &facts)
     }

@@ -174,7 +174,18 @@ impl Query {
             start.catalog = record.installed.as_ref().and_then(|installed| installed.catalog.clone());
             (start.config, start.watch_namespace) = (spec.inline_config().cloned(), scope.unwrap_or_default());
             let (installed, healthy_since) = (Some(start), Some(Timestamp::UNIX_EPOCH));
-            record = Record { installed, healthy_since, pending: None, rolled_back: None, ..record.fully_pruned() };
+            record = Record {
+                installed,
+                healthy_since,
+                pending: None,
+                rolled_back: None,
+                trial: Default::default(),
+                ..record.fully_pruned()
+            };
+        }
+        if let Some(live) = live.as_ref().filter(|_| record.running().is_none()) {
+            let crds = crate::apply::Watches::new(&live.cluster, |_, _, _| {});
+            record.trial.kept_version = crds.kept_version(spec.package()).await?;
         }
         Ok(Case { name, spec, record, sources, kubernetes, is_assumed, is_scope_known, live })
     }

@@ -35,6 +35,9 @@ pub async fn run(args: Args) -> Result<ExitCode, Error> {
     for manifest in &rendered.left_out {
         output::note("warning", &format!("left out {manifest}"));
     }
+    for grant in crate::bundle::strangers(&rendered.rendering.objects, &args.namespace) {
+        output::note("warning", &grant);
+    }
     // The controller refuses a bundle whose requirements it cannot evaluate.
     rendered.requirements?;
     args.output.print(rendered.rendering.objects)?;

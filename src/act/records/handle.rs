@@ -43,6 +43,11 @@ impl RecordHandle {
     }
 
     /// For stamping objects as they are applied. The stamps are stored with the next write.
+    /// It is stored with the first step.
+    pub fn note_kept_version(&mut self, version: Option<crate::version::Version>) {
+        self.record.trial.kept_version = version;
+    }
+
     pub fn inventory_mut(&mut self) -> &mut Inventory {
         &mut self.record.inventory
     }

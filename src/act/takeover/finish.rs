@@ -23,12 +23,15 @@ pub async fn finish(
     let Record { namespace, package, inventory, .. } = record;
     let claims = Claims { cluster, writer, extension, record };
     match origin {
-        Origin::OlmV0 { subscription, csv } => {
+        Origin::OlmV0 { subscription, csv, said } => {
             v0::unsubscribe(cluster, namespace, subscription, csv).await?;
             claims.claim(|key| key.namespace.is_empty() && key.kind != CRD).await?;
             v0::retire(cluster, namespace, csv).await?;
+            if let Some(condition) = inventory.get(&v0::key("OperatorCondition", namespace, csv)) {
+                v0::keep_condition(cluster, &condition.key, extension, said.as_deref()).await?;
+            }
             claims.claim(|_| true).await?;
-            v0::sweep(cluster, namespace, package, csv).await?;
+            v0::sweep(cluster, namespace, package, csv, inventory).await?;
         }
         Origin::OlmV1 => {
             claims.claim(|_| true).await?;

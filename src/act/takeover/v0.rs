@@ -17,10 +17,12 @@ use super::find::find;
 use super::helm::Known;
 use super::made::{CSV, owns};
 use super::predecessor::Predecessor;
+use crate::api::marks;
 use crate::apply::ownership::label;
 use crate::cluster::{Cluster, Selection};
 use crate::object::{self, ObjectKey, RBAC};
-use crate::record::Origin;
+use crate::program::veto;
+use crate::record::{Inventory, Origin};
 
 const GROUP: &str = "operators.coreos.com";
 const ADMISSION: &str = "admissionregistration.k8s.io";
@@ -139,7 +141,9 @@ impl Install {
             .map(|lookup| object::text(lookup, "/path").to_owned());
         let installed: Option<Known> =
             Some(Known { name: csv.name.clone(), version: version.parse().map_err(invalid)?, image });
-        let origin = Origin::OlmV0 { subscription: own.name, csv: csv.name };
+        let condition: Option<Value> = cluster.get(&key("OperatorCondition", &csv.namespace, &csv.name)).await?;
+        let said = condition.as_ref().map(veto::statements).map(Box::new);
+        let origin = Origin::OlmV0 { subscription: own.name, csv: csv.name, said };
         let Self { watch, objects, .. } = self;
         Ok(Predecessor { origin, installed, pending: None, spare_image: None, watch, objects, pods: BTreeMap::new() })
     }
@@ -214,12 +218,38 @@ pub(super) async fn retire(cluster: &Cluster, namespace: &str, csv: &str) -> Res
     Ok(())
 }
 
+/// Replaces OLM's OperatorCondition with one that says the same. OLM makes the CSV its owner again for as long as that
+/// exists, so the garbage collector may have taken it, or be about to. Only OLM's lists `serviceAccounts`.
+pub(super) async fn keep_condition(
+    cluster: &Cluster,
+    key: &ObjectKey,
+    extension: &str,
+    said: Option<&Value>,
+) -> Result<(), Error> {
+    let live: Option<Value> = cluster.get(key).await?;
+    if live.as_ref().is_some_and(|live| live["spec"]["serviceAccounts"].is_null()) {
+        return Ok(());
+    }
+    let Some(spec) = live.as_ref().map(veto::statements).or(said.cloned()) else { return Ok(()) };
+    delete(cluster, key).await?;
+    let labels = json!({marks::OWNER_KIND: "ClusterExtension", marks::OWNER_NAME: extension});
+    let metadata = json!({"namespace": key.namespace, "name": key.name, "labels": labels});
+    let condition = json!({"apiVersion": format!("{GROUP}/v2"), "kind": key.kind, "metadata": metadata, "spec": spec});
+    Ok(cluster.create::<IgnoredAny>(&condition).await.map(drop)?)
+}
+
 /// Deletes OLM's notes on the operator, and any role or webhook configuration that it made anew on missing its own.
-pub(super) async fn sweep(cluster: &Cluster, namespace: &str, package: &str, csv: &str) -> Result<(), Error> {
+pub(super) async fn sweep(
+    cluster: &Cluster,
+    namespace: &str,
+    package: &str,
+    csv: &str,
+    keep: &Inventory,
+) -> Result<(), Error> {
     let notes = [key("OperatorCondition", namespace, csv), key("Operator", "", &format!("{package}.{namespace}"))];
     let remade =
         generated(cluster, &key(CSV, namespace, csv)).await?.into_iter().filter(|key| key.namespace.is_empty());
-    for leftover in remade.chain(notes) {
+    for leftover in remade.chain(notes.into_iter().filter(|key| keep.get(key).is_none())) {
         delete(cluster, &leftover).await?;
     }
     Ok(())

@@ -35,6 +35,10 @@ pub mod marks {
     pub const CERTIFICATE: &str = "ratline/certificate";
     /// Annotation on an object that no extension owns: the package whose next install may adopt it.
     pub const KEPT_FOR: &str = "ratline/kept-for";
+    /// Annotation on a CRD that an uninstall has kept: the version that last ran on its data.
+    pub const KEPT_VERSION: &str = "ratline/kept-version";
+    /// Annotation on a Deployment that a step has dropped and scaled to zero: the replicas that it had.
+    pub const STOPPED: &str = "ratline/stopped";
     /// Annotation on an extension: the OLM v0 Subscription, in its namespace, that it has yet to take over.
     pub const ADOPT: &str = "ratline/adopt";
     /// Finalizer on an extension.

@@ -30,8 +30,7 @@ pub(super) fn exempt_server(webhook: &mut Value, namespace: &str, deployment: &s
 
 /// Exempts the installer's requests and ratline's pods from every admission webhook among `objects`.
 pub fn exempt_installer(objects: &mut [Value], installer: &Installer) {
-    let crds = objects.iter().filter(|object| object["kind"] == CRD);
-    let own: BTreeSet<String> = crds.map(|crd| object::text(crd, "/spec/group").to_owned()).collect();
+    let own = own_groups(objects);
     for webhook in objects.iter_mut().flat_map(|object| tidy::items_mut(object, "/webhooks")) {
         if groups(webhook).all(|group| own.contains(group)) {
             continue;
@@ -41,6 +40,17 @@ pub fn exempt_installer(objects: &mut [Value], installer: &Installer) {
         require(webhook, "ratline/not-the-installer", &expression);
         exempt_pods(webhook, "ratline/not-ratline", &installer.namespace, "ratline", OWN_LABELS.into_iter());
     }
+}
+
+/// Whether [`exempt_installer`] has anything to do.
+pub fn guards_other_kinds(objects: &[Value]) -> bool {
+    let own = own_groups(objects);
+    objects.iter().flat_map(|object| object::items(object, "/webhooks")).flat_map(groups).any(|it| !own.contains(it))
+}
+
+fn own_groups(objects: &[Value]) -> BTreeSet<String> {
+    let crds = objects.iter().filter(|object| object["kind"] == CRD);
+    crds.map(|crd| object::text(crd, "/spec/group").to_owned()).collect()
 }
 
 fn groups(webhook: &Value) -> impl Iterator<Item = &str> {

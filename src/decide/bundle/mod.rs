@@ -39,7 +39,7 @@ use crate::object::{self, ObjectKey};
 use crate::version::Version;
 pub use config::{Config, ConfigError};
 use csv::Csv;
-pub use exemptions::{Installer, exempt_installer};
+pub use exemptions::{Installer, exempt_installer, guards_other_kinds};
 pub use fault::Faults;
 use fault::Problem;
 pub use files::Files;

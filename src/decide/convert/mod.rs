@@ -1,6 +1,7 @@
 //! OLM v0's resources and OLM v1's `v1alpha1` ones, translated into `v1` ClusterExtensions and ClusterCatalogs.
 
 mod alpha;
+mod carry;
 mod draft;
 mod outcome;
 mod v0;
@@ -12,6 +13,7 @@ use serde_json::Value;
 
 use crate::object::{self, ObjectKey};
 use crate::{api, document};
+pub use carry::carry_over;
 pub use outcome::{Converted, Error};
 pub use v0::subscription;
 use warnings::is_v0;

@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::{Problem, ProblemKind, Refused};
 use crate::api::ClusterExtensionSpec;
 use crate::object::ObjectKey;
-use crate::record::{Record, Release, RolledBack, Step, StepKind, StepOutcome, digest};
+use crate::record::{Record, Release, RolledBack, Step, StepKind, StepOutcome, Trial, digest};
 use crate::resolve::Hop;
 
 #[derive(Clone, Debug)]
@@ -24,6 +24,8 @@ pub struct Draft {
     pub step: Step,
     /// The namespaces to watch if the config names none.
     pub kept_scope: Option<String>,
+    /// What the step has to show before it ends.
+    pub trial: Trial,
 }
 
 impl Move {
@@ -52,8 +54,10 @@ impl Draft {
             }
             Move::Back(_) => (StepKind::Return, record.installed.clone()?),
         };
+        let kept_version = record.trial.kept_version.clone().filter(|kept| *kept == release.version);
         let one_way = pending.is_some_and(|step| step.one_way);
         Some(Self {
+            trial: Trial { kept_version, ..Trial::default() },
             kept_scope: kept_scope(&to, record),
             to,
             step: Step { one_way, ..Step::new(kind, release, now, asked) },
@@ -69,7 +73,7 @@ impl Draft {
         if let Move::Back(failed) = self.to {
             record.rolled_back = failed;
         }
-        record.begin(self.step, objects)
+        Record { trial: self.trial, ..record.begin(self.step, objects) }
     }
 
     /// The record as it will be once this step has ended healthy.

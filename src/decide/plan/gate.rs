@@ -3,7 +3,7 @@
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
-use super::{Facts, Health, Route, Situation};
+use super::{Facts, Health, Route, Situation, trial};
 use crate::api::WayOut;
 use crate::api::conditions::Reason;
 use crate::record::digest;
@@ -23,6 +23,8 @@ pub struct Gate {
 pub enum GateKind {
     Settling,
     Approval,
+    /// The operator says `Upgradeable=False`.
+    Veto,
 }
 
 impl GateKind {
@@ -31,6 +33,7 @@ impl GateKind {
         match self {
             Self::Settling => Reason::Upgrading,
             Self::Approval => Reason::AwaitingApproval,
+            Self::Veto => Reason::HeldByOperator,
         }
     }
 }
@@ -38,7 +41,7 @@ impl GateKind {
 /// The first gate that is closed before an approved hop, were it to begin now.
 pub(super) fn before(hop: &Hop, situation: &Situation, facts: &Facts) -> Option<Gate> {
     situation.record.installed.as_ref()?;
-    settling(hop, situation, facts)
+    veto(hop, facts).or_else(|| settling(hop, situation, facts)).or_else(|| leading(hop, situation, facts))
 }
 
 /// The gate at the end of the approved hops, if the route goes on from there.
@@ -50,6 +53,20 @@ pub(super) fn approval(route: &Route) -> Option<Gate> {
         until: None,
         way_out: Some(WayOut::new("approve it", json!({"upgrade": {"approvedVersion": wanted}}))),
     })
+}
+
+fn veto(hop: &Hop, facts: &Facts) -> Option<Gate> {
+    let advice = "To overrule it, add Upgradeable=True to its spec.overrides";
+    let message = format!("{} waits, because {}. {advice}", hop.bundle.name, facts.program.veto.as_ref()?);
+    let way_out = WayOut::new("stop asking the operator", json!({"config": {"inline": {"operatorCondition": null}}}));
+    Some(Gate { kind: GateKind::Veto, message, until: None, way_out: Some(way_out) })
+}
+
+fn leading(hop: &Hop, situation: &Situation, facts: &Facts) -> Option<Gate> {
+    let is_up = version::compare(&hop.bundle.version, &situation.record.installed.as_ref()?.version).is_gt();
+    let (rule, until) = trial::holds_next_hop(situation, facts).filter(|_| is_up)?;
+    let message = format!("{rule} before {}", hop.bundle.name);
+    Some(Gate { kind: GateKind::Settling, message, until: Some(until), way_out: None })
 }
 
 fn settling(hop: &Hop, Situation { spec, record, .. }: &Situation, facts: &Facts) -> Option<Gate> {

@@ -31,6 +31,7 @@ mod status;
 #[cfg(test)]
 mod tests;
 mod topic;
+mod trial;
 mod ways_out;
 pub mod write;
 

@@ -1,7 +1,10 @@
 //! What the user should be told once: an Event from the controller, and a warning from the command line.
 
-use crate::record::{Record, Step, StepKind, StepOutcome};
+use serde_json::Value;
+
+use crate::record::{Record, Release, Step, StepKind, StepOutcome};
 use crate::resolve::Hop;
+use crate::{bundle, text};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Notice {
@@ -35,6 +38,30 @@ impl Notice {
                 Self::warning("RolledBack", format!("rolled back from {} to {to}: {}", failed.name, failed.cause))
             }
         })
+    }
+
+    /// The pending step is about to end although its release has not led.
+    pub fn of_never_leading(record: &Record) -> Option<Self> {
+        let (bundle, why) = (&record.pending.as_ref()?.release.name, record.trial.never_led.as_ref()?);
+        Some(Self::warning("NeverLed", format!("{bundle} may not have done any work, because {why}")))
+    }
+
+    /// A first install finds the data of an earlier one.
+    pub fn of_kept_data(record: &Record, Release { name, version, .. }: &Release) -> Option<Self> {
+        let kept = record.trial.kept_version.as_ref()?;
+        Some(if kept == version {
+            Self::normal("KeptDataFound", format!("beginning with {name}, which last ran on the data that was kept"))
+        } else {
+            let message =
+                format!("installing {name} over data that {kept} last ran on, without following a path from there");
+            Self::warning("KeptDataSkipped", message)
+        })
+    }
+
+    pub fn of_strangers(bundle: &str, objects: &[Value], namespace: &str) -> Option<Self> {
+        let grants = text::list(bundle::strangers(objects, namespace), "; ", 5);
+        let message = format!("{bundle} gives rights to accounts outside its namespace: {grants}");
+        (!grants.is_empty()).then(|| Self::warning("ForeignSubjects", message))
     }
 
     pub fn of_default_channel(hop: &Hop) -> Option<Self> {

@@ -11,7 +11,8 @@ use crate::fbc::{self, Property};
 use crate::limits::Limits;
 use crate::object::{self, DEPLOYMENT};
 use crate::preflight::requirements::{self, Requirement};
-use crate::record::{Declared, PodAnnotations, Record, Release};
+use crate::program::operands;
+use crate::record::{Declared, PodAnnotations, Record, Release, StepKind};
 use crate::{text, version};
 
 /// All that a rendering depends on, beside the bundle's files.
@@ -93,11 +94,16 @@ pub fn prepare(
     own_namespace: &str,
 ) -> Result<Prepared, Problem> {
     refuse_own_namespace(&spec.namespace, &rendered.watch_namespace, own_namespace)?;
+    if draft.step.kind != StepKind::Return {
+        operands::check(&spec.upgrade().operands, &operands::defined(&rendered.rendering.objects))?;
+    }
     let mut notices: Vec<Notice> = Vec::new();
     if let Some(hop) = draft.hop() {
         let bundle = &hop.bundle.name;
         notices.extend(check_contents(&draft.step.release, &rendered.declared, record)?);
         notices.extend(Notice::of_default_channel(hop));
+        notices.extend(Notice::of_kept_data(record, &draft.step.release));
+        notices.extend(Notice::of_strangers(bundle, &rendered.rendering.objects, &spec.namespace));
         if !rendered.left_out.is_empty() {
             let message = format!("not installed from {bundle}: {}", text::list(&rendered.left_out, "; ", 5));
             notices.push(Notice::normal("ManifestsLeftOut", message));

@@ -2,6 +2,7 @@
 
 use k8s_openapi::jiff::SignedDuration;
 
+use super::trial::{self, Verdict};
 use super::{Draft, Facts, Gate, Health, Move, Route, Situation, Standing, Turn, gate, route};
 use crate::api::OnFailure;
 use crate::record::{Record, Release, RolledBack, Step, StepKind, StepOutcome, digest};
@@ -87,12 +88,17 @@ impl<'a> Planner<'a> {
         if matches!(self.route.turn, Turn::Divert | Turn::GoBack) {
             return self.leave_pending(facts);
         }
-        let (Health::Unhealthy(cause) | Health::Failed(cause)) = &facts.health else {
-            return Action::Commit(StepOutcome::Healthy);
+        let (cause, settled_at) = &match trial::judge(&self.situation, facts) {
+            Verdict::Passed => return Action::Commit(StepOutcome::Healthy),
+            Verdict::Note(trial) => return self.amend(|record| record.trial = *trial),
+            Verdict::Unmet(cause) => (cause, None),
+            Verdict::Settling(rule, until) => (rule, Some(until)),
         };
+        // Time in which the operands settle does not count towards the deadline.
+        let settled = SignedDuration::from_secs(self.situation.record.trial.settled_seconds.unwrap_or_default());
         let minutes = self.situation.spec.progress_deadline_minutes;
-        let deadline =
-            minutes.and_then(|minutes| step.began.checked_add(SignedDuration::from_mins(minutes.into())).ok());
+        let allowed = minutes.map(|minutes| SignedDuration::from_mins(minutes.into()).saturating_add(settled));
+        let deadline = settled_at.or(allowed.and_then(|allowed| step.began.checked_add(allowed).ok()));
         let failure = match &facts.health {
             Health::Failed(_) => Some(cause.clone()),
             _ => {
@@ -173,6 +179,9 @@ impl<'a> Planner<'a> {
         let is_healthy = facts.health == Health::Healthy;
         if spec.upgrade().settle_seconds > 0 && record.healthy_since.is_some() != is_healthy {
             return self.amend(|record| record.healthy_since = is_healthy.then_some(facts.now));
+        }
+        if let Some(trial) = self.route.next().and_then(|_| trial::follow(&self.situation, facts)) {
+            return self.amend(|record| record.trial = trial);
         }
         if record.inventory.stale().next().is_some() {
             let stale = text::list(record.inventory.stale(), ", ", 5);

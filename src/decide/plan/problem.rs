@@ -6,6 +6,7 @@ use super::Topic;
 use crate::api::WayOut;
 use crate::api::conditions::{Reason, Status};
 use crate::preflight::requirements;
+use crate::program::operands;
 use crate::record::Release;
 use crate::{bundle, version};
 
@@ -104,6 +105,13 @@ impl From<bundle::Faults> for Problem {
 impl From<bundle::ConfigError> for Problem {
     fn from(error: bundle::ConfigError) -> Self {
         Self::new(ProblemKind::InvalidConfiguration, error)
+    }
+}
+
+impl From<operands::Invalid> for Problem {
+    fn from(error: operands::Invalid) -> Self {
+        let way_out = WayOut::new("judge no operands", serde_json::json!({"upgrade": {"operands": null}}));
+        Self::new(ProblemKind::InvalidConfiguration, error).with_way_out(way_out)
     }
 }
 

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::{Facts, GateKind, Health, Planner, Problem, ProblemKind, Standing, Topic, route, ways_out};
+use super::{Facts, GateKind, Health, Planner, Problem, ProblemKind, Standing, Topic, route, trial, ways_out};
 use crate::api::WayOut;
 use crate::api::conditions::Reason;
+use crate::program::operands;
 use crate::record::Record;
 use crate::resolve::{self, Deprecations, Hop, Outlook, OutlookReason, Path};
 
@@ -111,13 +112,20 @@ impl Advanced {
                 }
             }),
         }
+        trial::next_look(&planner.situation, facts, planner.route.next().is_some())
+            .inspect(|pause| wake.within(*pause));
         let outlook = outlook(&standing, planner);
         if outlook.0 == Reason::NeedsNewerKubernetes {
             wake.within(KUBERNETES_INTERVAL);
         }
         Self {
             problem: facts.refused.first().cloned(),
-            obstacle: planner.route.obstacle.clone().or_else(|| unsatisfied(&standing, planner)),
+            obstacle: planner
+                .route
+                .obstacle
+                .clone()
+                .or_else(|| unknown_operand(&standing, planner, facts))
+                .or_else(|| unsatisfied(&standing, planner)),
             hops: planner.route.all_hops().cloned().collect(),
             deprecations: deprecations(planner),
             ways_out: ways_out::of(&standing, planner, facts),
@@ -158,6 +166,12 @@ impl Report {
         let problems = maintained.problem.iter().chain(&advanced.problem).flat_map(|problem| &problem.topics);
         problems.chain(&maintained.wake.topics).chain(&advanced.wake.topics).cloned().collect()
     }
+}
+
+/// With a hop ahead, it is the next bundle that must define each kind of operand. That is checked when the hop begins.
+fn unknown_operand(standing: &Standing, planner: &Planner, facts: &Facts) -> Option<Problem> {
+    let kinds = facts.program.kinds.as_ref().filter(|_| *standing == Standing::Reached)?;
+    operands::check(&planner.situation.spec.upgrade().operands, kinds).err().map(Problem::from)
 }
 
 /// Behind a gate, the spec counts as reached only if its range holds what is installed.

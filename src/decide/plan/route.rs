@@ -103,7 +103,13 @@ impl Route {
             let mut route = match (&record.installed, pending) {
                 (Some(_), Some(_)) => Self::in_mid_hop(&from_installed, &from_running, sources),
                 (Some(_), None) => Self::resolved(&from_running, sources),
-                (None, _) => Self::first_install(from_installed, from_running.installed.as_ref(), sources),
+                (None, _) => {
+                    let pending = from_running.installed.as_ref();
+                    let kept = record.trial.kept_version.as_ref();
+                    let resumed =
+                        kept.and_then(|kept| Self::from_kept_data(kept, &from_installed, pending.is_some(), sources));
+                    resumed.unwrap_or_else(|| Self::first_install(from_installed, pending, sources))
+                }
             };
             route.follows_new_channels = from_running.chosen_under.as_ref().is_some_and(|before| {
                 before.channels != from_running.channels && !from_running.has_left_channel(sources)
@@ -175,6 +181,21 @@ impl Route {
         let route = if is_satisfied { Self::default() } else { Self::blocked(Problem::fault(why)) };
         let is_called_off = in_mid_hop && is_pinned_to_start(from_installed) && from_running.has_left_range();
         if is_called_off { Self { turn: Turn::GoBack, ..route } } else { route }
+    }
+
+    /// A first install that begins with the version that last ran on the kept data, if edges lead up from it to what
+    /// would be installed otherwise. That version needs no approval.
+    fn from_kept_data(kept: &Version, request: &Request, has_begun: bool, sources: &[Source]) -> Option<Self> {
+        let automatic = Request { approval: Approval::Automatic, ..request.clone() };
+        let target = Self::resolved(&automatic, sources).hops.pop().filter(|_| !request.self_certified)?;
+        let source = sources.iter().find(|source| source.catalog == target.catalog)?;
+        let bundle = source.package.bundles.iter().find(|bundle| bundle.version == *kept)?;
+        let first = Hop::new(bundle.clone(), Edge::Install, &source.catalog);
+        let onward = Self::resolved(&Request { installed: Some(first.arrival()), ..request.clone() }, sources);
+        let arrives = *onward.target().unwrap_or(kept) == target.bundle.version;
+        let is_up = version::compare(kept, &target.bundle.version).is_le();
+        let hops = (!has_begun).then_some(first).into_iter().chain(onward.hops.iter().cloned()).collect();
+        (onward.obstacle.is_none() && arrives && is_up).then_some(Self { hops, ..onward })
     }
 
     /// A first install that has never been healthy gives way to any new pick.

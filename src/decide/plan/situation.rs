@@ -4,6 +4,7 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::{Problem, Sources};
 use crate::api::ClusterExtensionSpec;
+use crate::program::Observed;
 use crate::record::Record;
 use crate::version::Version;
 
@@ -25,6 +26,7 @@ pub struct Facts {
     pub health: Health,
     /// The image by digest that [`Planner::image_to_check`](super::Planner::image_to_check) stands for now.
     pub checked_image: Option<String>,
+    pub program: Observed,
     pub refused: Refused,
 }
 
@@ -46,7 +48,7 @@ pub struct Refused {
 
 impl Facts {
     pub fn new(now: Timestamp, health: Health) -> Self {
-        Self { now, health, checked_image: None, refused: Refused::default() }
+        Self { now, health, checked_image: None, program: Observed::default(), refused: Refused::default() }
     }
 }
 

@@ -101,7 +101,8 @@ fn available(report: &Report) -> Statement {
         }
         None => (Status::Unknown, Reason::Reconciling, "the workloads were not looked at; see Progressing"),
     };
-    Type::Available.is(status, reason, message)
+    let never_led = report.record.as_ref().and_then(|record| record.trial.never_led.as_ref());
+    Type::Available.is(status, reason, never_led.map_or(message.to_owned(), |why| format!("{message}, but {why}")))
 }
 
 fn ready(progressing: &Statement, available: &Statement) -> Statement {

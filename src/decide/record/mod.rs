@@ -9,6 +9,7 @@ mod format1;
 mod inventory;
 mod release;
 mod step;
+mod trial;
 
 pub use inventory::{Inventory, Item};
 use k8s_openapi::jiff::Timestamp;
@@ -16,6 +17,8 @@ pub use release::{Declared, PodAnnotations, Release, Stored};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 pub use step::{PastStep, RolledBack, Step, StepKind, StepOutcome};
+
+pub use trial::{Leader, Led, ReadyBefore, Trial};
 
 use crate::api::ClusterExtensionSpec;
 use crate::object::ObjectKey;
@@ -38,6 +41,8 @@ pub struct Record {
     pub healthy_since: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pending: Option<Step>,
+    #[serde(default, skip_serializing_if = "Trial::is_empty")]
+    pub trial: Trial,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rolled_back: Option<RolledBack>,
     /// Other versions whose objects may still be on the cluster, until pruning ends.
@@ -55,7 +60,13 @@ pub struct Record {
 /// Who installed an operator before ratline.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Origin {
-    OlmV0 { subscription: String, csv: String },
+    OlmV0 {
+        subscription: String,
+        csv: String,
+        /// The conditions and overrides of the CSV's OperatorCondition, which may be deleted along with the CSV.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        said: Option<Box<Value>>,
+    },
     OlmV1,
 }
 
@@ -76,6 +87,7 @@ impl Record {
             installed: None,
             healthy_since: None,
             pending: None,
+            trial: Trial::default(),
             rolled_back: None,
             unpruned_versions: Vec::new(),
             taking_over: None,
@@ -175,6 +187,7 @@ impl Record {
     pub fn commit(mut self, outcome: StepOutcome, now: Timestamp) -> Self {
         let Some(step) = self.pending.take() else { return self };
         self.remember(&step, outcome, now);
+        self.trial = std::mem::take(&mut self.trial).after_step(outcome == StepOutcome::Healthy);
         self.healthy_since = (outcome == StepOutcome::Healthy).then_some(now);
         if let Some(before) = self.installed.replace(step.release) {
             self.note_unpruned(before.version);

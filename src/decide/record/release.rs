@@ -77,6 +77,10 @@ impl Release {
         }
     }
 
+    pub fn has_operator_condition(&self) -> bool {
+        self.config.as_ref().is_some_and(|config| config["operatorCondition"] == true)
+    }
+
     pub fn id(&self) -> BundleId {
         BundleId { name: self.name.clone(), version: self.version.to_string() }
     }

@@ -247,3 +247,34 @@ mod corpus {
         extension.reaches("0.2.1");
     }
 }
+
+#[test]
+fn an_operators_veto_and_the_proxy_that_olm_injected_are_carried_over() {
+    const CONDITION: &str = "operators.coreos.com/v2/OperatorCondition";
+    let scene = Scene::shared();
+    let bundles = scene.chain(&["1.0.0", "1.1.0"]);
+    scene.publish(bundles.clone());
+    let proxy = json!({"name": "HTTPS_PROXY", "value": "http://proxy.example.com:3128"});
+    let _olm = subscribe(&scene, &bundles[0], "", json!({"env": [proxy]}));
+    // The Deployment keeps the variable, as if OLM had taken it from the cluster's proxy.
+    scene.patch(
+        SUBSCRIPTION,
+        &scene.within(&scene.name),
+        json!({"spec": {"config": null, "installPlanApproval": null}}),
+    );
+    let says = |status: &str| {
+        let conditions = json!([{"type": "Upgradeable", "status": status, "message": "migrating"}]);
+        scene.patch(CONDITION, &scene.within(&bundles[0].name), json!({"spec": {"conditions": conditions}}));
+    };
+    says("False");
+    // As OLM's own has, which is why it is replaced.
+    scene.patch(CONDITION, &scene.within(&bundles[0].name), json!({"spec": {"serviceAccounts": [scene.name]}}));
+    let extension = Extension::follow(&scene.cluster, &scene.name);
+
+    output(&mut adopt(&scene, &["--yes"]));
+    assert!(extension.shows("UpgradeAvailable", "True/HeldByOperator").contains("migrating"));
+    extension.reaches("1.0.0");
+    says("True");
+    extension.reaches("1.1.0");
+    assert_eq!(scene.deployment().unwrap()["spec"]["template"]["spec"]["containers"][0]["env"][0], proxy);
+}

@@ -7,6 +7,7 @@ use super::begin::begin;
 use super::fetch::Fetcher;
 use super::memory::Memory;
 use super::subject::Subject;
+use crate::apply;
 use crate::plan::notice::Notice;
 use crate::plan::{Action, Advanced, Facts, Maintained, Planner, Problem, Situation, Sources, Standing};
 use crate::record::{Record, StepKind};
@@ -36,6 +37,9 @@ pub async fn advance(
     let sources = subject.sources().await;
     let kubernetes = kubernetes(subject, &sources).await;
     let mut facts = Facts::new(Timestamp::now(), maintained.health.clone());
+    if let Err(problem) = look_at_program(subject, record, memory, &mut facts).await {
+        return stopped(problem);
+    }
     loop {
         let known: Record = record.clone();
         let situation =
@@ -63,7 +67,10 @@ pub async fn advance(
                     return stopped(error.into());
                 }
                 memory.upkeep.flaps.end_step();
-                Notice::of_step(&known, outcome).into_iter().for_each(|notice| subject.tell(notice));
+                Notice::of_step(&known, outcome)
+                    .into_iter()
+                    .chain(Notice::of_never_leading(&known))
+                    .for_each(|notice| subject.tell(notice));
                 return Progress::Stepped { began_hop: false };
             }
             Action::Amend(amended) => match record.save(*amended).await {
@@ -74,6 +81,21 @@ pub async fn advance(
         };
         return Progress::Stayed(Box::new(stay(subject, standing, &planner, &facts, &mut memory.fetcher)));
     }
+}
+
+/// Adds what the operator does to the facts. For a first install, notes the data that an earlier one has left.
+async fn look_at_program(
+    subject: &Subject<'_>,
+    record: &mut RecordHandle,
+    memory: &Memory,
+    facts: &mut Facts,
+) -> Result<(), Problem> {
+    if record.running().is_none() {
+        record.note_kept_version(subject.context.watches.kept_version(subject.spec.package()).await?);
+    }
+    facts.program = apply::observe(&subject.applier, &subject.spec.upgrade().operands, record, &facts.health).await?;
+    facts.program.kinds.clone_from(&memory.upkeep.kinds);
+    Ok(())
 }
 
 /// The cluster's version, if any bundle asks for one.

@@ -33,10 +33,10 @@ pub async fn begin(
         // An install over a lost record goes on watching what the operator did.
         draft.kept_scope = subject.reported().and_then(|install| install.watch_namespace.clone());
     }
-    let (rendered, room) =
-        context.renderer.render(files.clone(), RenderInput::of_step(&draft, &spec.namespace)).await?;
+    let (rendered, room) = subject.render(files.clone(), RenderInput::of_step(&draft, &spec.namespace)).await?;
     let prepared = plan::prepare(draft, rendered, (subject.name, spec), record, &context.shared.namespace)?;
     let Admitted { held_crds, one_way, notes } = admit(subject, &prepared, record).await?;
+    let trial = apply::note_trial(&subject.applier, &prepared, &spec.upgrade().operands, record).await?;
     let Prepared { mut draft, desired, mut notices, .. } = prepared;
     subject.claim(&desired.keys())?;
     if subject.is_outdated() {
@@ -47,6 +47,7 @@ pub async fn begin(
     context.store.store(subject.name, &files.image, &files.archive).await?;
     (draft.step.release.held_crds, draft.step.began) = (held_crds, Timestamp::now());
     draft.step.one_way |= one_way;
+    draft.trial = trial;
     let hop = draft.hop().map(|hop| hop.bundle.clone());
     record.save(draft.begin(record.clone(), desired.keys())).await?;
 

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::sync::Mutex;
+use serde_json::{Value, json};
+use tokio::sync::{Mutex, OnceCell};
 
 use super::render::Renderer;
 use super::subscriptions::Subscriptions;
@@ -30,6 +31,7 @@ pub struct Context {
     pub renderer: Renderer,
     pub started: Instant,
     kubernetes: Mutex<Option<(Version, Instant)>>,
+    user: OnceCell<String>,
 }
 
 impl Context {
@@ -54,7 +56,18 @@ impl Context {
             renderer: Renderer::new(shared.limits),
             started: Instant::now(),
             kubernetes: Mutex::default(),
+            user: OnceCell::new(),
         })
+    }
+
+    /// The name under which the API server knows the controller.
+    pub async fn user(&self) -> Result<String, crate::cluster::Error> {
+        let ask = async || {
+            let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
+            let review: Value = self.shared.cluster.create(&review).await?;
+            Ok(crate::object::text(&review, "/status/userInfo/username").to_owned())
+        };
+        self.user.get_or_try_init(ask).await.cloned()
     }
 
     /// The cluster's version or, if it does not answer, the last one known.

@@ -15,6 +15,7 @@ use crate::controller::dispatcher::RESYNC;
 use crate::object::{self, ObjectKey};
 use crate::plan::notice::Notice;
 use crate::plan::{Health, Maintained, Problem, RenderInput, Topic, Wake};
+use crate::program::operands;
 use crate::record::{Item, Record, Release};
 use crate::records::RecordHandle;
 use crate::text;
@@ -36,7 +37,9 @@ pub async fn maintain(subject: &Subject<'_>, record: &mut RecordHandle, memory: 
     }
     let may_prune = !subject.spec.is_paused() && !record.is_in_doubt();
     let pruned = if may_prune { prune(subject, record, &mut memory.upkeep, &mut wake).await } else { Ok(()) };
-    let workloads = workloads(subject, record, &mut wake).await;
+    let is_applied = may_prune && matches!(applied, Ok(None));
+    let scaled = if is_applied { scale_for_step(subject, record).await } else { Ok(()) };
+    let workloads = workloads(subject, record, &memory.upkeep, &mut wake).await;
 
     let mut notes = leftovers(&release, &memory.upkeep, &mut wake);
     let health = match (&applied, &workloads) {
@@ -52,7 +55,7 @@ pub async fn maintain(subject: &Subject<'_>, record: &mut RecordHandle, memory: 
         health,
         // A rebuilt record lists no object until its bundle has been read.
         workloads: workloads.as_ref().ok().filter(|_| record.inventory.wanted().next().is_some()).cloned(),
-        problem: applied.and(pruned).and(workloads).err(),
+        problem: applied.and(pruned).and(scaled).and(workloads).err(),
         certificate_expiry: memory.upkeep.converged.as_ref().and_then(|it| it.certificate).map(|(expires, _)| expires),
         notes,
         wake,
@@ -72,13 +75,16 @@ fn groups(objects: &[ObjectKey]) -> Vec<Topic> {
 }
 
 fn is_converged(subject: &Subject, record: &Record, upkeep: &Upkeep) -> bool {
-    let Some(Converged { paused_at, skipped, uncorrected, certificate, at }) = &upkeep.converged else { return false };
+    let Some(Converged { paused_at, skipped, uncorrected, certificate, at, account }) = &upkeep.converged else {
+        return false;
+    };
     let is_left_out = |key: &ObjectKey| skipped.contains(key) || uncorrected.contains(key);
     let is_in_place = |item: &Item| live_stamp(subject, item).is_some_and(|live| Some(live) == item.stamp);
     let is_worth_a_try = (at.elapsed() >= RESYNC && !(skipped.is_empty() && uncorrected.is_empty()))
         || subject.context.subscriptions.has_changed(&groups(skipped), *at);
     certificate.is_none_or(|(_, renews)| Timestamp::now() < renews)
         && !is_worth_a_try
+        && account.as_deref() == subject.spec.account()
         && match paused_at {
             Some(digest) => subject.spec.is_paused() && *digest == digest_of_live_stamps(subject, record),
             None => record.inventory.wanted().all(|item| is_in_place(item) || is_left_out(&item.key)),
@@ -98,13 +104,15 @@ async fn converge(
         None => {
             let files = subject.stored_files(release, record, &mut memory.fetcher).await?;
             let input = RenderInput::of(release, &subject.spec.namespace);
-            let (rendered, room) = subject.context.renderer.render(files, input).await?;
+            let (rendered, room) = subject.render(files, input).await?;
             let desired = Desired::new(rendered.rendering, subject.name, &subject.spec.namespace, &release.version);
             widen_inventory(subject, record, &desired).await?;
             applier.check_account().await?;
             (desired, room)
         }
     };
+    upkeep.needs_pods = desired.needing_pods();
+    upkeep.kinds = Some(operands::defined(desired.manifests.iter().map(|manifest| &manifest.object)));
     let (mut applied, mut paused_at): (Applied, Option<String>) = Default::default();
     if subject.spec.is_paused() {
         // Nothing is repaired, but a change to a certificate must still be noticed.
@@ -131,7 +139,9 @@ async fn converge(
         record.save(record.clone()).await?;
     }
     let Applied { skipped, uncorrected, .. } = applied;
-    upkeep.converged = Some(Converged { paused_at, skipped, uncorrected, certificate: certificates.due(), at });
+    let account = subject.spec.account().map(str::to_owned);
+    upkeep.converged =
+        Some(Converged { account, paused_at, skipped, uncorrected, certificate: certificates.due(), at });
     Ok(None)
 }
 
@@ -174,10 +184,24 @@ async fn prune(
     Ok(subject.context.store.collect(subject.name, Some(record)).await?)
 }
 
-async fn workloads(subject: &Subject<'_>, record: &Record, wake: &mut Wake) -> Result<Health, Problem> {
+async fn scale_for_step(subject: &Subject<'_>, record: &Record) -> Result<(), Problem> {
+    apply::restore_stopped(&subject.applier, record).await?;
+    if record.pending.is_some() {
+        apply::stop_dropped(&subject.applier, record).await?;
+    }
+    Ok(())
+}
+
+async fn workloads(
+    subject: &Subject<'_>,
+    record: &Record,
+    upkeep: &Upkeep,
+    wake: &mut Wake,
+) -> Result<Health, Problem> {
     let step_age = record.pending.as_ref().map(|step| Timestamp::now().duration_since(step.began));
     let grace: Option<Duration> = step_age.and_then(|age| POD_GRACE.saturating_sub(age).try_into().ok());
-    let health = apply::health(&subject.applier, &record.inventory, step_age, grace.is_none()).await;
+    let health =
+        apply::health(&subject.applier, &record.inventory, &upkeep.needs_pods, step_age, grace.is_none()).await;
     if !matches!(health, Ok(Health::Healthy)) {
         wake.within(grace.unwrap_or(POD_INTERVAL).min(POD_INTERVAL));
     }

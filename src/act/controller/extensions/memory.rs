@@ -32,6 +32,10 @@ pub struct Memory {
 pub struct Upkeep {
     pub converged: Option<Converged>,
     pub flaps: Flaps,
+    /// The Deployments that it does not declare with zero replicas.
+    pub needs_pods: Vec<ObjectKey>,
+    /// The group and kind of each of its CRDs, once it has been rendered.
+    pub kinds: Option<Vec<(String, String)>>,
     /// The objects of a step that has just begun, so that they are not rendered twice.
     pub desired: Option<(Desired, Room)>,
     /// Of pruning or uninstalling.
@@ -50,6 +54,8 @@ pub struct Converged {
     pub certificate: Option<(Timestamp, Timestamp)>,
     /// When the apply began.
     pub at: Instant,
+    /// `spec.serviceAccount`, which webhooks exempt.
+    pub account: Option<String>,
 }
 
 impl Upkeep {

@@ -5,13 +5,15 @@ use std::sync::Arc;
 use super::context::Context;
 use super::events;
 use super::fetch::{Fetched, Fetcher};
+use super::render::Room;
 use crate::api::{ClusterExtension, ClusterExtensionSpec, InstallStatus};
 use crate::apply::Applier;
+use crate::bundle::{self, Installer};
 use crate::controller::inbox::Inbox;
 use crate::fleet;
 use crate::object::ObjectKey;
 use crate::plan::notice::Notice;
-use crate::plan::{Problem, Sources};
+use crate::plan::{Problem, RenderInput, Rendered, Sources};
 use crate::record::Release;
 use crate::records::{self, RecordHandle};
 
@@ -51,6 +53,19 @@ impl<'a> Subject<'a> {
 
     pub async fn sources(&self) -> Sources {
         self.context.catalogs.sources(self.spec.source.catalog.selector.as_ref(), self.spec.package()).await
+    }
+
+    /// Renders a bundle, with webhooks that let the requests of ratline and of the extension's account through.
+    pub async fn render(&self, files: Arc<Fetched>, input: RenderInput) -> Result<(Rendered, Room), Problem> {
+        let (mut rendered, room) = self.context.renderer.render(files, input).await?;
+        let objects = &mut rendered.rendering.objects;
+        if bundle::guards_other_kinds(objects) {
+            let account =
+                self.spec.account().map(|name| format!("system:serviceaccount:{}:{name}", self.spec.namespace));
+            let users = [self.context.user().await?].into_iter().chain(account).collect();
+            bundle::exempt_installer(objects, &Installer { users, namespace: self.context.shared.namespace.clone() });
+        }
+        Ok((rendered, room))
     }
 
     pub async fn pull(&self, fetcher: &mut Fetcher, reference: &str) -> Result<Arc<Fetched>, Problem> {

@@ -127,7 +127,13 @@ async fn remove_objects(
         }));
     }
     let mut removed = Removed::default();
-    let outcome = apply::remove(applier, objects, removal, &mut removed).await;
+    let outcome = if keep_data {
+        let recorded = record.and_then(Record::running).filter(|_| is_complete).map(|release| release.version.clone());
+        let last_ran = recorded.or_else(|| subject.reported()?.bundle.version.parse().ok());
+        apply::remove_but_data(applier, objects, last_ran.as_ref(), removal, &mut removed).await
+    } else {
+        apply::remove(applier, objects, removal, &mut removed).await
+    };
     removed.notes.into_iter().for_each(|note| subject.tell(Notice::normal("Kept", note)));
     outcome?;
     let what = format!("waiting for the finalizers of {}", text::list(&removed.waiting, ", ", 10));

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::rights::{Right, Rights, Rule};
 use crate::bundle::WebhookService;
-use crate::object::{self, CRD, ObjectKey, RBAC};
+use crate::object::{self, CRD, DEPLOYMENT, ObjectKey, RBAC};
 use crate::preflight::crd::Crd;
 
 /// To write a role or a binding, an account must also hold either all of `rights`, or `instead`.
@@ -31,7 +31,7 @@ pub fn writes(objects: impl Iterator<Item = ObjectKey>, old: &[ObjectKey]) -> Ri
         rights.extend([Right::on(&key, "create").unnamed(), Right::on(&key, "patch"), Right::on(&key, "delete")]);
     }
     rights.extend(old.iter().map(|key| Right::on(key, "delete")));
-    rights.extend(old.iter().filter(|key| key.kind == CRD).map(|key| Right::on(key, "patch")));
+    rights.extend(old.iter().filter(|key| [CRD, DEPLOYMENT].contains(&&*key.kind)).map(|key| Right::on(key, "patch")));
     Rights(rights)
 }
 

@@ -1,0 +1,116 @@
+//! Whether a release whose pods are ready has shown that it works: it leads, and its operands stay ready.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+
+use super::{Facts, Health, Situation};
+use crate::program::leaders::Leadership;
+use crate::record::{Led, Trial};
+
+/// How long a release must lead before the next hop, and its operands stay ready. `settleSeconds` may ask for more.
+const LEAST: SignedDuration = SignedDuration::from_secs(10);
+
+pub(super) enum Verdict {
+    Passed,
+    /// Record this first.
+    Note(Box<Trial>),
+    /// It counts towards the step's deadline.
+    Unmet(String),
+    /// All is well, but has to stay so until then.
+    Settling(String, Timestamp),
+}
+
+fn after(time: Timestamp, wait: SignedDuration) -> Timestamp {
+    time.checked_add(wait).unwrap_or(Timestamp::MAX)
+}
+
+/// What was seen of the leaders, unless the record has stopped waiting for them since.
+fn leadership<'a>(trial: &Trial, facts: &'a Facts) -> &'a Leadership {
+    static NONE_AWAITED: Leadership = Leadership::Leads(BTreeSet::new());
+    if trial.leaders.is_empty() { &NONE_AWAITED } else { &facts.program.leadership }
+}
+
+/// For a pending step.
+pub(super) fn judge(situation: &Situation, facts: &Facts) -> Verdict {
+    let (trial, now) = (&situation.record.trial, facts.now);
+    let note = |changed: Trial| Verdict::Note(Box::new(changed));
+    let cause = match (&facts.health, leadership(trial, facts)) {
+        (Health::Unhealthy(cause) | Health::Failed(cause), _) | (_, Leadership::Awaited(cause)) => Some(cause),
+        (_, Leadership::GivenUp(why)) => {
+            return note(Trial { leaders: Vec::new(), led: None, never_led: Some(why.clone()), ..trial.clone() });
+        }
+        (_, Leadership::Leads(holders)) => match count_from_now(situation, holders, now) {
+            Some(changed) => return note(changed),
+            None => facts.program.unready.as_ref(),
+        },
+    };
+    let settle = LEAST.max(SignedDuration::from_secs(situation.spec.upgrade().settle_seconds.into()));
+    match (cause, trial.ready_since) {
+        (Some(cause), None) => Verdict::Unmet(cause.clone()),
+        (Some(_), Some(since)) => {
+            let settled = trial.settled_seconds.unwrap_or_default().saturating_add(now.duration_since(since).as_secs());
+            note(Trial { ready_since: None, settled_seconds: Some(settled), ..trial.clone() })
+        }
+        (None, _) if !has_operands(situation) => Verdict::Passed,
+        (None, None) => note(Trial { ready_since: Some(now), ..trial.clone() }),
+        (None, Some(since)) if after(since, settle) <= now => Verdict::Passed,
+        (None, Some(since)) => {
+            Verdict::Settling(format!("its operands must stay ready for {} s", settle.as_secs()), after(since, settle))
+        }
+    }
+}
+
+/// Whether any operands are being judged. Taking a kind out of the spec lets the step go on without it.
+fn has_operands(Situation { spec, record, .. }: &Situation) -> bool {
+    let operands = spec.upgrade().operands;
+    record.trial.operands.iter().any(|noted| operands.iter().any(|operand| operand.kind == noted.kind))
+}
+
+/// The trial with the time of leading counted afresh, if these holders are new. With no Lease to go by, the time is
+/// still given to an install that found data, and to an operator that may want to object.
+fn count_from_now(situation: &Situation, holders: &BTreeSet<String>, now: Timestamp) -> Option<Trial> {
+    let (record, trial) = (situation.record, &situation.record.trial);
+    let may_object = record.running().is_some_and(|release| release.has_operator_condition());
+    let is_timed = !holders.is_empty() || (record.pending.is_some() && (trial.kept_version.is_some() || may_object));
+    let first = trial.led.as_ref().map_or(now, |led| led.first);
+    let is_new = trial.led.as_ref().is_none_or(|led| led.holders != *holders);
+    (is_timed && is_new)
+        .then(|| Trial { led: Some(Led { since: now, holders: holders.clone(), first }), ..trial.clone() })
+}
+
+/// Before a hop: the trial as it should be recorded, if that differs. It ends once the release has led long enough.
+pub(super) fn follow(situation: &Situation, facts: &Facts) -> Option<Trial> {
+    let trial = &situation.record.trial;
+    let led = trial.led.as_ref()?;
+    let ended = || Some(Trial { leaders: Vec::new(), led: None, ..trial.clone() });
+    match leadership(trial, facts) {
+        _ if led.expires() <= facts.now => ended(),
+        Leadership::Awaited(_) => None,
+        Leadership::GivenUp(_) => ended(),
+        Leadership::Leads(holders) => count_from_now(situation, holders, facts.now)
+            .or_else(|| ended().filter(|_| after(led.since, LEAST) <= facts.now)),
+    }
+}
+
+/// Why the next hop waits for the installed release to have led, and until when at least.
+pub(super) fn holds_next_hop(Situation { record, .. }: &Situation, facts: &Facts) -> Option<(String, Timestamp)> {
+    let led = record.trial.led.as_ref().filter(|_| record.pending.is_none())?;
+    let verb = if led.holders.is_empty() { "run" } else { "lead" };
+    let rule = format!("{} must {verb} for {} s", record.installed.as_ref()?.name, LEAST.as_secs());
+    let is_awaited = matches!(leadership(&record.trial, facts), Leadership::Awaited(_));
+    Some((rule, if is_awaited { led.expires() } else { after(led.since, LEAST) }))
+}
+
+/// When to look at the Leases and operands again. They are not watched, so that they cost nothing at rest.
+pub(super) fn next_look(situation: &Situation, facts: &Facts, has_next_hop: bool) -> Option<Duration> {
+    let trial = &situation.record.trial;
+    let is_on = match situation.record.pending {
+        Some(_) => facts.health == Health::Healthy && (!trial.leaders.is_empty() || has_operands(situation)),
+        None => has_next_hop && trial.led.is_some(),
+    };
+    // Long lists are read less often.
+    let pause = Duration::from_secs(1) + Duration::from_millis(facts.program.listed);
+    (is_on && !situation.spec.is_paused()).then_some(pause)
+}

@@ -1,0 +1,13 @@
+//! The operator as a running program: who leads, whether its operands are ready, and whether it objects to an upgrade.
+//!
+//! These functions read pods, Leases and custom objects. What follows from them is the planner's to decide.
+
+pub mod leaders;
+mod observed;
+pub mod operands;
+pub mod platform_terms;
+mod pod;
+pub mod veto;
+
+pub use observed::Observed;
+pub use pod::Pod;

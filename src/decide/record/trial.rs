@@ -1,0 +1,82 @@
+//! What the running release has to show beyond ready pods: that it leads, and that its operands stay ready.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::version::Version;
+
+/// Noted when a step begins. The part on leadership outlasts the step, since the next hop waits for it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Trial {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub leaders: Vec<Leader>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub led: Option<Led>,
+    /// Why the step went on without a leader.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub never_led: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub operands: Vec<ReadyBefore>,
+    /// Since when all those operands have been ready.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ready_since: Option<Timestamp>,
+    /// How long they had been ready before each relapse. It is added to the step's deadline.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub settled_seconds: Option<i64>,
+    /// The version that had last run on the data that this first install found.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kept_version: Option<Version>,
+}
+
+/// A Lease that the operator held when the step began.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Leader {
+    pub namespace: String,
+    pub lease: String,
+    /// One of these must lead now: the Deployment that held it or, if the step drops that, those that the step adds.
+    pub deployments: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Led {
+    pub since: Timestamp,
+    /// Another holder, such as the same pod after a restart, starts the count again.
+    pub holders: BTreeSet<String>,
+    /// When the release was first seen to lead.
+    pub first: Timestamp,
+}
+
+/// The objects of one kind that were ready when the step began.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ReadyBefore {
+    pub group: String,
+    pub kind: String,
+    /// The end of each one's UID.
+    pub ids: BTreeSet<String>,
+}
+
+impl Led {
+    /// A release that keeps losing its Lease holds the next hop no longer than until then.
+    pub fn expires(&self) -> Timestamp {
+        self.first.checked_add(SignedDuration::from_mins(5)).unwrap_or(self.first)
+    }
+}
+
+impl Trial {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// What is left of it once its step has ended. The hop after a failed one does not wait for that to lead.
+    pub(super) fn after_step(self, is_healthy: bool) -> Self {
+        Self {
+            leaders: self.leaders,
+            led: self.led.filter(|_| is_healthy),
+            never_led: self.never_led,
+            ..Self::default()
+        }
+    }
+}
