@@ -114,3 +114,75 @@ pub(super) fn next_look(situation: &Situation, facts: &Facts, has_next_hop: bool
     let pause = Duration::from_secs(1) + Duration::from_millis(facts.program.listed);
     (is_on && !situation.spec.is_paused()).then_some(pause)
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::super::{Action, Planner, Sources, Standing};
+    use super::*;
+    use crate::record::tests::{at, installed, step};
+    use crate::record::{Leader, ReadyBefore, Record, StepKind};
+
+    /// A pending upgrade with a leader, operands, a deadline of one minute and 100 s to settle.
+    struct Upgrade(Record);
+
+    impl Upgrade {
+        fn new() -> Self {
+            let leaders =
+                vec![Leader { namespace: "ops".into(), lease: "l".into(), deployments: ["db".into()].into() }];
+            let operands = vec![ReadyBefore { group: "g".into(), kind: "Db".into(), ids: ["1".into()].into() }];
+            let record = installed("1.0.0").begin(step(StepKind::Upgrade, "1.1.0"), []);
+            Self(Record { trial: Trial { leaders, operands, ..Trial::default() }, ..record })
+        }
+
+        /// Takes the planner's notes, and returns what it does then.
+        fn look(&mut self, second: i64, leadership: Leadership, unready: Option<&str>) -> String {
+            let spec = serde_json::from_value(json!({
+                "namespace": "ops", "source": {"sourceType": "Catalog", "catalog": {"packageName": "db"}},
+                "progressDeadlineMinutes": 1, "upgrade": {"settleSeconds": 100, "operands": [{"kind": "Db"}]},
+            }));
+            let (spec, sources): (_, Sources) = (spec.unwrap(), Ok(Vec::new()));
+            let mut facts = Facts::new(at(second), Health::Healthy);
+            (facts.program.leadership, facts.program.unready) = (leadership, unready.map(str::to_owned));
+            for _ in 0..5 {
+                let situation = Situation { spec: &spec, record: &self.0, sources: &sources, kubernetes: None };
+                match Planner::new(situation).next(&facts) {
+                    Action::Amend(record) => self.0 = *record,
+                    Action::Stay(Standing::RollingOut(why, _)) => return why.rsplit(": ").next().unwrap().to_owned(),
+                    Action::Stay(Standing::Failed(_)) => return "failed".to_owned(),
+                    other => return format!("{other:?}"),
+                }
+            }
+            panic!("the planner never stops taking notes");
+        }
+    }
+
+    fn leads() -> Leadership {
+        Leadership::Leads(["pod".to_owned()].into())
+    }
+
+    #[test]
+    fn operands_are_judged_after_the_lead_and_settling_does_not_count_towards_the_deadline() {
+        let (mut upgrade, settling) = (Upgrade::new(), "its operands must stay ready for 100 s");
+        assert_eq!(upgrade.look(5, Leadership::Awaited("no leader".into()), None), "no leader");
+        assert_eq!(upgrade.look(10, leads(), Some("broken")), "broken");
+        assert_eq!([20, 110].map(|second| upgrade.look(second, leads(), None)), [settling, settling]);
+        assert_eq!(
+            [115, 154, 155].map(|second| upgrade.look(second, leads(), Some("broken"))),
+            ["broken", "broken", "failed"]
+        );
+        assert_eq!(
+            [200, 299, 300].map(|second| upgrade.look(second, leads(), None)),
+            [settling, settling, "Commit(Healthy)"]
+        );
+    }
+
+    #[test]
+    fn a_release_that_never_leads_goes_on_and_the_record_says_so() {
+        let mut upgrade = Upgrade::new();
+        upgrade.0.trial.operands.clear();
+        assert_eq!(upgrade.look(50, Leadership::GivenUp("never".into()), None), "Commit(Healthy)");
+        assert_eq!(upgrade.0.trial, Trial { never_led: Some("never".into()), ..Trial::default() });
+    }
+}

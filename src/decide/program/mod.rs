@@ -7,6 +7,8 @@ mod observed;
 pub mod operands;
 pub mod platform_terms;
 mod pod;
+#[cfg(test)]
+mod tests;
 pub mod veto;
 
 pub use observed::Observed;
