@@ -58,6 +58,9 @@ pub fn catalog(channels: &[&str]) -> Arc<Sources> {
 
 pub fn merge(target: &mut Value, patch: &Value) {
     let Value::Object(fields) = patch else { return target.clone_from(patch) };
+    if !target.is_object() {
+        *target = json!({});
+    }
     for (name, value) in fields {
         match value {
             Value::Null => crate::object::remove(target, "", name),
