@@ -24,6 +24,12 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: Extension {{ $labels.extension }} has not reached its spec, or is unhealthy. See its Ready condition.
+        - alert: RatlineRequirementsUnmet
+          expr: max by (extension) (ratline_extension_requirements_unmet) == 1
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: Extension {{ $labels.extension }} runs without something that it requires. See its RequirementsMet condition.
         - alert: RatlineUpgradeWaiting
           expr: max by (extension, reason) (ratline_extension_upgrade_waiting{reason=~"AwaitingApproval|NoPath"}) == 1
           for: 1d

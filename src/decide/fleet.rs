@@ -1,4 +1,4 @@
-//! What all records say together: which extension holds each object, and which packages are installed.
+//! What all records say together: which extension holds each object, and what each has installed and requires.
 //!
 //! An extension claims its objects here before its first write, so of two that race for one, the loser writes nothing.
 
@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
+use crate::neighbours::{Member, Neighbours};
 use crate::object::ObjectKey;
 use crate::ownership::Collision;
 use crate::plan::{Problem, Topic};
@@ -24,6 +25,7 @@ pub struct Fleet {
 struct Entry {
     claims: Vec<u64>,
     installed: Option<(String, Version)>,
+    member: Option<Arc<Member>>,
 }
 
 impl Fleet {
@@ -47,13 +49,23 @@ impl Fleet {
         }
         let installed =
             record.and_then(|record| Some((record.package.clone(), record.installed.as_ref()?.version.clone())));
+        let member = record.and_then(|record| Member::of(extension, record)).map(Arc::new);
         if let Some(record) = record {
-            self.take(extension, record.inventory.keys()).installed = installed.clone();
+            let entry = self.take(extension, record.inventory.keys());
+            (entry.installed, entry.member) = (installed.clone(), member.clone());
         }
         let has_let_go = before.claims.iter().any(|claim| !self.holders.contains_key(claim));
-        let packages = before.installed.iter().chain(&installed).filter(|_| installed != before.installed);
-        let packages = packages.map(|(package, _)| Topic::Package(package.clone()));
-        packages.chain(has_let_go.then(|| Topic::Extension(extension.to_owned()))).collect()
+        let has_changed = installed != before.installed || member != before.member;
+        let changed = member.as_ref().or(before.member.as_ref()).filter(|_| has_changed);
+        let package = changed.map(|member| Topic::Package(member.package.clone()));
+        package.into_iter().chain(has_let_go.then(|| Topic::Extension(extension.to_owned()))).collect()
+    }
+
+    pub fn neighbours_of(&self, extension: &str) -> Neighbours {
+        let others = self.extensions.iter().filter(|(name, _)| *name != extension);
+        let mut members: Vec<Arc<Member>> = others.filter_map(|(_, entry)| entry.member.clone()).collect();
+        members.sort_by(|a, b| a.name.cmp(&b.name));
+        Neighbours(members)
     }
 
     /// The packages that extensions other than this one have installed.

@@ -15,6 +15,7 @@ mod conformance;
 mod crd_differential;
 mod crd_safety;
 mod customizing;
+mod dependents;
 mod documents;
 mod drift;
 mod failover;

@@ -181,7 +181,8 @@ fn files_are_planned_without_a_cluster_and_strict_fails_on_any_hop_ahead() {
     assert!(unsafe_ahead.stderr.contains("is not in the package's default channel"));
     assert_eq!(plan(json!({}), "-o json").code, 0);
 
-    let approved = json!({"upgrade": {"approval": "Manual", "approvedVersion": "1.1.0"}});
+    let mut approved = json!({"upgrade": {"approval": "Manual", "approvedVersion": "1.1.0"}});
+    approved["source"] = json!({"catalog": {"version": "1.2.0"}});
     let (gated, table) = (plan(approved.clone(), "--strict --diff -o json"), plan(approved, "--diff"));
     assert_eq!((gated.code, items(&gated.json()["steps"]).len()), (0, 1));
     assert_eq!(gated.json()["gated"][0]["gate"]["reason"], "AwaitingApproval");

@@ -92,7 +92,7 @@ pub async fn requirement_facts(
 ) -> Result<Facts, cluster::Error> {
     let mut apis: BTreeSet<Gvk> = BTreeSet::new();
     for api in requirements::apis(requirements) {
-        if cluster.serves(&api.group, &api.version, &api.kind).await? {
+        if is_provided(cluster, &api).await? {
             apis.insert(api);
         }
     }
@@ -121,7 +121,9 @@ async fn check_requirements(
     }
     let groups = requirements::apis(requirements).into_iter().map(|api| Topic::ApiGroup(api.group));
     let topics = groups.chain(requirements::packages(requirements).into_iter().map(Topic::Package));
-    Err(Problem::fault(format!("waiting for what it requires: {}", text::list(unmet, "; ", 20))).waiting_for(topics))
+    Err(Problem::fault(format!("waiting for what it requires: {}", text::list(unmet, "; ", 20)))
+        .waiting_for(topics)
+        .awaiting(requirements, &facts))
 }
 
 /// Returns the CRDs that exist and would change.
@@ -204,4 +206,14 @@ pub fn unsafe_crds(refusals: &[Finding], extension: &str, safety: &CrdUpgradeSaf
         problem.ways_out.push(WayOut::new("accept what the findings say of these objects", patch));
     }
     Some(problem)
+}
+
+/// A CRD that an uninstall kept for its data is served, but no operator stands behind it.
+pub async fn is_provided(cluster: &Cluster, api: &Gvk) -> Result<bool, cluster::Error> {
+    if !cluster.serves(&api.group, &api.version, &api.kind).await? {
+        return Ok(false);
+    }
+    let Some(kind) = cluster.kind(&api.group, &api.kind).await? else { return Ok(false) };
+    let crd = cluster.metadata(&ObjectKey::crd(&format!("{}.{}", kind.plural, kind.group))).await?;
+    Ok(crd.is_none_or(|crd| ownership::annotation(&crd, marks::KEPT_FOR).is_none()))
 }

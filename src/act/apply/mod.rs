@@ -21,7 +21,9 @@ mod watches;
 mod workload;
 mod write;
 
-pub use admit::{Admitted, Neighbours, admit, admit_objects, check_crds, check_rights, requirement_facts, unsafe_crds};
+pub use admit::{
+    Admitted, Neighbours, admit, admit_objects, check_crds, check_rights, is_provided, requirement_facts, unsafe_crds,
+};
 pub use applier::Applier;
 pub use dropped::{restore_stopped, stop_dropped};
 pub use error::Error;

@@ -7,6 +7,7 @@ use crate::api::{ClusterExtensionSpec, ClusterExtensionStatus};
 use crate::apply;
 use crate::cluster::Cluster;
 use crate::image::Puller;
+use crate::neighbours::Neighbours;
 use crate::plan::{self, Facts, Health, Planner, Preview, Situation, Sources};
 use crate::record::Record;
 use crate::version::Version;
@@ -16,6 +17,7 @@ pub struct Case {
     pub spec: ClusterExtensionSpec,
     pub record: Record,
     pub sources: Sources,
+    pub neighbours: Neighbours,
     pub kubernetes: Option<Version>,
     /// The record was made up from flags or a status, so it holds no stored bundle.
     pub is_assumed: bool,
@@ -38,6 +40,7 @@ impl Case {
             spec: &self.spec,
             record: &self.record,
             sources: &self.sources,
+            neighbours: &self.neighbours,
             kubernetes: self.kubernetes.as_ref(),
         }
     }

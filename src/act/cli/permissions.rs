@@ -74,7 +74,7 @@ async fn of_path(args: &Args) -> Result<Needs, Error> {
             super::output::note("warning", &format!("no catalog has {}, so its objects are left out", release.name));
         }
     }
-    for step in preview.steps.iter().filter(|step| !step.is_unapproved) {
+    for step in preview.steps.iter().filter(|step| !step.needs_edit) {
         let prepared = rehearsal.prepare(&step.to).await?;
         add(&prepared.desired);
         rehearsal.finish(&prepared);

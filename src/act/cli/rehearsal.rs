@@ -137,6 +137,10 @@ impl<'a> Rehearsal<'a> {
                 true => apply::admit(&applier, prepared, spec, &self.record, &neighbours).await.map(drop)?,
                 false => apply::admit_objects(&applier, prepared, &self.record, &neighbours).await.map(drop)?,
             }
+            // With several extensions in the files, the others are about to change.
+            if is_first && coming.len() <= 1 {
+                plan::check_neighbours(&prepared.draft, (spec, &self.record), &self.case.neighbours)?;
+            }
             fleet.claim(name, &prepared.desired.keys()).map_err(|(key, holder)| fleet::held_by(key, &holder))
         };
         checks.await.map_err(|problem| prepared.draft.explain(problem))

@@ -7,11 +7,9 @@ use kube::ResourceExt;
 
 use super::catalogs::Opened;
 use super::{Error, output};
-use crate::api::{ClusterExtension, marks};
-use crate::apply::ownership;
-use crate::cluster::{self, Cluster};
+use crate::api::ClusterExtension;
+use crate::cluster::Cluster;
 use crate::fbc::Gvk;
-use crate::object::ObjectKey;
 use crate::resolve::{self, Source};
 use crate::solve::Present;
 use crate::{plan, text};
@@ -72,7 +70,8 @@ pub fn present(extension: &ClusterExtension, sources: &[Source]) -> Option<Prese
 /// Those of `apis` that the cluster provides. With no cluster, those that are Kubernetes' own.
 pub async fn served(cluster: Option<&Cluster>, apis: BTreeSet<Gvk>) -> Result<BTreeSet<Gvk>, Error> {
     let Some(cluster) = cluster else { return Ok(apis.into_iter().filter(is_built_in).collect()) };
-    let checks = apis.into_iter().map(async |api| is_provided(cluster, &api).await.map(|yes| yes.then_some(api)));
+    let checks =
+        apis.into_iter().map(async |api| crate::apply::is_provided(cluster, &api).await.map(|yes| yes.then_some(api)));
     let found: Vec<Option<Gvk>> = futures::stream::iter(checks).buffered(PARALLEL_REQUESTS).try_collect().await?;
     Ok(found.into_iter().flatten().collect())
 }
@@ -80,14 +79,4 @@ pub async fn served(cluster: Option<&Cluster>, apis: BTreeSet<Gvk>) -> Result<BT
 fn is_built_in(api: &Gvk) -> bool {
     // A CRD's group must have a dot.
     !api.group.contains('.') || api.group.strip_suffix(".k8s.io").is_some_and(|group| BUILT_IN.contains(&group))
-}
-
-/// A CRD that an uninstall kept for its data is served, but no operator stands behind it.
-async fn is_provided(cluster: &Cluster, api: &Gvk) -> Result<bool, cluster::Error> {
-    if !cluster.serves(&api.group, &api.version, &api.kind).await? {
-        return Ok(false);
-    }
-    let Some(kind) = cluster.kind(&api.group, &api.kind).await? else { return Ok(false) };
-    let crd = cluster.metadata(&ObjectKey::crd(&format!("{}.{}", kind.plural, kind.group))).await?;
-    Ok(crd.is_none_or(|crd| ownership::annotation(&crd, marks::KEPT_FOR).is_none()))
 }

@@ -22,6 +22,7 @@ pub struct ExtensionGauges {
     /// The reason of `UpgradeAvailable`, while that is true.
     pub upgrade_waiting: Option<String>,
     pub step_failed: bool,
+    pub lacks_requirements: bool,
     /// When the first of its webhook certificates expires.
     pub certificate_expiry: Option<Timestamp>,
 }
@@ -96,11 +97,12 @@ impl Metrics {
 
     /// All metrics, in the OpenMetrics text format.
     pub fn encode(&self) -> Result<String, std::fmt::Error> {
-        let [info, ready, waiting, failed, expiry]: [Family<Labels, Gauge>; 5] = Default::default();
+        let [info, ready, waiting, failed, expiry, lacking]: [Family<Labels, Gauge>; 6] = Default::default();
         for (name, gauges) in self.extensions.lock().unwrap_or_else(PoisonError::into_inner).iter() {
             let extension: (&str, &str) = ("extension", name);
             ready.get_or_create(&labels([extension])).set(gauges.ready.into());
             failed.get_or_create(&labels([extension])).set(gauges.step_failed.into());
+            lacking.get_or_create(&labels([extension])).set(gauges.lacks_requirements.into());
             if let Some(version) = &gauges.installed_version {
                 info.get_or_create(&labels([extension, ("package", &gauges.package), ("version", version)])).set(1);
             }
@@ -125,6 +127,7 @@ impl Metrics {
             ("extension_ready", "Whether the spec is reached and the workloads are healthy", ready),
             ("extension_upgrade_waiting", "A higher version exists, and why it is not installed", waiting),
             ("extension_step_failed", "Whether a step passed its deadline or was rolled back", failed),
+            ("extension_requirements_unmet", "Whether it no longer has something that it requires", lacking),
             ("certificate_expiry_timestamp_seconds", "When a serving certificate expires", expiry),
             ("catalog_unpacked_timestamp_seconds", "When the content was unpacked", self.catalog_unpacked.clone()),
             ("catalog_checked_timestamp_seconds", "When it was last found current", self.catalog_checked.clone()),

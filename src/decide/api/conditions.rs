@@ -60,6 +60,8 @@ pub enum Reason {
     NoPath,
     UpToDate,
     CatalogsUnreadable,
+    // RequirementsMet
+    Unmet,
     // The deprecation conditions
     Deprecated,
     NotDeprecated,

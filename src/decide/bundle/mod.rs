@@ -121,9 +121,17 @@ impl Bundle {
 
     /// The APIs of the bundle's CRDs.
     pub(crate) fn apis(&self) -> BTreeSet<Gvk> {
+        self.apis_where(|_| true)
+    }
+
+    pub(crate) fn served_apis(&self) -> BTreeSet<Gvk> {
+        self.apis_where(|version| version["served"] != false)
+    }
+
+    fn apis_where(&self, is_wanted: fn(&&serde_json::Value) -> bool) -> BTreeSet<Gvk> {
         let mut apis: BTreeSet<Gvk> = BTreeSet::new();
         for crd in self.manifests.crds() {
-            apis.extend(object::items(crd, "/spec/versions").iter().map(|version| Gvk {
+            apis.extend(object::items(crd, "/spec/versions").iter().filter(is_wanted).map(|version| Gvk {
                 group: object::text(crd, "/spec/group").to_owned(),
                 version: object::text(version, "/name").to_owned(),
                 kind: object::text(crd, "/spec/names/kind").to_owned(),

@@ -3,7 +3,7 @@
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
-use super::{Facts, Health, Route, Situation, trial};
+use super::{Facts, Health, Problem, Route, Situation, trial};
 use crate::api::WayOut;
 use crate::api::conditions::Reason;
 use crate::record::digest;
@@ -25,6 +25,7 @@ pub enum GateKind {
     Approval,
     /// The operator says `Upgradeable=False`.
     Veto,
+    Dependent,
 }
 
 impl GateKind {
@@ -34,6 +35,7 @@ impl GateKind {
             Self::Settling => Reason::Upgrading,
             Self::Approval => Reason::AwaitingApproval,
             Self::Veto => Reason::HeldByOperator,
+            Self::Dependent => Reason::HeldByDependent,
         }
     }
 }
@@ -67,6 +69,10 @@ fn leading(hop: &Hop, situation: &Situation, facts: &Facts) -> Option<Gate> {
     let (rule, until) = trial::holds_next_hop(situation, facts).filter(|_| is_up)?;
     let message = format!("{rule} before {}", hop.bundle.name);
     Some(Gate { kind: GateKind::Settling, message, until: Some(until), way_out: None })
+}
+
+pub(super) fn held(why: &Problem) -> Gate {
+    Gate { kind: GateKind::Dependent, message: why.cause.clone(), until: None, way_out: why.ways_out.first().cloned() }
 }
 
 fn settling(hop: &Hop, Situation { spec, record, .. }: &Situation, facts: &Facts) -> Option<Gate> {

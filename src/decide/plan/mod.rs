@@ -8,6 +8,7 @@
 //! | Can the stored record be trusted? | [`recovery::recover`] |
 //! | Which catalogs count? | [`select`] |
 //! | Where do they lead from the running bundle? | [`Route`] |
+//! | How much of that do its dependents allow? | [`Hold`] |
 //! | What is to be done next? | [`Planner::next`], which asks the [`Gate`]s |
 //! | Which objects does a step write? | [`prepare`] and [`render`] |
 //! | Does this object need a write? | [`write::decide`] |
@@ -16,6 +17,7 @@
 
 mod draft;
 mod gate;
+mod hold;
 pub mod notice;
 mod pipeline;
 mod planner;
@@ -37,12 +39,13 @@ pub mod write;
 
 pub use draft::{Draft, Move};
 pub use gate::{Gate, GateKind};
+pub use hold::check_neighbours;
 pub use pipeline::{Prepared, RenderInput, Rendered, check_contents, images, prepare, refuse_own_namespace, render};
 pub use planner::{Action, Planner};
 pub use preview::{Preview, Previewed, preview};
 pub use problem::{Problem, ProblemKind};
 pub use report::{Advanced, Maintained, Report, Wake};
-pub use route::{Route, Turn, request, request_in};
+pub use route::{Hold, Route, Turn, request, request_in};
 pub use situation::{Facts, Health, Refused, Situation};
 pub use sources::{CatalogTerms, NoSources, Sources, select};
 pub use standing::Standing;

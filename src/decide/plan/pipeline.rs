@@ -77,7 +77,8 @@ pub fn render(files: &Files, input: &RenderInput, limits: &Limits) -> Result<Ren
         Err(_) if input.any_scope => scope(None).or_else(|_| scope(Some(&format!("not-{namespace}"))))?,
         chosen => chosen?,
     };
-    let declared = Declared { package: bundle.package().to_owned(), version: bundle.version().cloned() };
+    let (package, version) = (bundle.package().to_owned(), bundle.version().cloned());
+    let declared = Declared { package, version, apis: bundle.served_apis() };
     let requirements = requirements::collect(&bundle, &input.requires);
     let (related_images, left_out) = (bundle.related_images().to_vec(), bundle.left_out().to_vec());
     let mut rendering = bundle.render(&namespace, &watch_namespace, &config)?;

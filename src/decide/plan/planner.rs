@@ -3,7 +3,7 @@
 use k8s_openapi::jiff::SignedDuration;
 
 use super::trial::{self, Verdict};
-use super::{Draft, Facts, Gate, Health, Move, Route, Situation, Standing, Turn, gate, route};
+use super::{Draft, Facts, Gate, Health, Move, ProblemKind, Route, Situation, Standing, Turn, gate, hold, route};
 use crate::api::OnFailure;
 use crate::record::{Record, Release, RolledBack, Step, StepKind, StepOutcome, digest};
 use crate::resolve::Hop;
@@ -26,7 +26,7 @@ pub enum Action {
 
 impl<'a> Planner<'a> {
     pub fn new(situation: Situation<'a>) -> Self {
-        Self { route: Route::of(&situation), situation }
+        Self { route: hold::route(&situation), situation }
     }
 
     /// The image of a bundle that is pending or was rolled back. If its publisher pushes other content under that
@@ -39,6 +39,15 @@ impl<'a> Planner<'a> {
     }
 
     pub fn next(&self, facts: &Facts) -> Action {
+        match self.next_for_itself(facts) {
+            stay @ Action::Stay(_) => {
+                hold::notes(&self.route, &self.situation, facts).map_or(stay, |record| Action::Amend(Box::new(record)))
+            }
+            action => action,
+        }
+    }
+
+    fn next_for_itself(&self, facts: &Facts) -> Action {
         let Situation { spec, record, .. } = self.situation;
         if spec.is_paused() {
             return Action::Stay(Standing::Paused);
@@ -64,7 +73,7 @@ impl<'a> Planner<'a> {
     pub fn gate(&self, facts: &Facts) -> Option<Gate> {
         match self.route.next() {
             Some(hop) => gate::before(hop, &self.situation, facts),
-            None => gate::approval(&self.route),
+            None => self.route.hold.as_ref().map(|hold| gate::held(&hold.why)).or_else(|| gate::approval(&self.route)),
         }
     }
 
@@ -203,6 +212,9 @@ impl<'a> Planner<'a> {
             {
                 return Standing::RolledBack(self.explain_rollback(failed, installed));
             }
+        }
+        if let Some(why) = facts.refused.hop.as_ref().filter(|problem| problem.kind == ProblemKind::Held) {
+            return Standing::Gated(gate::held(why));
         }
         match self.gate(facts) {
             _ if facts.refused.first().is_some() || self.route.obstacle.is_some() => Standing::Stuck,

@@ -26,8 +26,8 @@ pub struct Previewed {
     pub to: Move,
     /// What it waits for, beside the steps before it.
     pub gate: Option<Gate>,
-    /// It lies beyond `approvedVersion`.
-    pub is_unapproved: bool,
+    /// It waits for an edit: it lies beyond `approvedVersion`, or a dependent holds it.
+    pub needs_edit: bool,
     /// The planner itself refuses it.
     pub refusal: Option<Problem>,
 }
@@ -75,7 +75,7 @@ pub fn preview(situation: Situation, facts: &Facts) -> Preview {
 
 /// The route's hops are what resolving again after each would give, so they need no further turns.
 fn remaining(planner: &Planner, action: &Action, facts: &Facts) -> Vec<Previewed> {
-    let Route { hops, unapproved, .. } = &planner.route;
+    let Route { hops, hold, unapproved, .. } = &planner.route;
     let mut steps: Vec<Previewed> = hops.iter().cloned().map(Move::Hop).map(Previewed::new).collect();
     if let Action::Stay(Standing::RolledBack(why)) = action {
         steps.extend(steps.is_empty().then(|| Previewed::new(Move::Reconfigure)));
@@ -83,16 +83,19 @@ fn remaining(planner: &Planner, action: &Action, facts: &Facts) -> Vec<Previewed
     } else if let (Some(first), Action::Stay(_)) = (steps.first_mut(), action) {
         first.gate = planner.gate(facts);
     }
-    let gate = gate::approval(&planner.route);
-    let gated =
-        |hop: &Hop| Previewed { gate: gate.clone(), is_unapproved: true, ..Previewed::new(Move::Hop(hop.clone())) };
-    steps.extend(unapproved.iter().map(gated));
+    let held = hold.iter().flat_map(|hold| hold.hops.iter().map(|hop| (hop, Some(gate::held(&hold.why)))));
+    let gated = held.chain(unapproved.iter().map(|hop| (hop, gate::approval(&planner.route))));
+    steps.extend(gated.map(|(hop, gate)| Previewed {
+        gate,
+        needs_edit: true,
+        ..Previewed::new(Move::Hop(hop.clone()))
+    }));
     steps
 }
 
 impl Previewed {
     fn new(to: Move) -> Self {
-        Self { to, gate: None, is_unapproved: false, refusal: None }
+        Self { to, gate: None, needs_edit: false, refusal: None }
     }
 
     pub fn hop(&self) -> Option<&Hop> {

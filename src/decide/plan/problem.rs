@@ -5,7 +5,7 @@ use std::fmt;
 use super::Topic;
 use crate::api::WayOut;
 use crate::api::conditions::{Reason, Status};
-use crate::preflight::requirements;
+use crate::preflight::requirements::{self, Requirement};
 use crate::program::operands;
 use crate::record::Release;
 use crate::{bundle, version};
@@ -20,6 +20,8 @@ pub struct Problem {
     pub ways_out: Vec<WayOut>,
     /// Changes elsewhere in the cluster that may end it.
     pub topics: Vec<Topic>,
+    /// If the problem is only that some are not met: the bundle's requirements, each with whether it is.
+    pub awaited: Box<[(Requirement, bool)]>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -33,13 +35,22 @@ pub enum ProblemKind {
     InvalidConfiguration,
     /// Only an edit or another catalog can help.
     Blocked,
+    /// The hop would break another extension. That is a gate, and no failure.
+    Held,
     /// What is installed is not known.
     UnusableRecord,
 }
 
 impl Problem {
     pub fn new(kind: ProblemKind, cause: impl ToString) -> Self {
-        Self { kind, cause: cause.to_string(), bundle: None, ways_out: Vec::new(), topics: Vec::new() }
+        Self {
+            kind,
+            cause: cause.to_string(),
+            bundle: None,
+            ways_out: Vec::new(),
+            topics: Vec::new(),
+            awaited: Box::default(),
+        }
     }
 
     pub fn fault(cause: impl ToString) -> Self {
@@ -68,10 +79,15 @@ impl Problem {
         self
     }
 
+    pub fn awaiting(mut self, requirements: &[Requirement], facts: &requirements::Facts) -> Self {
+        self.awaited = requirements.iter().map(|it| (it.clone(), it.holds(facts))).collect();
+        self
+    }
+
     /// What the condition `Progressing` says of it.
     pub fn progressing(&self) -> (Status, Reason) {
         match self.kind {
-            ProblemKind::Fault | ProblemKind::UnusableRecord => (Status::True, Reason::Retrying),
+            ProblemKind::Fault | ProblemKind::Held | ProblemKind::UnusableRecord => (Status::True, Reason::Retrying),
             ProblemKind::Pulling | ProblemKind::Outdated => (Status::True, Reason::RollingOut),
             ProblemKind::InvalidConfiguration => (Status::False, Reason::InvalidConfiguration),
             ProblemKind::Blocked => (Status::False, Reason::Blocked),

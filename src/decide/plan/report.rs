@@ -35,6 +35,8 @@ pub struct Maintained {
     /// What is not as the bundle has it, though the spec may be reached.
     pub notes: Vec<String>,
     pub certificate_expiry: Option<Timestamp>,
+    /// What it requires and no longer has, if that is known.
+    pub unmet: Option<Vec<String>>,
     pub wake: Wake,
 }
 
@@ -75,7 +77,7 @@ impl Wake {
 impl Default for Maintained {
     fn default() -> Self {
         let (health, notes, wake) = (Health::Healthy, Vec::new(), Wake::default());
-        Self { health, workloads: None, problem: None, notes, certificate_expiry: None, wake }
+        Self { health, workloads: None, problem: None, notes, certificate_expiry: None, unmet: None, wake }
     }
 }
 
@@ -118,8 +120,12 @@ impl Advanced {
         if outlook.0 == Reason::NeedsNewerKubernetes {
             wake.within(KUBERNETES_INTERVAL);
         }
+        let (refused, hold) = (&facts.refused, planner.route.hold.as_ref());
+        let held = refused.hop.as_ref().filter(|problem| problem.kind == ProblemKind::Held);
+        wake.topics.extend(held.into_iter().chain(hold.map(|hold| &hold.why)).flat_map(|why| why.topics.clone()));
+        let is_gate = held.is_some() && matches!(standing, Standing::Gated(_));
         Self {
-            problem: facts.refused.first().cloned(),
+            problem: if is_gate { refused.config.clone() } else { refused.first().cloned() },
             obstacle: planner
                 .route
                 .obstacle

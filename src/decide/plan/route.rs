@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::{NoSources, Problem, Situation};
 use crate::api::{self, ClusterExtensionSpec, UpgradeConstraintPolicy};
 use crate::fbc::Bundle;
-use crate::record::{Release, StepKind};
+use crate::record::{Offer, Release, StepKind};
 use crate::resolve::{self, Approval, Edge, Hop, Installed, Path, Request, Source};
 use crate::version::{self, Range, Version};
 
@@ -20,6 +20,7 @@ pub struct Route {
     pub turn: Turn,
     /// The hops that have not begun, as far as they are approved.
     pub hops: Vec<Hop>,
+    pub hold: Option<Hold>,
     /// The hops after those, which await approval.
     pub unapproved: Vec<Hop>,
     /// Why the spec cannot be reached.
@@ -28,6 +29,16 @@ pub struct Route {
     pub catalog: Option<String>,
     /// The user has selected other channels, and has not left the running bundle behind by that.
     pub follows_new_channels: bool,
+}
+
+/// Hops that are approved, but that dependents object to.
+#[derive(Clone, Debug)]
+pub struct Hold {
+    pub hops: Vec<Hop>,
+    /// The reason, with the edit that overrides it.
+    pub why: Problem,
+    /// Where the route could end, if they did not.
+    pub offers: Vec<Offer>,
 }
 
 /// What the first of the route's hops means for a pending install or upgrade.
@@ -79,7 +90,7 @@ pub fn request_in(situation: &Situation, start: Option<&Release>) -> Result<Requ
 }
 
 /// The catalog entry of a bundle: that of the catalog that it came from, else of the one with the highest priority.
-fn listing<'a>(sources: &'a [Source], bundle: &Installed) -> Option<(&'a Source, &'a Arc<Bundle>)> {
+pub(super) fn listing<'a>(sources: &'a [Source], bundle: &Installed) -> Option<(&'a Source, &'a Arc<Bundle>)> {
     let listed = sources.iter().filter_map(|source| Some((source, source.package.bundle(&bundle.name)?)));
     let is_same = |listed: &Version| {
         *listed == bundle.version || (bundle.version.build.is_empty() && listed.cmp_precedence(&bundle.version).is_eq())

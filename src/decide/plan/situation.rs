@@ -4,6 +4,7 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::{Problem, Sources};
 use crate::api::ClusterExtensionSpec;
+use crate::neighbours::Neighbours;
 use crate::program::Observed;
 use crate::record::Record;
 use crate::version::Version;
@@ -14,6 +15,7 @@ pub struct Situation<'a> {
     pub spec: &'a ClusterExtensionSpec,
     pub record: &'a Record,
     pub sources: &'a Sources,
+    pub neighbours: &'a Neighbours,
     /// The cluster's version, if it is known.
     pub kubernetes: Option<&'a Version>,
 }

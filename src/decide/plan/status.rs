@@ -8,6 +8,7 @@ use crate::api::conditions::{Reason, Statement, Status, Type};
 use crate::api::{BundleId, ClusterExtension, ClusterExtensionStatus, InstallStatus, UpgradeStatus};
 use crate::record::Release;
 use crate::resolve::{Deprecations, Hop};
+use crate::text;
 
 const PATH_SHOWN: usize = 20;
 
@@ -36,7 +37,8 @@ pub fn status(extension: &ClusterExtension, report: &Report, now: Timestamp) -> 
     };
     let installed = installed(report, &progressing);
     let statements = [ready, progressing, installed, available, upgrade_available(report)];
-    let conditions = statements.into_iter().chain(deprecations(report)).map(stamp).collect();
+    let conditions =
+        statements.into_iter().chain(deprecations(report)).chain([requirements_met(report)]).map(stamp).collect();
     let upgrade = installed_release(report).and_then(|_| upgrade(&report.advanced.hops));
     ClusterExtensionStatus { observed_generation, conditions, install, upgrade, ways_out }
 }
@@ -123,6 +125,21 @@ fn upgrade_available(report: &Report) -> Statement {
         _ => Status::True,
     };
     Type::UpgradeAvailable.is(status, *reason, message)
+}
+
+fn requirements_met(report: &Report) -> Statement {
+    let running = report.record.as_ref().map(|record| record.running());
+    let (status, reason, message) = match (running, report.maintained.unmet.as_deref()) {
+        (Some(None), _) => (Status::Unknown, Reason::Absent, "No bundle installed".to_owned()),
+        (Some(Some(_)), Some([])) => (Status::True, Reason::Succeeded, "it has all that it requires".to_owned()),
+        (Some(Some(Release { name, .. })), Some(unmet)) => (
+            Status::False,
+            Reason::Unmet,
+            format!("{name} no longer has what it requires: {}", text::list(unmet, "; ", 20)),
+        ),
+        _ => (Status::Unknown, Reason::Reconciling, "the requirements were not looked at; see Progressing".to_owned()),
+    };
+    Type::RequirementsMet.is(status, reason, message)
 }
 
 fn deprecations(report: &Report) -> [Statement; 4] {

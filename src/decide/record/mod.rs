@@ -13,7 +13,7 @@ mod trial;
 
 pub use inventory::{Inventory, Item};
 use k8s_openapi::jiff::Timestamp;
-pub use release::{Declared, PodAnnotations, Release, Stored};
+pub use release::{Declared, Offer, PodAnnotations, Release, Stored};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 pub use step::{PastStep, RolledBack, Step, StepKind, StepOutcome};
@@ -22,6 +22,7 @@ pub use trial::{Leader, Led, ReadyBefore, Trial};
 
 use crate::api::ClusterExtensionSpec;
 use crate::object::ObjectKey;
+use crate::preflight::requirements::Requirement;
 use crate::resolve::Choice;
 use crate::version::Version;
 
@@ -51,6 +52,12 @@ pub struct Record {
     /// Who has yet to let go of the inventory's objects.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub taking_over: Option<Origin>,
+    /// What the next hop requires of other extensions, while nothing else keeps it from beginning.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub awaited: Vec<Requirement>,
+    /// Where the next hops would lead, while dependents hold them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub held: Vec<Offer>,
     pub inventory: Inventory,
     /// The last steps, oldest first.
     #[serde(default)]
@@ -91,6 +98,8 @@ impl Record {
             rolled_back: None,
             unpruned_versions: Vec::new(),
             taking_over: None,
+            awaited: Vec::new(),
+            held: Vec::new(),
             inventory: Inventory::default(),
             history: Vec::new(),
         }
@@ -180,7 +189,7 @@ impl Record {
             self.rolled_back = None;
         }
         self.inventory.aim_at(objects);
-        Self { pending: Some(step), ..self }
+        Self { pending: Some(step), awaited: Vec::new(), ..self }
     }
 
     /// With the pending release as the installed one.

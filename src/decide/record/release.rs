@@ -1,11 +1,12 @@
 //! One bundle as it was installed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::api::BundleId;
+use crate::fbc::Gvk;
 use crate::preflight::requirements::Requirement;
 use crate::resolve::Choice;
 use crate::version::Version;
@@ -46,6 +47,17 @@ pub struct Declared {
     pub package: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub version: Option<Version>,
+    /// What its CRDs serve.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub apis: BTreeSet<Gvk>,
+}
+
+/// What a bundle gives to those that depend on its package.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Offer {
+    pub version: Version,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub apis: BTreeSet<Gvk>,
 }
 
 /// By Deployment and annotation: the value to have in place of the rendered one, if any.
@@ -79,6 +91,11 @@ impl Release {
 
     pub fn has_operator_condition(&self) -> bool {
         self.config.as_ref().is_some_and(|config| config["operatorCondition"] == true)
+    }
+
+    pub fn offer(&self) -> Offer {
+        let apis = self.declared.as_ref().map(|declared| declared.apis.clone()).unwrap_or_default();
+        Offer { version: self.version.clone(), apis }
     }
 
     pub fn id(&self) -> BundleId {

@@ -52,7 +52,7 @@ struct Walk<'a> {
 impl<'a> Examiner<'a> {
     pub fn new(depth: Depth, rendering: &'a RenderArgs, pull: &'a Pull, all: &[(&Case, Preview)]) -> Self {
         let end = |(case, preview): &(&Case, Preview)| {
-            let last = preview.steps.iter().rev().filter(|step| !step.is_unapproved).find_map(Previewed::hop)?;
+            let last = preview.steps.iter().rev().filter(|step| !step.needs_edit).find_map(Previewed::hop)?;
             Some((case.spec.package().to_owned(), last.bundle.version.clone()))
         };
         Self { depth, rendering, pull, fleet: None, coming: all.iter().filter_map(end).collect() }
@@ -75,7 +75,7 @@ impl<'a> Examiner<'a> {
         for (number, step) in preview.steps.iter().enumerate() {
             // The first step of a live extension is always checked, since the controller may be refusing it now.
             let is_checked = strict || (number == 0 && case.live.is_some());
-            let is_needed = !step.is_unapproved && (diff || images || strict);
+            let is_needed = !step.needs_edit && (diff || images || strict);
             if !(is_needed || is_checked || diff) {
                 break;
             }
@@ -86,7 +86,7 @@ impl<'a> Examiner<'a> {
             }
         }
         let mut plan = walk.plan;
-        let refusal = plan.steps.iter().filter(|step| !step.is_unapproved).find_map(|step| step.refused.clone());
+        let refusal = plan.steps.iter().filter(|step| !step.needs_edit).find_map(|step| step.refused.clone());
         plan.failure = plan.failure.or(refusal.filter(|_| strict));
         plan
     }
@@ -136,7 +136,7 @@ impl<'a> Examiner<'a> {
                 refused = walk.rehearsal.admit(&prepared, live, (fleet, &self.coming), is_first).await.err();
             }
         }
-        if let Some(hop) = previewed.hop().filter(|_| !previewed.is_unapproved) {
+        if let Some(hop) = previewed.hop().filter(|_| !previewed.needs_edit) {
             walk.plan.images.extend(plan::images(&hop.bundle, &after, &prepared.related_images));
         }
         let mut findings = Vec::new();
@@ -219,7 +219,7 @@ fn outline(case: &Case, preview: &Preview) -> Plan {
             Move::Back(_) => of_release(StepKind::Return, preview.start.installed.as_ref()?),
         };
         let (gate, refused) = (previewed.gate.as_ref().map(ClosedGate::from), previewed.refusal.as_ref());
-        Some(Step { gate, refused: refused.map(ToString::to_string), is_unapproved: previewed.is_unapproved, ..step })
+        Some(Step { gate, refused: refused.map(ToString::to_string), needs_edit: previewed.needs_edit, ..step })
     });
     let obstacle = preview.obstacle.as_ref().map(ToString::to_string);
     let mut plan = Plan {
@@ -232,7 +232,7 @@ fn outline(case: &Case, preview: &Preview) -> Plan {
     };
     let Ok(request) = plan::request_in(&case.situation(), case.record.running()) else { return plan };
     let hops = || preview.steps.iter().filter_map(Previewed::hop);
-    if plan.obstacle.is_none() && (hops().next().is_none() || preview.steps.iter().any(|step| step.is_unapproved)) {
+    if plan.obstacle.is_none() && (hops().next().is_none() || preview.steps.iter().any(|step| step.needs_edit)) {
         let Outlook { reason, message } = resolve::outlook(&request, sources);
         plan.outlook = (reason != OutlookReason::UpToDate).then(|| format!("{reason:?}: {message}"));
     }

@@ -57,7 +57,7 @@ pub struct Step {
     #[serde(skip)]
     pub catalog: Option<String>,
     #[serde(skip)]
-    pub is_unapproved: bool,
+    pub needs_edit: bool,
 }
 
 #[derive(Serialize)]
@@ -108,7 +108,7 @@ impl Plan {
     pub fn make_brief(&mut self, for_programs: bool) {
         self.warnings.clear();
         if for_programs {
-            let approved = self.steps.iter().filter(|step| !step.is_unapproved);
+            let approved = self.steps.iter().filter(|step| !step.needs_edit);
             self.steps = approved.map(|it| Step { edge: it.edge, ..Step::new(&it.bundle, &it.version) }).collect();
         }
     }
@@ -129,7 +129,7 @@ impl Step {
             requirements: Vec::new(),
             diff: None,
             catalog: None,
-            is_unapproved: false,
+            needs_edit: false,
         }
     }
 }
@@ -153,8 +153,8 @@ impl<'a> Listing<'a> {
             Some(Entry { extension: name(plan), content: Message { message: plan.obstacle.as_ref()? } })
         };
         Self {
-            steps: steps(|step| step.edge.is_some() && !step.is_unapproved),
-            gated: steps(|step| step.is_unapproved),
+            steps: steps(|step| step.edge.is_some() && !step.needs_edit),
+            gated: steps(|step| step.needs_edit),
             changes: steps(|step| step.edge.is_none()),
             obstacles: plans.iter().filter_map(obstacle).collect(),
             images: with_images.then(|| plans.iter().flat_map(|plan| &plan.images).collect()),

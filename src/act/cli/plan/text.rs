@@ -34,7 +34,7 @@ fn one(plan: &Plan) -> io::Result<String> {
     let note = if rows.iter().any(|[.., note]| !note.is_empty()) { "NOTE" } else { "" };
     let mut out = match &plan.installed {
         _ if rows.is_empty() && plan.obstacle.is_some() => String::new(),
-        Some(installed) if plan.steps.iter().all(|step| step.is_unapproved) => {
+        Some(installed) if plan.steps.iter().all(|step| step.needs_edit) => {
             let gated = if rows.is_empty() { String::new() } else { output::table(header(note), rows)? };
             format!("Nothing to do: {installed} stays installed.\n{gated}")
         }
@@ -84,7 +84,7 @@ fn row(number: Option<usize>, step: &Step) -> [String; 5] {
 fn details(step: &Step) -> String {
     let mut out = String::new();
     out.extend(step.refused.iter().map(|why| labelled(Colour::Red, "refused", why)));
-    let gate = step.gate.iter().filter(|_| !step.is_unapproved);
+    let gate = step.gate.iter().filter(|_| !step.needs_edit);
     out.extend(gate.map(|gate| labelled(Colour::Yellow, "gated", &gate.message)));
     out.extend(step.deprecated.iter().map(|why| labelled(Colour::Yellow, "deprecated", why)));
     for Needed { requirement, met } in &step.requirements {

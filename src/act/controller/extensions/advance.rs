@@ -42,9 +42,8 @@ pub async fn advance(
     }
     loop {
         let known: Record = record.clone();
-        let situation =
-            Situation { spec: subject.spec, record: &known, sources: &sources, kubernetes: kubernetes.as_ref() };
-        let planner = Planner::new(situation);
+        let (spec, neighbours, kubernetes) = (subject.spec, &subject.neighbours(), kubernetes.as_ref());
+        let planner = Planner::new(Situation { spec, record: &known, sources: &sources, neighbours, kubernetes });
         if let Some(reference) = planner.image_to_check() {
             facts.checked_image = memory.fetcher.pin(&subject.context.shared, reference).await;
         }

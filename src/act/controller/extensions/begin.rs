@@ -34,8 +34,12 @@ pub async fn begin(
         draft.kept_scope = subject.reported().and_then(|install| install.watch_namespace.clone());
     }
     let (rendered, room) = subject.render(files.clone(), RenderInput::of_step(&draft, &spec.namespace)).await?;
-    let prepared = plan::prepare(draft, rendered, (subject.name, spec), record, &context.shared.namespace)?;
-    let Admitted { held_crds, one_way, notes } = admit(subject, &prepared, record).await?;
+    let mut prepared = plan::prepare(draft, rendered, (subject.name, spec), record, &context.shared.namespace)?;
+    let Admitted { held_crds, one_way, notes } = match admit(subject, &prepared, record).await {
+        Err(problem) => return Err(unless_held_by_more(problem, subject, &mut prepared, record).await),
+        Ok(admitted) => admitted,
+    };
+    plan::check_neighbours(&prepared.draft, (spec, record), &subject.neighbours())?;
     let trial = apply::note_trial(&subject.applier, &prepared, &spec.upgrade().operands, record).await?;
     let Prepared { mut draft, desired, mut notices, .. } = prepared;
     subject.claim(&desired.keys())?;
@@ -71,4 +75,23 @@ async fn admit(subject: &Subject<'_>, prepared: &Prepared, record: &Record) -> R
     let packages = subject.context.store.fleet().packages_beside(subject.name);
     let neighbours = Neighbours { packages, provider: &provider, secret: subject.secret() };
     apply::admit(&subject.applier, prepared, subject.spec, record, &neighbours).await
+}
+
+/// A provider may go first for a hop only if nothing else would refuse that hop. If something would, it is told too.
+async fn unless_held_by_more(
+    mut problem: Problem,
+    subject: &Subject<'_>,
+    prepared: &mut Prepared,
+    record: &Record,
+) -> Problem {
+    if problem.awaited.is_empty() || record.running().is_none_or(|running| running.requirements.is_empty()) {
+        problem.awaited = Box::default();
+        return problem;
+    }
+    prepared.draft.step.release.requirements.clear();
+    if let Err(other) = admit(subject, prepared, record).await {
+        (problem.cause, problem.awaited) = (format!("{}\nalso: {}", problem.cause, other.cause), Box::default());
+        problem.ways_out.extend(other.ways_out);
+    }
+    problem
 }

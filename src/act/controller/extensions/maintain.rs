@@ -58,6 +58,7 @@ pub async fn maintain(subject: &Subject<'_>, record: &mut RecordHandle, memory: 
         problem: applied.and(pruned).and(scaled).and(workloads).err(),
         certificate_expiry: memory.upkeep.converged.as_ref().and_then(|it| it.certificate).map(|(expires, _)| expires),
         notes,
+        unmet: None,
         wake,
     }
 }

@@ -6,6 +6,7 @@ mod advance;
 mod attachment;
 mod begin;
 mod context;
+mod dependencies;
 mod events;
 mod fetch;
 mod maintain;

@@ -2,6 +2,7 @@
 
 use super::advance::{Progress, advance};
 use super::attachment::Attachment;
+use super::dependencies::check_requirements;
 use super::maintain::maintain;
 use super::memory::Memory;
 use super::open::open;
@@ -24,7 +25,7 @@ pub async fn reconcile(subject: &Subject<'_>, attachment: &mut Attachment<'_>, m
     let attached = if record.running().is_some() { attachment.attach().await } else { Ok(()) };
     // Each hop begins from a fresh look at the spec, and after a status that names the last one.
     let mut may_hop = true;
-    let (maintained, advanced) = loop {
+    let (mut maintained, advanced) = loop {
         let maintained = maintain(subject, &mut record, memory).await;
         if let Err(problem) = &attached {
             break (maintained, Advanced::stopped(problem.clone()));
@@ -34,6 +35,7 @@ pub async fn reconcile(subject: &Subject<'_>, attachment: &mut Attachment<'_>, m
             Progress::Stayed(advanced) => break (maintained, *advanced),
         }
     };
+    check_requirements(subject, &record, &mut maintained).await;
     let report = Report { record: record.is_conclusive().then(|| record.clone()), maintained, advanced };
     memory.record = Some(record);
     report

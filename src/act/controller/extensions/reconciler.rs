@@ -116,6 +116,7 @@ fn gauges(extension: &ClusterExtension, report: &Report) -> ExtensionGauges {
         ready: holding(Type::Ready).is_some(),
         upgrade_waiting: holding(Type::UpgradeAvailable).map(|condition| condition.reason.clone()),
         step_failed: matches!(report.advanced.standing, Standing::Failed(_) | Standing::RolledBack(_)),
+        lacks_requirements: report.maintained.unmet.as_ref().is_some_and(|unmet| !unmet.is_empty()),
         certificate_expiry: report.maintained.certificate_expiry,
     }
 }

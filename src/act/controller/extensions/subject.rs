@@ -11,6 +11,7 @@ use crate::apply::Applier;
 use crate::bundle::{self, Installer};
 use crate::controller::inbox::Inbox;
 use crate::fleet;
+use crate::neighbours::Neighbours;
 use crate::object::ObjectKey;
 use crate::plan::notice::Notice;
 use crate::plan::{Problem, RenderInput, Rendered, Sources};
@@ -49,6 +50,10 @@ impl<'a> Subject<'a> {
 
     pub fn tell(&self, notice: Notice) {
         events::publish(&self.context.shared.cluster, &self.extension.metadata, notice);
+    }
+
+    pub fn neighbours(&self) -> Neighbours {
+        self.context.store.fleet().neighbours_of(self.name)
     }
 
     pub async fn sources(&self) -> Sources {

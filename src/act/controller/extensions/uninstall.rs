@@ -6,7 +6,7 @@ use super::attachment::Attachment;
 use super::maintain::WAIT_INTERVAL;
 use super::memory::Memory;
 use super::subject::Subject;
-use super::{open, take_over};
+use super::{dependencies, open, take_over};
 use crate::api::{UninstallPolicy, WayOut, marks};
 use crate::apply::{self, Applier, Removal, Removed, custom_objects};
 use crate::bundle::Phase;
@@ -83,6 +83,11 @@ async fn clear_away(
         None => {}
     }
     let record = found.and_then(|found| found.record.ok());
+    if let Some(what) = record.as_ref().and_then(|record| dependencies::dependents_first(subject, record))
+        && policy != UninstallPolicy::Orphan
+    {
+        return Ok(Some(Waiting { what, way_out: None }));
+    }
     if policy != UninstallPolicy::Orphan
         && let Some(waiting) = remove_objects(subject, record.as_ref(), policy, give_up).await?
     {

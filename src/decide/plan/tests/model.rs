@@ -189,9 +189,8 @@ impl State {
             calm.maintain();
             let facts = calm.facts(&Planner::new(calm.situation()));
             let steps = preview(calm.situation(), &facts).steps.into_iter().take_while(|it| it.refusal.is_none());
-            let announced = Vec::from_iter(
-                steps.filter(|it| !it.is_unapproved).map(|it| it.hop().map(|hop| hop.bundle.name.clone())),
-            );
+            let announced =
+                Vec::from_iter(steps.filter(|it| !it.needs_edit).map(|it| it.hop().map(|hop| hop.bundle.name.clone())));
             let begun =
                 Vec::from_iter(calm.run(&[]).begun.iter().map(|it| it.hop().map(|hop| hop.bundle.name.clone())));
             self.assert(announced == begun, || {

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use crate::api::{ClusterExtension, ClusterExtensionSpec, ClusterExtensionStatus, WayOut};
 use crate::plan::write::{self, Decision, Known, Live};
 use crate::plan::*;
+use crate::preflight::requirements::{self, Requirement};
 use crate::record::tests::at;
 use crate::record::{Record, Release};
 use crate::resolve::tests::source;
@@ -25,6 +26,7 @@ pub struct World {
     pub spec: Arc<ClusterExtensionSpec>,
     pub sources: Arc<Sources>,
     pub record: Arc<Record>,
+    pub neighbours: crate::neighbours::Neighbours,
     pub kubernetes: Version,
     pub now: Timestamp,
     /// Stands for the digest of the Deployment on the cluster.
@@ -38,6 +40,10 @@ pub struct World {
     pub refuses_hops: bool,
     /// Each hop moves a storage version.
     pub is_one_way: bool,
+    /// What the bundle of each version requires.
+    pub requirements: Arc<Vec<(Version, Requirement)>>,
+    /// What other extensions have installed.
+    pub packages: Vec<(String, Version)>,
     /// Stands for the digest of every bundle image.
     pub build: u8,
     /// What the reconcile under way has found. A kill loses it.
@@ -86,6 +92,7 @@ impl World {
             spec: spec.into(),
             sources: catalog(channels),
             record: Record::new("op", "ops").into(),
+            neighbours: Default::default(),
             kubernetes: Version::new(1, 34, 0),
             now: at(0),
             deployed: String::new(),
@@ -94,6 +101,8 @@ impl World {
             denies_writes: false,
             refuses_hops: false,
             is_one_way: false,
+            requirements: Arc::default(),
+            packages: Vec::new(),
             build: 0,
             maintained: None,
             refused: Refused::default(),
@@ -126,7 +135,13 @@ impl World {
     }
 
     pub fn situation(&self) -> Situation<'_> {
-        Situation { spec: &self.spec, record: &self.record, sources: &self.sources, kubernetes: Some(&self.kubernetes) }
+        Situation {
+            spec: &self.spec,
+            record: &self.record,
+            sources: &self.sources,
+            neighbours: &self.neighbours,
+            kubernetes: Some(&self.kubernetes),
+        }
     }
 
     pub fn wanted(&self) -> Option<String> {
@@ -185,7 +200,11 @@ impl World {
             Action::Begin(mut draft) => {
                 let is_refused = self.refuses_hops && draft.hop().is_some();
                 let checked = crate::bundle::Config::parse(draft.step.release.config.as_ref()).map_err(Problem::from);
-                if let Some(problem) = checked.err().or(is_refused.then(|| Problem::fault("a check refuses it"))) {
+                if let Some(problem) = checked
+                    .err()
+                    .or(is_refused.then(|| Problem::fault("a check refuses it")))
+                    .or_else(|| self.admit(&mut draft).err())
+                {
                     draft.refuse(problem, &mut self.refused);
                     return Decided::Refused;
                 }
@@ -208,6 +227,18 @@ impl World {
         self.record = record.into();
         self.kill();
         Decided::Wrote(draft)
+    }
+
+    /// The checks of a hop that concern the neighbours.
+    fn admit(&self, draft: &mut Draft) -> Result<(), Problem> {
+        let (is_hop, release) = (draft.hop().is_some(), &mut draft.step.release);
+        let own = self.requirements.iter().filter(|(version, _)| *version == release.version);
+        release.requirements = own.map(|(_, requirement)| requirement.clone()).collect();
+        let facts = requirements::Facts { packages: self.packages.clone(), ..Default::default() };
+        if is_hop && !requirements::unmet(&release.requirements, &facts).is_empty() {
+            return Err(Problem::fault("waiting for what it requires").awaiting(&release.requirements, &facts));
+        }
+        check_neighbours(draft, (&self.spec, &self.record), &self.neighbours)
     }
 
     /// Reconciles, with no news from the pods, until the planner says to stay. Adds each step that begins to `begun`.

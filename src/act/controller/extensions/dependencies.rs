@@ -1,0 +1,55 @@
+//! What an extension owes its neighbours once it runs: a report of what it lacks, and its turn in an uninstall.
+
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+
+use super::subject::Subject;
+use crate::api::conditions::Type;
+use crate::neighbours::Member;
+use crate::plan::notice::Notice;
+use crate::plan::{Maintained, Topic};
+use crate::preflight::requirements::{self, Need};
+use crate::record::Record;
+use crate::{apply, text};
+
+/// One command deletes several extensions one after the other, so a provider waits this long for its dependents'.
+const SAME_COMMAND: SignedDuration = SignedDuration::from_secs(3);
+
+/// Finds what the running release requires and no longer has.
+pub async fn check_requirements(subject: &Subject<'_>, record: &Record, maintained: &mut Maintained) {
+    let Some(running) = record.running() else { return };
+    // A cluster's version does not go down.
+    let mut needs = running.requirements.clone();
+    needs.retain(|requirement| !matches!(requirement.need(), Need::Kubernetes(_)));
+    if needs.is_empty() {
+        maintained.unmet = Some(Vec::new());
+        return;
+    }
+    let groups = requirements::apis(&needs).into_iter().map(|api| Topic::ApiGroup(api.group));
+    maintained.wake.topics.extend(groups.chain(requirements::packages(&needs).into_iter().map(Topic::Package)));
+    let packages = subject.neighbours().facts().packages;
+    let Ok(facts) = apply::requirement_facts(&subject.context.shared.cluster, &needs, packages).await else {
+        return maintained.wake.within(super::maintain::WAIT_INTERVAL);
+    };
+    let unmet: Vec<String> = requirements::unmet(&needs, &facts).iter().map(ToString::to_string).collect();
+    let before = subject.extension.status.as_ref().and_then(|status| Type::RequirementsMet.find(&status.conditions));
+    if !unmet.is_empty() && before.is_none_or(|before| before.status != "False") {
+        let message = format!("{} no longer has what it requires: {}", running.name, text::list(&unmet, "; ", 20));
+        subject.tell(Notice::warning("RequirementsNotMet", message));
+    }
+    maintained.unmet = Some(unmet);
+}
+
+/// What a provider's uninstall waits for, if anything: dependents that are being deleted go first.
+pub fn dependents_first(subject: &Subject<'_>, record: &Record) -> Option<String> {
+    let (provider, neighbours) = (Member::of(subject.name, record)?, subject.neighbours());
+    let deleted = subject.extension.metadata.deletion_timestamp.as_ref()?.0;
+    let is_fresh = Timestamp::now().duration_since(deleted).abs() < SAME_COMMAND;
+    let is_leaving = |dependent: &&Member| {
+        let latest = subject.context.inboxes.get(&dependent.name).and_then(|inbox| inbox.latest());
+        // Of two that need each other, neither waits.
+        latest.is_some_and(|it| is_fresh || it.metadata.deletion_timestamp.is_some())
+            && !neighbours.leads_to(&provider, dependent)
+    };
+    let names = text::list(neighbours.dependents(&provider).filter(is_leaving).map(|it| &it.name), ", ", 10);
+    (!names.is_empty()).then(|| format!("its dependents go first if they are being deleted: {names}"))
+}
