@@ -26,7 +26,10 @@ pub(super) fn of(standing: &Standing, planner: &Planner, facts: &Facts) -> Vec<W
             let is_hop = record.pending.as_ref().is_some_and(Step::is_hop);
             ways.extend(is_hop.then(|| stay(planner)).flatten());
             let is_return = record.pending.as_ref().is_some_and(|step| step.kind == StepKind::Return);
-            ways.extend(if is_return { any_version(planner) } else { former_config(planner) });
+            ways.extend(match is_return {
+                true => any_version(planner).filter(|_| planner.route.next().is_none()),
+                false => former_config(planner),
+            });
             let can_roll_back = record.pending.as_ref().is_some_and(|it| it.kind == StepKind::Upgrade && !it.one_way);
             if ways.is_empty() && can_roll_back && spec.upgrade().on_failure != OnFailure::Rollback {
                 ways.push(WayOut::new("roll it back", json!({"upgrade": {"onFailure": "Rollback"}})));

@@ -38,6 +38,10 @@ pub fn outlook(request: &Request, sources: &[Source]) -> Outlook {
         (_, installed) => installed
             .as_ref()
             .and_then(|own| held_back(request, sources, own))
+            .or_else(|| {
+                let anywhere = Request { range: None, channels: Vec::new(), ..request.clone() };
+                Some((OutlookReason::NeedsNewerKubernetes, advice::needs_newer_kubernetes(&anywhere, sources)?))
+            })
             .unwrap_or_else(|| (OutlookReason::UpToDate, format!("no newer version is offered{}", faults(sources)))),
     };
     Outlook { reason, message }
