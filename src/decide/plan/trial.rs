@@ -146,7 +146,13 @@ mod tests {
             let mut facts = Facts::new(at(second), Health::Healthy);
             (facts.program.leadership, facts.program.unready) = (leadership, unready.map(str::to_owned));
             for _ in 0..5 {
-                let situation = Situation { spec: &spec, record: &self.0, sources: &sources, kubernetes: None };
+                let situation = Situation {
+                    spec: &spec,
+                    record: &self.0,
+                    sources: &sources,
+                    neighbours: &Default::default(),
+                    kubernetes: None,
+                };
                 match Planner::new(situation).next(&facts) {
                     Action::Amend(record) => self.0 = *record,
                     Action::Stay(Standing::RollingOut(why, _)) => return why.rsplit(": ").next().unwrap().to_owned(),
