@@ -11,6 +11,7 @@ pub mod document;
 pub mod fbc;
 pub mod fleet;
 pub mod limits;
+pub mod mirror;
 pub mod neighbours;
 pub mod object;
 pub mod ownership;

@@ -29,6 +29,13 @@ pub enum Invalid {
 pub struct Digest(String);
 
 impl Digest {
+    /// The SHA-256 of `bytes`.
+    pub(crate) fn of(bytes: &[u8]) -> Self {
+        let mut hasher = Hasher::default();
+        hasher.update(bytes);
+        hasher.finish()
+    }
+
     /// A hasher whose result can be compared with this digest.
     pub(crate) fn hasher(&self) -> Hasher {
         if self.0.starts_with("sha512:") { Hasher::Sha512(Sha512::new()) } else { Hasher::default() }

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::Command;
 use std::sync::mpsc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -13,11 +13,11 @@ use ratline::limits::Limits;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use serde_json::{Value, json};
 
-use crate::rig::{self, Bundle, Cluster, Fault, Files, Image, Layer, Proxy, Registry, Request, block_on};
+use crate::rig::{self, Bundle, Cluster, Distribution, Fault, Files, Image, Layer, Proxy, Registry, Request, block_on};
 
 pub const PASSWORD: &str = "open sesame";
 /// The user `ali` with that password.
-const HTPASSWD: &str = "ali:$2b$04$ratlineratlineratlineuENERP4iGBIvbL/6LtAVXRq1TGrPV91O";
+pub const HTPASSWD: &str = "ali:$2b$04$ratlineratlineratlineuENERP4iGBIvbL/6LtAVXRq1TGrPV91O";
 
 pub fn files() -> Files {
     Bundle::sample("pulled", "1.0.0").files()
@@ -226,34 +226,6 @@ fn http_proxy_and_no_proxy_are_obeyed() {
     assert_eq!(counts(), [0, 2]);
     assert_eq!(rig::output(command.env("NO_PROXY", "127.0.0.0/8")), through);
     assert_eq!(counts(), [2, 2]);
-}
-
-/// Debian's registry on the storage in a folder. It is killed on drop.
-pub struct Distribution {
-    pub address: String,
-    process: Child,
-}
-
-impl Distribution {
-    pub fn start(dir: &Path, settings: Value) -> Self {
-        let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
-        let storage = json!({"filesystem": {"rootdirectory": dir.join("storage")}});
-        let mut config = json!({"version": 0.1, "storage": storage, "http": {"addr": address}});
-        rig::merge(&mut config, settings);
-        let mut command = Command::new("docker-registry");
-        command.arg("serve").arg(write(dir, "config.yaml", config.to_string()));
-        let process = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().expect("docker-registry on PATH");
-        let registry = Self { address, process };
-        rig::until("docker-registry to listen", || TcpStream::connect(&registry.address).is_ok());
-        registry
-    }
-}
-
-impl Drop for Distribution {
-    fn drop(&mut self) {
-        self.process.kill().ok();
-        self.process.wait().ok();
-    }
 }
 
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);

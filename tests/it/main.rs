@@ -29,6 +29,7 @@ mod kustomize;
 mod layout;
 mod mid_hop;
 mod migrate;
+mod mirroring;
 mod missing;
 mod node;
 mod operating;

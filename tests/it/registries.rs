@@ -8,9 +8,9 @@ use ratline::image::Options;
 use serde_json::{Value, json};
 
 use crate::catalog_api::point;
-use crate::images::{Distribution, PASSWORD, answer, files, front, has_password, log_in, plain, pull, puller};
+use crate::images::{PASSWORD, answer, files, front, has_password, log_in, plain, pull, puller};
 use crate::images::{refused, render, write};
-use crate::rig::{self, Cluster, Controller, Fault, Image, Layer, Proxy, Registry, Scene, block_on};
+use crate::rig::{self, Cluster, Controller, Distribution, Fault, Image, Layer, Proxy, Registry, Scene, block_on};
 
 fn openssl(dir: &Path, arguments: &str) {
     rig::output(Command::new("openssl").current_dir(dir).args(arguments.split(' ')));

@@ -7,7 +7,7 @@ use crate::image::{self, Fault};
 use crate::{fbc, text};
 
 /// The label that names the catalog's folder in its image.
-pub(super) const LABEL: &str = "operators.operatorframework.io.index.configs.v1";
+pub(super) const LABEL: &str = crate::mirror::CATALOG_LABEL;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -1,5 +1,6 @@
 //! The catalogs that a command reads: those named by `--catalog`, else those in its files, else the cluster's.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
@@ -100,6 +101,11 @@ impl CatalogList<'_> {
             opened.push(Opened { name, priority, content });
         }
         Ok(Ok(opened))
+    }
+
+    /// The labels of a ClusterCatalog, with the one for its name. `None` for a catalog from `--catalog`.
+    pub fn labels(&self, name: &str) -> Option<&BTreeMap<String, String>> {
+        Some(&self.entries.iter().find(|entry| entry.name == name)?.terms.as_ref()?.labels)
     }
 
     /// The package, from each selected catalog that has it.

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::Error;
 use super::output::{self, Colour, Format};
-use super::pull::Pull;
+use super::pull::{self, Pull};
 use crate::resolve::audit::{self, Fault, Finding, Severity};
 use crate::text;
 
@@ -45,6 +45,9 @@ pub async fn run(args: Args) -> Result<ExitCode, Error> {
                 report.channels += package.channels.len();
                 report.bundles += package.bundles.len();
                 report.findings.extend(audit::audit(&package));
+                for document in pull::documents(&catalog, "olm.bundle", name)? {
+                    report.findings.extend(audit::misfiled(name, &document?));
+                }
             }
             Err(error) => report.findings.push(Finding::new(Fault::Malformed, name, None, text::causes(&error))),
         }

@@ -17,6 +17,7 @@ mod install;
 mod live;
 mod manifests;
 mod migrate;
+mod mirror;
 pub mod output;
 mod permissions;
 mod plan;
@@ -61,6 +62,8 @@ enum Command {
     Install(install::Args),
     /// Show what is installed and, if it is stuck, why
     Status(status::Args),
+    /// Copy what extensions need to a registry, or across an air gap in a folder
+    Mirror(mirror::Args),
     /// Find the faults in a catalog
     Check(check::Args),
     /// Print the objects that the controller would apply for a bundle
@@ -90,6 +93,7 @@ impl Command {
             Self::Plan(args) => block_on(plan::run(args)),
             Self::Install(args) => block_on(install::run(args)),
             Self::Status(args) => block_on(status::run(args)),
+            Self::Mirror(args) => block_on(mirror::run(args)),
             Self::Check(args) => block_on(check::run(args)),
             Self::Render(args) => block_on(render::run(args)),
             Self::Convert(args) => convert::run(&args),

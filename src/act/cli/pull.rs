@@ -1,14 +1,15 @@
 //! Reads what a `DIR|IMAGE` argument names, with a progress bar on a terminal.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, BufRead, Read};
 use std::path::Path;
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
+use serde_json::Value;
 
 use super::Error;
 use crate::bundle::Files;
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, Filter};
 use crate::image::{self, Puller};
 use crate::limits::Limits;
 use crate::text;
@@ -19,18 +20,14 @@ const QUIET_BYTES: u64 = 1 << 20;
 #[derive(clap::Args)]
 pub struct Pull {
     #[command(flatten)]
-    options: image::Options,
+    pub options: image::Options,
     #[command(flatten)]
     pub limits: Limits,
 }
 
 impl Pull {
     pub fn puller(&self) -> Puller {
-        let style = ProgressStyle::with_template("{wide_msg} {bar:30} {bytes}/{total_bytes}")
-            .unwrap_or_else(|_| ProgressStyle::default_bar());
-        let bar = ProgressBar::with_draw_target(None, ProgressDrawTarget::stderr())
-            .with_style(style)
-            .with_finish(ProgressFinish::AndClear);
+        let bar = progress_bar();
         let report = move |image: &str, done: u64, total: u64| {
             if done >= total {
                 bar.finish_and_clear();
@@ -59,6 +56,27 @@ impl Pull {
         }
         Ok(self.puller().bundle(place).await?.files)
     }
+}
+
+/// A bar of bytes, which shows only on a terminal.
+pub fn progress_bar() -> ProgressBar {
+    let style = ProgressStyle::with_template("{wide_msg} {bar:30} {bytes}/{total_bytes}")
+        .unwrap_or_else(|_| ProgressStyle::default_bar());
+    ProgressBar::with_draw_target(None, ProgressDrawTarget::stderr())
+        .with_style(style)
+        .with_finish(ProgressFinish::AndClear)
+}
+
+/// A package's documents of one schema, read one at a time.
+pub fn documents(
+    catalog: &Catalog,
+    schema: &str,
+    package: &str,
+) -> io::Result<impl Iterator<Item = io::Result<Value>>> {
+    let mut filter = Filter { schema: schema.to_owned(), ..Filter::default() };
+    package.clone_into(if schema == "olm.package" { &mut filter.name } else { &mut filter.package });
+    let lines = catalog.select(&filter)?.into_iter().flat_map(|bytes| catalog.read(bytes).split(b'\n'));
+    Ok(lines.map(|line| Ok(serde_json::from_slice(&line?)?)))
 }
 
 /// Whether `place` is on disk, as opposed to an image. An image needs a tag or a digest, so that a mistyped folder is

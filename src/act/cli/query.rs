@@ -92,15 +92,24 @@ impl Query {
     /// The ClusterExtensions in files. The cluster is used if there is one.
     pub async fn load_files(&self, files: &[PathBuf], rendering: &RenderArgs) -> Result<Vec<Case>, Error> {
         let (extensions, catalogs) = resources::read(files, &self.catalogs.pull.limits)?;
-        let catalogs = self.catalogs.list(&catalogs).await?;
+        self.cases(&extensions, &self.catalogs.list(&catalogs).await?, rendering).await
+    }
+
+    /// As [`load_files`](Self::load_files), for a command that uses the catalogs too.
+    pub async fn cases(
+        &self,
+        extensions: &[ClusterExtension],
+        catalogs: &CatalogList<'_>,
+        rendering: &RenderArgs,
+    ) -> Result<Vec<Case>, Error> {
         let needs_start = !self.names_a_start() && extensions.iter().any(|it| reported(it).is_none());
         let cluster = self.find_cluster(needs_start).await?;
         let mut cases: Vec<Case> = Vec::new();
-        for extension in &extensions {
+        for extension in extensions {
             let name = extension.name_any();
             let on_cluster =
                 cluster.as_ref().map(|(cluster, all)| (cluster, all.iter().find(|it| it.name_any() == name)));
-            let case = self.case(extension, on_cluster, &catalogs, rendering).await;
+            let case = self.case(extension, on_cluster, catalogs, rendering).await;
             cases.push(case.map_err(|error| format!("{name}: {}", text::causes(&*error)))?);
         }
         Ok(cases)

@@ -17,7 +17,7 @@ const PAUSE: Duration = Duration::from_millis(100);
 
 /// Checks a blob's bytes against its descriptor as they pass.
 pub(super) struct Check {
-    digest: Digest,
+    pub(super) digest: Digest,
     size: u64,
     hasher: Hasher,
     pub(super) seen: u64,

@@ -2,7 +2,7 @@
 //! from one attempt to the next, so that a status that quotes it is not rewritten.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use http::StatusCode;
@@ -115,9 +115,22 @@ pub enum Fault {
     Link { path: PathBuf, target: PathBuf },
     #[error("cannot write to the cache: {0}")]
     Disk(io::Error),
+    #[error("{}: {cause}", path.display())]
+    File { path: PathBuf, cause: io::Error },
+    /// In a copy, which has a destination too.
+    #[error("at the source: {0}")]
+    Source(Box<Self>),
 }
 
 impl Fault {
+    pub(super) fn at_source(self) -> Self {
+        Self::Source(Box::new(self))
+    }
+
+    pub(super) fn in_file(path: &Path) -> impl Fn(io::Error) -> Self {
+        move |cause| Self::File { path: path.to_owned(), cause }
+    }
+
     /// Whether the same image would fail the same way again, from any mirror.
     pub(crate) fn lies_in_content(&self) -> bool {
         matches!(self, Self::Limit { .. } | Self::Archive(_) | Self::Escape(_) | Self::Link { .. })

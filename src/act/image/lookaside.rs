@@ -56,7 +56,10 @@ impl Stores {
         let Some(written) = written.flatten().find(|url| !url.is_empty()) else {
             let users = std::env::home_dir().map(|home| home.join(".local/share/containers/sigstore"));
             let folders = users.into_iter().chain(["/var/lib/containers/sigstore".into()]);
-            return Ok(folders.filter_map(|folder| Url::from_file_path(folder).ok()).collect());
+            return Ok(folders
+                .filter(|folder| folder.is_dir())
+                .filter_map(|folder| Url::from_file_path(folder).ok())
+                .collect());
         };
         let url = Url::parse(written).ok().filter(|url| matches!(url.scheme(), "file" | "http" | "https"));
         Ok(vec![url.ok_or_else(|| format!("the lookaside of {} is no file, http or https URL", image.name()))?])

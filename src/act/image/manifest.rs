@@ -7,7 +7,8 @@ use bytes::Bytes;
 use http::{Method, header};
 use reqwest::Response;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::{Value, json};
 
 use super::error::Fault;
 use super::session::{Request, Session};
@@ -19,7 +20,6 @@ pub(super) const MAX_NESTED_INDEXES: usize = 4;
 
 /// An image manifest or an index, with the bytes that its digest covers.
 #[derive(Clone)]
-#[allow(dead_code, reason = "the bytes and their type are what a copy writes")]
 pub(super) struct Manifest {
     pub(super) digest: Digest,
     pub(super) media_type: String,
@@ -38,6 +38,7 @@ pub(super) struct Descriptor {
     pub(super) media_type: Option<String>,
     pub(super) artifact_type: Option<String>,
     pub(super) annotations: Option<BTreeMap<String, String>>,
+    pub(super) urls: Option<IgnoredAny>,
     platform: Option<Platform>,
 }
 
@@ -66,6 +67,11 @@ impl Manifest {
         let implied = served_as.unwrap_or(if manifests.is_some() { OCI_INDEX } else { OCI_MANIFEST });
         let media_type = media_type.unwrap_or_else(|| implied.to_owned());
         Ok(Self { digest, media_type, bytes, entries: manifests, config, layers: layers.unwrap_or_default() })
+    }
+
+    /// How an index lists it.
+    pub(super) fn descriptor(&self) -> Value {
+        json!({"mediaType": self.media_type, "digest": self.digest, "size": self.bytes.len()})
     }
 
     /// One request.
@@ -136,7 +142,7 @@ fn text_header(response: &Response, name: &str) -> Option<String> {
     Some(response.headers().get(name)?.to_str().ok()?.to_owned())
 }
 
-fn announced_digest(response: &Response) -> Option<Digest> {
+pub(super) fn announced_digest(response: &Response) -> Option<Digest> {
     text_header(response, "docker-content-digest")?.try_into().ok()
 }
 
@@ -190,8 +196,6 @@ fn architecture() -> &'static str {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]

@@ -7,6 +7,7 @@
 mod admission;
 mod auth;
 mod client;
+pub mod copy;
 mod credentials;
 mod download;
 mod error;

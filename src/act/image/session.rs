@@ -76,6 +76,19 @@ pub(super) struct Route {
 }
 
 impl Session {
+    /// This session with its whole time ahead of it. In a copy, each transfer has its own deadline.
+    pub(super) fn renewed(&self) -> Self {
+        let deadline = tokio::time::Instant::now() + Duration::from_secs(self.shared.options.pull_timeout_seconds);
+        Self { deadline, ..self.clone() }
+    }
+
+    /// This session with the right to read another repository of the registry too, which a mount needs.
+    pub(super) fn also_reading(&self, repository: &str) -> Self {
+        let mut session = self.renewed();
+        session.scopes.push(format!("repository:{repository}:pull"));
+        session
+    }
+
     /// The successful response for `manifests/…` or `blobs/…`, its body still unread.
     pub(super) async fn get(&self, path: &str) -> Result<Response, Fault> {
         self.send(&Request::new(Method::GET, path)).await
@@ -91,6 +104,23 @@ impl Session {
             return outcome;
         }
         outcome
+    }
+
+    /// Uploads a stream. It cannot be sent twice, so it goes the way that the last request went, with the same proof.
+    /// Only the deadline bounds it: a registry may take long to store a large blob.
+    pub(super) async fn put_stream(&self, url: &Url, size: u64, body: reqwest::Body) -> Result<(), Fault> {
+        let (clients, home) = (self.clients(url)?, self.url("")?.origin());
+        let client = &clients[self.route.identity.load(Relaxed) % clients.len()];
+        let builder = client.put(url.clone()).header(header::CONTENT_LENGTH, size).body(body);
+        let builder = builder.header(header::CONTENT_TYPE, "application/octet-stream");
+        let grant = self.known(|known| known.grant.clone()).filter(|_| url.origin() == home);
+        let builder = grant.iter().fold(builder, |builder, grant| grant.proof.add_to(builder));
+        let response = self.by_deadline(async { Ok(builder.send().await?) }).await?;
+        if response.status() == StatusCode::UNAUTHORIZED {
+            // The upload has just been started with this proof, so it has only expired, and another try will work.
+            return Err(Fault::Transport("the registry's token expired during an upload".to_owned()));
+        }
+        self.accept(response, &home, "upload").map(drop)
     }
 
     /// A GET outside the registry, with none of its credentials. The URL may be plain HTTP.
@@ -162,14 +192,16 @@ impl Session {
                 return self.accept(response, &home, &request.path);
             }
         }
-        // After a failure the registry is asked afresh, in case its challenge has changed.
-        self.known(|known| *known = Known::default());
         let mut outcome = Err(self.denied(StatusCode::UNAUTHORIZED));
         let anonymous = self.credentials.is_empty().then_some(None);
         for credential in self.credentials.iter().map(Some).chain(anonymous) {
             if let (Some(challenge), Err(Fault::Denied { .. })) = (&challenge, &outcome) {
                 outcome = self.send_as(request, challenge, credential).await;
             }
+        }
+        // After a failure the registry is asked afresh, in case its challenge has changed.
+        if outcome.as_ref().is_err_and(|fault| !matches!(fault, Fault::NotFound(_))) {
+            self.known(|known| *known = Known { busy: known.busy, ..Known::default() });
         }
         outcome
     }

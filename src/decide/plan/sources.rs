@@ -30,7 +30,7 @@ pub enum NoSources {
 /// What a ClusterCatalog says of how its content is to be used.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct CatalogTerms {
-    labels: BTreeMap<String, String>,
+    pub labels: BTreeMap<String, String>,
     pub priority: i32,
     pub available: bool,
 }

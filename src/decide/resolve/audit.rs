@@ -2,15 +2,17 @@
 //!
 //! An error leaves some user without a way forward. A warning is a likely slip that resolving gets around.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use serde::Serialize;
+use serde_json::Value;
 
 use super::graph::{Axis, Graph};
 use crate::fbc::{Bundle, Channel, Entry, Package};
-use crate::text;
-use crate::version::{self, Version};
+use crate::reference::Reference;
+use crate::version::{self, SkipRange, Version};
+use crate::{object, text};
 
 const MOST_LISTED: usize = 8;
 
@@ -25,6 +27,9 @@ pub enum Severity {
 #[serde(rename_all = "camelCase")]
 pub enum Fault {
     Malformed,
+    InvalidImage,
+    WrongPackage,
+    InvalidRequirement,
     DanglingEntry,
     Cycle,
     NoWayToHead,
@@ -49,7 +54,8 @@ pub struct Finding {
 
 impl Finding {
     pub fn new(fault: Fault, package: &str, channel: Option<&str>, message: String) -> Self {
-        let strands = matches!(fault, Fault::Malformed | Fault::DanglingEntry | Fault::Cycle | Fault::NoWayToHead);
+        let strands = matches!(fault, Fault::Malformed | Fault::DanglingEntry | Fault::Cycle | Fault::NoWayToHead)
+            || matches!(fault, Fault::InvalidImage | Fault::WrongPackage | Fault::InvalidRequirement);
         let severity = if strands { Severity::Error } else { Severity::Warning };
         Self { severity, fault, package: package.to_owned(), channel: channel.map(str::to_owned), message }
     }
@@ -85,6 +91,7 @@ fn of_package(package: &Package) -> Vec<(Fault, String)> {
         if bundle.image.is_empty() {
             found.push((Fault::Malformed, format!("{} has no image", bundle.name)));
         }
+        found.extend(of_bundle(bundle));
         if !listed.contains(&bundle.name) {
             found.push((Fault::Unlisted, format!("{} is in no channel", bundle.name)));
         }
@@ -96,6 +103,40 @@ fn of_package(package: &Package) -> Vec<(Fault, String)> {
         }
     }
     found
+}
+
+fn of_bundle(bundle: &Bundle) -> Vec<(Fault, String)> {
+    let images = BTreeSet::from_iter([&bundle.image].into_iter().chain(&bundle.related_images));
+    let images = images.into_iter().filter(|image| !image.is_empty()).filter_map(|image| {
+        let (cause, image) = (image.parse::<Reference>().err()?, text::shorten(image, 300));
+        Some((Fault::InvalidImage, format!("{} names the image {image:?}, which is invalid: {cause}", bundle.name)))
+    });
+    let ranges = bundle.requires.iter().flat_map(|property| required_ranges(&property.value)).filter_map(|range| {
+        let cause = range.as_str().unwrap_or_default().parse::<SkipRange>().err()?;
+        Some((Fault::InvalidRequirement, format!("a requirement of {} cannot be met: {cause}", bundle.name)))
+    });
+    images.chain(ranges).collect()
+}
+
+/// The range of each package that a requirement names, however deep in a constraint.
+fn required_ranges(value: &Value) -> Vec<&Value> {
+    match value {
+        Value::Object(fields) if fields.contains_key("packageName") || fields.contains_key("versionRange") => {
+            vec![&value["versionRange"]]
+        }
+        Value::Object(fields) => fields.values().flat_map(required_ranges).collect(),
+        Value::Array(items) => items.iter().flat_map(required_ranges).collect(),
+        _ => Vec::new(),
+    }
+}
+
+/// A finding if this `olm.bundle` document, which is filed under `package`, says that it is of another.
+pub fn misfiled(package: &str, document: &Value) -> Option<Finding> {
+    let properties = object::items(document, "/properties").iter().filter(|property| property["type"] == "olm.package");
+    let mut named = properties.filter_map(|property| property["value"]["packageName"].as_str());
+    let other = named.find(|named| *named != package)?;
+    let message = format!("{} is a bundle of another package, {other:?}", object::text(document, "/name"));
+    Some(Finding::new(Fault::WrongPackage, package, None, message))
 }
 
 fn of_entries(package: &Package, channel: &Channel) -> Vec<(Fault, String)> {
