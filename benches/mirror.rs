@@ -26,19 +26,19 @@ const IMAGES: usize = 50;
 const BASE: usize = 30;
 const OWN: [usize; 3] = [30, 9, 1];
 const DELAY: Duration = Duration::from_millis(30);
-const RUNS: usize = 3;
 const MOST_MIB: f64 = 64.0;
 
 /// The repository and size of each blob, by digest.
 type Blobs = BTreeMap<String, (String, u64)>;
 
 fn main() -> ExitCode {
+    let runs: usize = std::env::args().find_map(|argument| argument.parse().ok()).unwrap_or(3);
     let dir = tempfile::tempdir().unwrap();
     let source = start(&dir.path().join("source"));
     let from = delayed(&source.address);
     let blobs = generate(&Registry::at(&source.address), &from, dir.path());
     let (mut times, mut peak): (BTreeMap<&str, Vec<f64>>, f64) = Default::default();
-    for _ in 0..RUNS {
+    for _ in 0..runs {
         for tool in ["ratline mirror", "skopeo sync", "crane copy", "the registries' limit"] {
             let home = tempfile::tempdir_in(dir.path()).unwrap();
             let destination = start(home.path());
@@ -78,11 +78,11 @@ fn main() -> ExitCode {
             }
         }
     }
-    times.values_mut().for_each(|runs| runs.sort_by(f64::total_cmp));
-    let ratio = |tool: &str| times["ratline mirror"][RUNS / 2] / times[tool][RUNS / 2];
+    times.values_mut().for_each(|all| all.sort_by(f64::total_cmp));
+    let ratio = |tool: &str| times["ratline mirror"][runs / 2] / times[tool][runs / 2];
     println!("| Tool | Median, s | Range, s | ratline's time over this |\n|-|-|-|-|");
-    for (tool, runs) in &times {
-        println!("| {tool} | {:.1} | {:.1}–{:.1} | {:.2} |", runs[RUNS / 2], runs[0], runs[RUNS - 1], ratio(tool));
+    for (tool, all) in &times {
+        println!("| {tool} | {:.1} | {:.1}–{:.1} | {:.2} |", all[runs / 2], all[0], all[runs - 1], ratio(tool));
     }
     let bytes: u64 = blobs.values().map(|(_, size)| size).sum();
     println!(

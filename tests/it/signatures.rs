@@ -503,7 +503,9 @@ fn the_controller_uses_only_what_the_policy_admits_now() {
     require(&json!({"type": "insecureAcceptAnything"}));
     let controller = Controller::on(&cluster).args(["--signature-policy".as_ref(), file.as_os_str()]).start();
     let scene = scene.under(&controller);
-    let first = scene.push(scene.chain(&["1.0.0", "1.1.0"]));
+    let api = json!({"group": "awaited.example.com", "version": "v1", "kind": "Widget"});
+    let waiting = scene.bundle("1.1.0").replaces("1.0.0").property("olm.gvk.required", api);
+    let first = scene.push([scene.bundle("1.0.0"), waiting]);
     point(&scene, &first);
     let extension = scene.install_at("1.0.0");
 
@@ -526,6 +528,14 @@ fn the_controller_uses_only_what_the_policy_admits_now() {
     let refusal = extension.says("Progressing", &rule).message;
     assert!(refusal.contains(&bundle("1.1.0")) && scene.deployed().unwrap() == "1.0.0", "{refusal}");
     sign(&bundle("1.1.0"), 3);
+
+    // It also applies to a bundle that is pulled already, and waits for something else.
+    extension.says("Progressing", "awaited.example.com");
+    let scopes = json!({bundle("1.1.0"): [{"type": "reject"}]});
+    fs::write(&file, json!({"default": [cosign.requirement()], "transports": {"docker": scopes}}).to_string()).unwrap();
+    extension.says("Progressing", "rejects it");
+    require(&cosign.requirement());
+    scene.define(&rig::Bundle::sample("awaited", "1.0.0").crd);
     extension.reaches("1.1.0");
 
     // The old content serves on, even through a restart with no registry.

@@ -36,6 +36,8 @@ pub struct Fetcher {
     pulls: HashMap<String, Pull>,
     /// The tag that was last asked about.
     tag: Option<Tag>,
+    /// The stamp of the signature policy under which the pulls were begun.
+    policy: u64,
 }
 
 struct Tag {
@@ -60,6 +62,10 @@ struct Pull {
 impl Fetcher {
     /// Begins a pull, unless one is running or its result is still current. The extension is woken when it ends.
     pub fn start(&mut self, shared: &Shared, inbox: &Arc<Inbox<ClusterExtension>>, reference: &str) {
+        // A bundle that waits here for its step may have been admitted by a policy that no longer holds.
+        if std::mem::replace(&mut self.policy, shared.puller.policy_stamp()) != self.policy {
+            self.pulls.clear();
+        }
         let pull = self.pulls.entry(reference.to_owned()).or_default();
         pull.wanted = true;
         let is_due = pull.last.as_ref().is_none_or(|(_, again)| again.is_some_and(|again| again <= Instant::now()));
