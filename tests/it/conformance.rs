@@ -9,7 +9,7 @@ mod corpus {
     use ratline::bundle::{self, Bundle, Config};
     use ratline::cluster::{Cluster, Metadata};
     use ratline::limits::Limits;
-    use ratline::object::ObjectKey;
+    use ratline::object::{self, CRD, ObjectKey};
     use ratline::preflight::requirements;
 
     use crate::rig::{self, corpus};
@@ -27,20 +27,68 @@ mod corpus {
         remarks: BTreeMap<&'static str, String>,
     }
 
+    struct Declared {
+        key: ObjectKey,
+        digest: String,
+        /// ratline makes it from the CSV, and so chooses its name.
+        is_generated: bool,
+    }
+
+    /// Installs bundles one after another, on paper.
+    #[derive(Default)]
+    struct SideBySide<'a> {
+        /// Each object's first holder, and its digest.
+        held: HashMap<ObjectKey, (&'a str, String)>,
+        counts: BTreeMap<String, usize>,
+    }
+
+    impl<'a> SideBySide<'a> {
+        fn add(&mut self, package: &'a str, objects: Vec<Declared>) {
+            let is_taken = |it: &&Declared| self.held.contains_key(&it.key);
+            let taken = Vec::from_iter(objects.iter().filter(is_taken));
+            let differs = |it: &&&Declared| self.held[&it.key].1 != it.digest;
+            let clashes = taken.iter().filter(differs).filter(|it| !it.is_generated);
+            if let Some(Declared { key, .. }) = clashes.min_by_key(|it| it.key.kind != CRD) {
+                println!("{package}: not beside {}: both ship {key}, and differently", self.held[key].0);
+                *self
+                    .counts
+                    .entry(format!("refused: another package ships a {} of that name", key.kind))
+                    .or_default() += 1;
+                return;
+            }
+            let remarks = [
+                (true, "installed"),
+                (taken.iter().any(|it| !it.is_generated), "installed, of which sharing an object"),
+                (taken.iter().any(|it| it.is_generated), "installed, of which with a generated name that is taken"),
+            ];
+            for (_, remark) in remarks.into_iter().filter(|(applies, _)| *applies) {
+                *self.counts.entry(remark.to_owned()).or_default() += 1;
+            }
+            for Declared { key, digest, .. } in objects {
+                self.held.entry(key).or_insert((package, digest));
+            }
+        }
+    }
+
     /// A cause, and the message.
     type Refused = (&'static str, String);
 
-    #[test]
-    #[ignore = "run by hack/conformance"]
-    fn the_api_server_accepts_every_bundle_with_v1_crds() {
-        let (table, dir) = (fs::read_to_string(corpus::file("corpus/bundles.tsv")).unwrap(), corpus::dir("bundles"));
+    /// The rows of the packages that were asked for.
+    fn rows(table: &str) -> Vec<Row<'_>> {
         let header = table.lines().next().unwrap().split('\t');
         let mut rows: Vec<Row> =
             table.lines().skip(1).map(|row| header.clone().zip(row.split('\t')).collect()).collect();
         let wanted = std::env::var("CONFORMANCE_PACKAGES").unwrap_or_default();
         rows.retain(|row| wanted.is_empty() || wanted.split(' ').any(|package| package == row["package"]));
         assert!(!rows.is_empty(), "the corpus has no package {wanted}");
+        rows
+    }
 
+    #[test]
+    #[ignore = "run by hack/conformance"]
+    fn the_api_server_accepts_every_bundle_with_v1_crds() {
+        let (table, dir) = (fs::read_to_string(corpus::file("corpus/bundles.tsv")).unwrap(), corpus::dir("bundles"));
+        let rows = rows(&table);
         let servers = rig::Cluster::start(&[]);
         servers.create_namespace(NAMESPACE);
         let cluster = servers.library_client().dry_run();
@@ -119,6 +167,34 @@ mod corpus {
             accepted.objects += 1;
         }
         Ok(accepted)
+    }
+
+    #[test]
+    #[ignore = "run by hack/conformance"]
+    fn bundles_are_counted_side_by_side() {
+        let (table, dir) = (fs::read_to_string(corpus::file("corpus/bundles.tsv")).unwrap(), corpus::dir("bundles"));
+        let (mut together, mut rows) = (SideBySide::default(), rows(&table));
+        rows.retain(|row| !row["crd_api_version"].ends_with("v1beta1"));
+        for row in &rows {
+            let files = rig::read_files(&dir.join(row["package"]).join(row["version"]));
+            together.add(row["package"], cluster_wide(&files, row["package"]));
+        }
+        println!("\n{} bundles in one cluster, in the table's order, each in a namespace of its own:\n", rows.len());
+        together.counts.iter().for_each(|(outcome, count)| println!("{outcome:<72}{count:>4}"));
+        let decided = together.counts.iter().filter(|(outcome, _)| !outcome.contains("of which"));
+        assert_eq!(decided.map(|(_, count)| count).sum::<usize>(), rows.len());
+    }
+
+    fn cluster_wide(files: &rig::Files, namespace: &str) -> Vec<Declared> {
+        let (bundle, config) = (Bundle::parse(files, &Limits::DEFAULT).unwrap(), Config::default());
+        let shipped = bundle.shipped();
+        let watch = bundle.watch_scope(&config, namespace, None).unwrap_or("default".to_owned());
+        let declared = bundle.render(namespace, &watch, &config).unwrap().objects.into_iter().map(|object| {
+            let key = ObjectKey::of(&object);
+            let is_generated = !shipped.contains(&(key.kind.clone(), key.name.clone()));
+            Declared { key, digest: object::digest(object.to_string()), is_generated }
+        });
+        declared.filter(|it| it.key.namespace.is_empty()).collect()
     }
 
     /// The first of its standard install's rules that a bundle breaks. OLM v1 itself is not run, and a bundle that

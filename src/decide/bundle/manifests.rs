@@ -102,6 +102,10 @@ impl Manifests {
         self.objects.values().map(|(_, object)| object).filter(|object| is_crd(object))
     }
 
+    pub(super) fn keys(&self) -> impl Iterator<Item = &ObjectKey> {
+        self.objects.keys()
+    }
+
     pub(super) fn into_objects(self) -> impl Iterator<Item = Value> {
         self.objects.into_values().map(|(_, object)| object)
     }

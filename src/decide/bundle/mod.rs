@@ -104,6 +104,11 @@ impl Bundle {
         &self.csv.related_images
     }
 
+    /// The kind and name of each object in its manifests. All other objects of a rendering are generated.
+    pub fn shipped(&self) -> BTreeSet<(String, String)> {
+        self.manifests.keys().map(|key| (key.kind.clone(), key.name.clone())).collect()
+    }
+
     /// The manifests that are not installed, each with its file and the reason.
     pub fn left_out(&self) -> &[String] {
         &self.manifests.left_out
