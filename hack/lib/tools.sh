@@ -8,6 +8,7 @@ kubernetes_release=v1.34.3
 etcd_release=v3.6.5
 kustomize_release=v5.8.1
 crane_release=v0.21.6
+declare -A helm_release=([helm3]=v3.19.0 [helm4]=v4.2.0)
 declare -A cosign_release=([cosign2]=v2.6.0 [cosign3]=v3.0.4)
 
 die() {
@@ -49,11 +50,14 @@ from_conda() {
   case $1 in
     kube-*) package=kubernetes-server=${kubernetes_release#v} ;;
     kubectl) package=kubernetes-client=${kubernetes_release#v} ;;
-    cosign[23])
+    cosign[23] | helm[34])
       # The two versions have one name, so each gets a prefix of its own.
-      micromamba create --yes --quiet --prefix "$tools-$1" --override-channels --channel conda-forge \
-        "cosign=${cosign_release[$1]#v}"
-      ln -sf "$tools-$1/bin/cosign" "$tools/bin/$1"
+      case $1 in
+        helm*) package=kubernetes-helm=${helm_release[$1]#v} ;;
+        *) package=cosign=${cosign_release[$1]#v} ;;
+      esac
+      micromamba create --yes --quiet --prefix "$tools-$1" --override-channels --channel conda-forge "$package"
+      ln -sf "$tools-$1/bin/${1%?}" "$tools/bin/$1"
       return
       ;;
   esac
@@ -126,6 +130,11 @@ from_maker() {
     cosign[23])
       base=https://github.com/sigstore/cosign/releases/download/${cosign_release[$1]} file=cosign-linux-$arch
       fetch_checked "$base/$file" "$(listed_sum "$base/cosign_checksums.txt" "$file")" "$download/$1"
+      ;;
+    helm[34])
+      file=https://get.helm.sh/helm-${helm_release[$1]}-linux-$arch.tar.gz
+      fetch_checked "$file" "$(curl -fsSL "$file.sha256sum" | cut -d' ' -f1)" "$download/archive"
+      tar -xzOf "$download/archive" "linux-$arch/helm" >"$download/$1"
       ;;
     *) die "install $1, or micromamba to fetch it" ;;
   esac

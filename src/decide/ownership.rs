@@ -5,7 +5,7 @@ use std::fmt;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, ObjectMeta};
 
 use crate::api::marks;
-use crate::object::ObjectKey;
+use crate::object::{CRD, ObjectKey};
 
 #[derive(Clone, Copy)]
 pub struct Owner<'a> {
@@ -38,10 +38,12 @@ impl fmt::Display for Collision {
 }
 
 pub fn explain(collisions: &[Collision]) -> String {
-    format!(
-        "{}. Nothing is taken over: remove it, or uninstall its owner first",
-        crate::text::list(collisions, "; ", 10)
-    )
+    // Uninstalling a CRD's owner may delete the CRD too, so that is not advised either.
+    let advice = match collisions.iter().any(|collision| collision.key.kind == CRD) {
+        true => ". Keep the CRD: deleting it would delete all its objects",
+        false => ": remove it, or uninstall its owner first",
+    };
+    format!("{}. Nothing is taken over{advice}", crate::text::list(collisions, "; ", 10))
 }
 
 pub fn label<'a>(metadata: &'a ObjectMeta, name: &str) -> Option<&'a str> {

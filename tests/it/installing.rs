@@ -64,6 +64,9 @@ fn it_installs_what_the_catalog_and_the_bundles_files_require_and_then_has_nothi
         Bundle::sample(&lib, "2.0.0").replaces("1.0.0"),
         Bundle::sample(&base, "1.0.0").property("olm.gvk", widget(&base)),
         requires(Bundle::sample(&scene.name, "1.0.0"), &lib, ">=2.0.0"),
+        requires(Bundle::sample("lost", "1.0.0"), "nowhere", ">=1.0.0").property("olm.gvk.required", widget("none")),
+        requires(Bundle::sample("early", "1.0.0"), "late", ">=1.0.0"),
+        Bundle::sample("late", "1.0.0"),
     ];
     scene.publish(bundles);
     let registry = &scene.registry_proxy.address;
@@ -82,6 +85,21 @@ fn it_installs_what_the_catalog_and_the_bundles_files_require_and_then_has_nothi
     let refused = install(&scene.name);
     assert!(stderr(&refused).contains(&format!("extension {lib} has 1.0.0")), "{}", stderr(&refused));
     assert!(!refused.status.success() && !scene.exists("ClusterExtension", &scene.name));
+
+    // Extensions that were applied by hand say what they lack, and their line adds it.
+    scene
+        .install(json!({}))
+        .says("Progressing", &format!("({lib} 1.0.0 is installed, and a catalog has it in that range)"));
+    let lost =
+        scene.install_as("lost", "lost", json!({})).says("Progressing", "nowhere is not installed, and no catalog has");
+    assert!(lost.message.contains("no catalog has a provider of Widget"), "{}", lost.message);
+    let early = scene.install_as("mine", "early", json!({"namespace": namespace}));
+    let message = early.says("Progressing", &format!("`ratline install early -n {namespace}`")).message;
+    let mut plan = scene.ratline();
+    let plan = plan.args(["plan", "-e", "mine", "--strict", "--plain-http", registry]).output().unwrap();
+    assert!(String::from_utf8_lossy(&[plan.stdout, plan.stderr].concat()).contains(&message));
+    assert_eq!(String::from_utf8_lossy(&install("early").stdout), "created ClusterExtension late\n");
+    early.reaches("1.0.0");
 }
 
 mod corpus {

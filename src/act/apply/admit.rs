@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 
 use futures::future::{BoxFuture, try_join_all};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Value, json};
 
 use super::{Applier, Error, crd_safety, rights};
@@ -15,17 +16,17 @@ use crate::object::ObjectKey;
 use crate::ownership::{self, Collision, Ownership};
 use crate::plan::{Prepared, Problem, Topic, recovery};
 use crate::preflight::crd::{self, Finding};
-use crate::preflight::requirements::{self, Facts, Requirement};
+use crate::preflight::requirements::{self, Facts, Need, Requirement, explain};
 use crate::record::{Inventory, Record, Step};
-use crate::text;
 use crate::version::{self, Version};
+use crate::{take_over, text};
 
 /// What is known of the rest of the cluster without asking it.
 pub struct Neighbours<'a> {
     /// What other extensions have installed.
     pub packages: Vec<(String, Version)>,
-    /// Finds a package in the catalogs that provides an API.
-    pub provider: &'a (dyn Fn(Gvk) -> BoxFuture<'a, Option<String>> + Sync),
+    /// Finds a package in the catalogs that meets a need for an API or a package.
+    pub provider: &'a (dyn Fn(Need) -> BoxFuture<'a, Option<String>> + Sync),
     /// The Secret of the extension's own record, for messages.
     pub secret: ObjectKey,
 }
@@ -36,6 +37,16 @@ pub struct Admitted {
     pub one_way: bool,
     /// Changes to CRDs that hurt nothing, but are worth telling.
     pub notes: Vec<Finding>,
+    /// Existing objects that `spec.install.takeOver` lets the step adopt, each with its UID.
+    pub to_take: Vec<(ObjectKey, String)>,
+}
+
+/// What a step finds of its objects on the cluster.
+#[derive(Default)]
+pub struct Existing<'a> {
+    /// The CRDs that would change.
+    changing: Vec<&'a Manifest>,
+    to_take: Vec<(ObjectKey, String)>,
 }
 
 pub async fn admit(
@@ -45,24 +56,25 @@ pub async fn admit(
     record: &Record,
     neighbours: &Neighbours<'_>,
 ) -> Result<Admitted, Problem> {
-    let changing = admit_objects(applier, prepared, record, neighbours).await?;
+    let Existing { changing, to_take } = admit_objects(applier, prepared, spec, record, neighbours).await?;
     let release = &prepared.draft.step.release;
     let is_below = |step: &Step| version::compare(&release.version, &step.release.version).is_lt();
     let is_going_back =
         record.pending.as_ref().is_some_and(is_below) || record.releases().any(|kept| kept.image == release.image);
-    check_crds(applier, &changing, &spec.crd_safety(), is_going_back).await
+    Ok(Admitted { to_take, ..check_crds(applier, &changing, &spec.crd_safety(), is_going_back).await? })
 }
 
-/// All checks but that of the CRDs' schemas. Returns the CRDs that exist and would change.
+/// All checks but that of the CRDs' schemas.
 pub async fn admit_objects<'p>(
     applier: &Applier<'_>,
     Prepared { draft, desired, .. }: &'p Prepared,
+    spec: &ClusterExtensionSpec,
     record: &Record,
     neighbours: &Neighbours<'_>,
-) -> Result<Vec<&'p Manifest>, Problem> {
+) -> Result<Existing<'p>, Problem> {
     let release = &draft.step.release;
     if draft.hop().is_some() && !release.requirements.is_empty() {
-        check_requirements(applier, &release.requirements, neighbours).await?;
+        check_requirements(applier, &release.requirements, &desired.namespace, neighbours).await?;
     }
     let namespaces = [desired.namespace.as_str()].into_iter().chain(release.watch_namespace.split(','));
     for name in namespaces.filter(|name| !name.is_empty()).collect::<BTreeSet<&str>>() {
@@ -76,12 +88,40 @@ pub async fn admit_objects<'p>(
     super::program::check_condition_is_served(applier, &desired.keys()).await?;
     // An extension with no record should have no objects.
     let inventory = Some(&record.inventory).filter(|it| record.running().is_some() || it.keys().next().is_some());
-    let changing = check_ownership(applier, desired, inventory).await.map_err(|error| match error {
+    let (mut existing, foreign) = check_ownership(applier, desired, inventory).await.map_err(|error| match error {
         Error::Unrecorded(_) => recovery::stop(&neighbours.secret, &format!("is missing, but {error}"), None),
         error => error.into(),
     })?;
+    let scope = take_over::scope(spec, &release.version);
+    if foreign.iter().any(|it| !take_over::allows(scope, &it.manifest.key, &it.live)) {
+        return Err(refuse_foreign(foreign, spec.package(), &release.version));
+    }
+    for Foreign { manifest, live, .. } in foreign {
+        existing.changing.extend(manifest.is_crd().then_some(manifest));
+        existing.to_take.push((manifest.key.clone(), live.uid.unwrap_or_default()));
+    }
     check_rights(applier, desired, inventory).await?;
-    Ok(changing)
+    Ok(existing)
+}
+
+/// An object of the step that exists and is someone else's.
+struct Foreign<'a> {
+    manifest: &'a Manifest,
+    live: ObjectMeta,
+    holder: String,
+}
+
+fn refuse_foreign(foreign: Vec<Foreign>, package: &str, version: &Version) -> Problem {
+    let split = |Foreign { manifest, live, holder }| {
+        (Collision { key: manifest.key.clone(), holder }, (manifest.key.clone(), live))
+    };
+    let (collisions, existing): (Vec<_>, Vec<_>) = foreign.into_iter().map(split).unzip();
+    let mut problem = Problem::from(Error::Collision(collisions));
+    if let Some((sentence, way_out)) = take_over::offer(package, version, &existing) {
+        problem.cause += &format!(". {sentence}");
+        problem.ways_out.extend(way_out);
+    }
+    problem
 }
 
 /// What the cluster has of the things that these requirements ask for.
@@ -102,36 +142,38 @@ pub async fn requirement_facts(
 async fn check_requirements(
     applier: &Applier<'_>,
     requirements: &[Requirement],
+    namespace: &str,
     neighbours: &Neighbours<'_>,
 ) -> Result<(), Problem> {
     let facts = requirement_facts(applier.reader, requirements, neighbours.packages.clone()).await?;
-    let mut unmet: Vec<String> = Vec::new();
+    let (mut unmet, mut can_install) = (Vec::new(), false);
     for requirement in requirements::unmet(requirements, &facts) {
-        let mut providers: BTreeSet<String> = BTreeSet::new();
-        for api in requirement.missing_apis(&facts) {
-            providers.extend((neighbours.provider)(api.clone()).await);
+        let mut offered = Vec::new();
+        for need in explain::missing(requirement, &facts) {
+            offered.push((need, (neighbours.provider)(need.clone()).await));
         }
-        unmet.push(match text::list(providers, " and ", 5) {
-            none if none.is_empty() => requirement.to_string(),
-            providers => format!("{requirement} (package {providers} provides it)"),
-        });
+        can_install |= !offered.is_empty();
+        unmet.push(explain::explain(requirement, &facts, &offered));
     }
     if unmet.is_empty() {
         return Ok(());
     }
     let groups = requirements::apis(requirements).into_iter().map(|api| Topic::ApiGroup(api.group));
     let topics = groups.chain(requirements::packages(requirements).into_iter().map(Topic::Package));
-    Err(Problem::fault(format!("waiting for what it requires: {}", text::list(unmet, "; ", 20)))
-        .waiting_for(topics)
-        .awaiting(requirements, &facts))
+    let mut message = format!("waiting for what it requires: {}", text::list(unmet, "; ", 20));
+    if can_install {
+        let package = applier.owner.package;
+        message +=
+            &format!(". `ratline install {package} -n {namespace}` installs what is missing, or says why it cannot");
+    }
+    Err(Problem::fault(message).waiting_for(topics).awaiting(requirements, &facts))
 }
 
-/// Returns the CRDs that exist and would change.
 async fn check_ownership<'d>(
     applier: &Applier<'_>,
     desired: &'d Desired,
     inventory: Option<&Inventory>,
-) -> Result<Vec<&'d Manifest>, Error> {
+) -> Result<(Existing<'d>, Vec<Foreign<'d>>), Error> {
     let recorded = |key: &ObjectKey| inventory.is_some_and(|inventory| inventory.get(key).is_some());
     let unknown = desired.manifests.iter().filter(|manifest| {
         manifest.is_crd()
@@ -141,18 +183,18 @@ async fn check_ownership<'d>(
     let reads = unknown.map(async |manifest| applier.reader.metadata(&manifest.key).await.map(|live| (manifest, live)));
     let found = try_join_all(reads).await?;
 
-    let (mut changing, mut collisions): (Vec<&Manifest>, Vec<Collision>) = (Vec::new(), Vec::new());
+    let (mut existing, mut foreign) = (Existing::default(), Vec::new());
     for (manifest, live) in found.into_iter().filter_map(|(manifest, live)| Some((manifest, live?))) {
         match applier.owner.judge(&live, recorded(&manifest.key)) {
-            Ownership::Foreign(holder) => collisions.push(Collision { key: manifest.key.clone(), holder }),
+            Ownership::Foreign(holder) => foreign.push(Foreign { manifest, live, holder }),
             Ownership::Ours if inventory.is_none() => return Err(Error::Unrecorded(manifest.key.clone())),
             _ if manifest.is_crd() && ownership::annotation(&live, marks::MANIFEST) != Some(&manifest.digest) => {
-                changing.push(manifest);
+                existing.changing.push(manifest);
             }
             _ => {}
         }
     }
-    if collisions.is_empty() { Ok(changing) } else { Err(Error::Collision(collisions)) }
+    Ok((existing, foreign))
 }
 
 pub async fn check_rights(

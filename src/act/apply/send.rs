@@ -80,6 +80,16 @@ async fn needs_replacing(applier: &Applier<'_>, manifest: &Manifest, error: &clu
     invalid
         && STATELESS.contains(&manifest.key.kind.as_str())
         && applier.writer.dry_run().create::<IgnoredAny>(&manifest.object).await.is_err_and(|error| error.is_conflict())
+        && !holds_taken_data(applier, manifest).await
+}
+
+/// Whether it is a ConfigMap that someone other than the bundle has marked to be kept, as `takeOver` does.
+async fn holds_taken_data(applier: &Applier<'_>, Manifest { key, object, .. }: &Manifest) -> bool {
+    const POLICY: &str = "helm.sh/resource-policy";
+    let is_unmarked = |live: Option<ObjectMeta>| live.is_none_or(|live| ownership::annotation(&live, POLICY).is_none());
+    key.kind == "ConfigMap"
+        && object["metadata"]["annotations"][POLICY].is_null()
+        && !applier.reader.metadata(key).await.is_ok_and(is_unmarked)
 }
 
 async fn send(

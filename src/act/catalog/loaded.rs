@@ -19,6 +19,7 @@ use super::spool::Spool;
 use crate::fbc::{Gvk, Package, PackageBuilder};
 use crate::image::{Puller, Wanted};
 use crate::limits::Limits;
+use crate::preflight::requirements::{Need, explain};
 use crate::text;
 
 /// Graphs stay in memory, the last used first, up to about this many bundles: a few megabytes.
@@ -99,6 +100,17 @@ impl Catalog {
         });
         graphs.push_front(package.clone());
         Ok(Some(package))
+    }
+
+    /// A package that meets a need for an API or a package.
+    pub fn meeting(&self, need: &Need) -> Option<String> {
+        match need {
+            Need::Api(api) => self.provider(api),
+            Need::Package { name, range } => {
+                self.package(name).ok()?.filter(|package| explain::has_in_range(package, range)).map(|_| name.clone())
+            }
+            _ => None,
+        }
     }
 
     /// The first package with a bundle that provides this API. The first call for an API reads the whole catalog.

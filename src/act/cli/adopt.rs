@@ -1,51 +1,82 @@
-//! `ratline adopt`: hand an OLM v0 Subscription over to a new extension.
+//! `ratline adopt`: hand an OLM v0 Subscription over to a new extension. `--helm` is in [`super::adopt_helm`].
 //!
 //! The command writes one object, the extension, with an annotation that names the Subscription. The controller does
 //! the rest, and touches OLM v0's objects only once it holds the bundle. So the command can be stopped at any time.
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::connect::Connection;
+use super::adopt_helm::Handover;
+use super::catalogs::CatalogArgs;
+use super::output::say;
+use super::wait::POLL;
 use super::{Error, output};
 use crate::api::{GROUP, marks};
 use crate::cluster::Cluster;
 use crate::convert::{self, Converted};
+use crate::document;
 use crate::object::{self, CRD, ObjectKey};
+use crate::takeover::Chart;
 use crate::takeover::v0::{self, Install};
-use crate::{document, text};
-
-const POLL: Duration = Duration::from_millis(250);
+use crate::version::Version;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The Subscription to hand over
-    #[arg(value_name = "NAMESPACE/SUBSCRIPTION", value_parser = subscription)]
-    subscription: ObjectKey,
+    #[arg(value_name = "NAMESPACE/SUBSCRIPTION", value_parser = within, required_unless_present = "helm")]
+    subscription: Option<(String, String)>,
+    /// The Helm release to hand over
+    #[arg(long, value_name = "NAMESPACE/RELEASE", value_parser = within, requires = "package", conflicts_with = "subscription")]
+    helm: Option<(String, String)>,
+    /// With --helm: the package that holds the same operator
+    #[arg(long, value_name = "NAME", conflicts_with = "subscription")]
+    package: Option<String>,
+    /// With --helm: the version to start at [default: the chart's appVersion]
+    #[arg(long, value_parser = |text: &str| text.trim_start_matches('v').parse::<Version>(), conflicts_with = "subscription")]
+    version: Option<Version>,
+    /// With --helm: a file that holds the extension's spec.config.inline
+    #[arg(long, value_name = "FILE", conflicts_with = "subscription")]
+    config: Option<PathBuf>,
     /// Do it; without this, only print what would be done
     #[arg(long, short)]
     yes: bool,
-    /// The extension's name [default: the Subscription's]
+    /// The extension's name [default: the Subscription's, or the package's]
     #[arg(long)]
     name: Option<String>,
     /// How long to wait for the controller, which goes on regardless; 0 does not wait
     #[arg(long, value_name = "SECONDS", default_value_t = 120)]
     timeout: u64,
     #[command(flatten)]
-    connection: Connection,
+    catalogs: CatalogArgs,
 }
 
-fn subscription(text: &str) -> Result<ObjectKey, &'static str> {
+fn within(text: &str) -> Result<(String, String), &'static str> {
     let parts = text.split_once('/').filter(|(namespace, name)| !namespace.is_empty() && !name.is_empty());
-    parts.map(|(namespace, name)| v0::key("Subscription", namespace, name)).ok_or("write NAMESPACE/SUBSCRIPTION")
+    parts.map(|(namespace, name)| (namespace.to_owned(), name.to_owned())).ok_or("write NAMESPACE/NAME")
 }
 
 pub async fn run(args: Args) -> Result<ExitCode, Error> {
-    let cluster = args.connection.cluster().await?;
-    let from: &ObjectKey = &args.subscription;
+    let cluster = args.catalogs.connection.cluster().await?;
+    if let (Some((namespace, name)), Some(package)) = (args.helm, &args.package) {
+        let handover = Handover {
+            cluster,
+            catalogs: &args.catalogs,
+            chart: &Chart { namespace, name },
+            package,
+            version: args.version.as_ref(),
+            config: args.config.as_deref(),
+            name: args.name.as_ref().unwrap_or(package),
+            yes: args.yes,
+            patience: Duration::from_secs(args.timeout),
+        };
+        return handover.run().await.map(|()| ExitCode::SUCCESS);
+    }
+    let (namespace, name) = args.subscription.ok_or("name a Subscription, or a release with --helm")?;
+    let from = &v0::key("Subscription", &namespace, &name);
     let to = ObjectKey::new(GROUP, "ClusterExtension", "", args.name.as_ref().unwrap_or(&from.name));
     let existing: Option<Value> = cluster.get(&to).await?;
     let in_place = existing.as_ref().filter(|extension| extension["spec"]["namespace"] == *from.namespace);
@@ -62,10 +93,6 @@ pub async fn run(args: Args) -> Result<ExitCode, Error> {
         say(&format!("{to} has taken over; OLM v0 no longer acts on this operator."))?;
     }
     Ok(ExitCode::SUCCESS)
-}
-
-fn say(line: &str) -> std::io::Result<()> {
-    output::print(&(text::printable(line) + "\n"))
 }
 
 async fn start(
@@ -117,9 +144,9 @@ async fn start(
 async fn translate(cluster: &Cluster, install: &Install) -> Result<Value, Error> {
     let namespace = object::text(&install.subscription, "/metadata/namespace");
     let mut group = v0::operator_group(cluster, namespace).await?;
-    // The CSV tells what a selector has come to.
+    // The CSV lists the namespaces that the OperatorGroup's selector matches at present.
     if let Some(watch) = install.watch.as_deref().filter(|watch| !watch.is_empty()) {
-        object::set(group.get_or_insert_default(), &["spec", "targetNamespaces"], json!([watch]));
+        object::set(group.get_or_insert_default(), &["spec", "targetNamespaces"], Vec::from_iter(watch.split(',')));
     }
     let Converted { output: mut extension, mut warnings } =
         convert::subscription(&install.subscription, group.as_ref())?;

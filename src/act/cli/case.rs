@@ -2,6 +2,7 @@
 
 use k8s_openapi::jiff::Timestamp;
 
+use super::catalogs::Opened;
 use crate::api::conditions::{Reason, Type};
 use crate::api::{ClusterExtensionSpec, ClusterExtensionStatus};
 use crate::apply;
@@ -18,6 +19,8 @@ pub struct Case {
     pub record: Record,
     pub sources: Sources,
     pub neighbours: Neighbours,
+    /// The selected catalogs, in which to look for what a bundle requires.
+    pub catalogs: Vec<Opened>,
     pub kubernetes: Option<Version>,
     /// The record was made up from flags or a status, so it holds no stored bundle.
     pub is_assumed: bool,

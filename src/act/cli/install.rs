@@ -10,15 +10,14 @@ use serde_json::{Value, json};
 
 use super::catalogs::CatalogArgs;
 use super::manifests::{self, Format};
+use super::solving::Asked;
 use super::{Error, live, output, render, solving, wait};
 use crate::api::{self, ClusterExtension};
-use crate::bundle::{Bundle, Config};
 use crate::cluster::Cluster;
 use crate::object::{self, ObjectKey};
-use crate::preflight::requirements::{self, Requirement};
 use crate::resolve::Request;
-use crate::solve::{self, Filter, Pick, Problem};
-use crate::text;
+use crate::solve::{Filter, Pick, Problem};
+use crate::{plan, text};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -57,9 +56,9 @@ pub async fn run(args: Args) -> Result<ExitCode, Error> {
     let asked = Request { package: args.package.clone(), range, channels: args.channels.clone(), ..Request::default() };
     let config =
         args.config.as_deref().map(|file| render::read_config(file, &args.catalogs.pull.limits)).transpose()?.flatten();
-    let opened = args.catalogs.open(None).await?;
     let is_offline = args.export && !args.catalogs.are_on_cluster();
-    let cluster = if is_offline { None } else { Some(args.catalogs.connection.cluster().await?) };
+    let offline = |error| format!("{error}\nto work without a cluster, pass --export and --catalog DIR|IMAGE");
+    let cluster = if is_offline { None } else { Some(args.catalogs.connection.cluster().await.map_err(offline)?) };
     let mut others: Vec<ClusterExtension> = Vec::new();
     if let Some(cluster) = &cluster {
         others = live::all(cluster).await?;
@@ -70,10 +69,8 @@ pub async fn run(args: Args) -> Result<ExitCode, Error> {
         None => (asked, config),
     };
 
-    let sources = solving::sources(&opened);
-    let present = others.iter().filter_map(|extension| solving::present(extension, &sources)).collect();
-    let mut problem = Problem { sources, present, ..Problem::default() };
-    let picks = args.solve(&request, config.as_ref(), &mut problem, cluster.as_ref()).await?;
+    let asked = Asked { request: &request, namespace: &args.namespace, config: config.as_ref() };
+    let (picks, problem) = solving::solve(&asked, &args.catalogs, cluster.as_ref(), &others).await?;
     let mut extensions = Vec::new();
     for pick in picks.iter().filter(|pick| pick.because.is_some() || own.is_none()) {
         extensions.push(args.extension(pick, &request, config.as_ref(), &problem, &others)?);
@@ -95,8 +92,7 @@ pub async fn run(args: Args) -> Result<ExitCode, Error> {
 
 /// What an existing extension needs next: the bundle of its next hop, or else the one that it has.
 fn request_of(extension: &ClusterExtension) -> Result<Request, Error> {
-    let (mut request, status) =
-        (crate::plan::request(&extension.spec, None)?, extension.status.clone().unwrap_or_default());
+    let (mut request, status) = (plan::request(&extension.spec, None)?, extension.status.clone().unwrap_or_default());
     let next = status.upgrade.and_then(|upgrade| upgrade.path.into_iter().next());
     match next.or(status.install.map(|install| install.bundle)) {
         Some(bundle) => (request.range, request.channels) = (Some(bundle.version.parse()?), Vec::new()),
@@ -130,55 +126,6 @@ impl Args {
         }
         output::note("note", &format!("ClusterExtension {name} exists, and keeps its spec"));
         Ok(Some(own))
-    }
-
-    /// A bundle's files can require more than its catalog entry shows. So with a cluster, each pick is pulled, and the
-    /// problem is solved again until it picks nothing new.
-    async fn solve(
-        &self,
-        request: &Request,
-        config: Option<&Value>,
-        problem: &mut Problem,
-        cluster: Option<&Cluster>,
-    ) -> Result<Vec<Pick>, Error> {
-        if let Some(cluster) = cluster {
-            problem.kubernetes = Some(cluster.version().await?);
-        }
-        let mut checked = problem.apis();
-        problem.served = solving::served(cluster, checked.clone()).await?;
-        loop {
-            let picks = solve::solve(request, problem).map_err(|chain| {
-                let hint = if cluster.is_none() { " from these catalogs alone" } else { "" };
-                format!("cannot install {}{hint}:\n{chain}", self.package)
-            })?;
-            let unread = picks.iter().find(|pick| cluster.is_some() && !problem.read.contains_key(&pick.bundle.image));
-            let Some(pick) = unread else { return Ok(picks) };
-            let read = self.read(pick, config.filter(|_| pick.because.is_none())).await;
-            let read =
-                read.map_err(|error| format!("cannot install {}: {}", pick.bundle.name, text::causes(&*error)))?;
-            let new = requirements::apis(&read).into_iter().filter(|api| checked.insert(api.clone())).collect();
-            problem.served.extend(solving::served(cluster, new).await?);
-            problem.read.insert(pick.bundle.image.clone(), read);
-        }
-    }
-
-    /// A pick's requirements. Fails if the controller would refuse its bundle or its config.
-    async fn read(&self, pick: &Pick, config: Option<&Value>) -> Result<Vec<Requirement>, Error> {
-        let pull = &self.catalogs.pull;
-        let files = match pull.puller().bundle(&pick.bundle.image).await {
-            Ok(pulled) => pulled.files,
-            // The controller may have credentials or mirrors that this machine lacks.
-            Err(error) => {
-                let cause = text::causes(&error);
-                output::note("warning", &format!("going by the catalog entry of {}: {cause}", pick.bundle.name));
-                return Ok(requirements::of_entry(&pick.package, &pick.bundle)?);
-            }
-        };
-        let bundle = Bundle::parse(&files, &pull.limits)?;
-        bundle.watch_scope(&Config::parse(config)?, &self.namespace, None).map_err(|error| {
-            format!("{error}\ngive it a config: ratline install {} -n {} --config FILE", pick.package, self.namespace)
-        })?;
-        Ok(requirements::collect(&bundle, &pick.bundle.requires)?)
     }
 
     /// The manifest for a pick. It says on stderr what was picked, and why.
@@ -230,7 +177,7 @@ async fn create(cluster: &Cluster, namespace: Value, mut objects: Vec<Value>) ->
     }
     for object in &objects {
         cluster.create::<IgnoredAny>(object).await?;
-        output::print(&format!("created {}\n", text::printable(&ObjectKey::of(object).to_string())))?;
+        output::say(&format!("created {}", ObjectKey::of(object)))?;
     }
     Ok(())
 }

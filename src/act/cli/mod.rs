@@ -4,6 +4,7 @@
 //! and 2 for wrong usage.
 
 mod adopt;
+mod adopt_helm;
 mod case;
 mod catalogs;
 mod check;
@@ -78,7 +79,7 @@ enum Command {
     Permissions(permissions::Args),
     /// Rewrite a CRD's objects at its storage version, so that older versions can be dropped
     Migrate(migrate::Args),
-    /// Hand an operator that OLM v0 installed over to a new extension
+    /// Hand an operator that OLM v0 or Helm installed over to a new extension
     Adopt(adopt::Args),
     /// Print a completion script for a shell
     Completion(completion::Args),

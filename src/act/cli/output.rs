@@ -55,6 +55,11 @@ pub fn print(text: &str) -> io::Result<()> {
     }
 }
 
+/// Writes one line to stdout, made printable.
+pub fn say(line: &str) -> io::Result<()> {
+    print(&(text::printable(line) + "\n"))
+}
+
 /// Writes `label: message` to stderr, such as a `warning`. Further lines are indented, so none passes for a label.
 pub fn note(label: &str, message: &str) {
     let lines: Vec<String> = message.lines().map(text::printable).collect();

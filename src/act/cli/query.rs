@@ -199,11 +199,12 @@ impl Query {
                 ..record.fully_pruned()
             };
         }
+        let catalogs = catalogs.open(spec.source.catalog.selector.as_ref()).await?.unwrap_or_default();
         if let Some(live) = live.as_ref().filter(|_| record.running().is_none()) {
             let crds = crate::apply::Watches::new(&live.cluster, |_, _, _| {});
             record.trial.kept_version = crds.kept_version(spec.package()).await?;
         }
-        Ok(Case { name, spec, record, sources, neighbours, kubernetes, is_assumed, is_scope_known, live })
+        Ok(Case { name, spec, record, sources, catalogs, neighbours, kubernetes, is_assumed, is_scope_known, live })
     }
 
     fn lay_over(&self, spec: &mut ClusterExtensionSpec) {

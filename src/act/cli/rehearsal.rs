@@ -1,5 +1,6 @@
 //! Goes through the steps of a preview as the controller would, one at a time, and writes nothing.
 
+use std::future::ready;
 use std::path::PathBuf;
 
 use futures::FutureExt;
@@ -124,18 +125,18 @@ impl<'a> Rehearsal<'a> {
         (fleet, coming): (&mut Fleet, &[(String, Version)]),
         is_first: bool,
     ) -> Result<(), Problem> {
-        let Case { name, spec, .. } = self.case;
+        let Case { name, spec, catalogs, .. } = self.case;
         let watches = Watches::new(&live.cluster, |_, _, _| {});
         let applier = Applier::new(&live.cluster, &watches, name, spec);
         let neighbours = Neighbours {
             packages: fleet.packages_beside(name).into_iter().chain(coming.iter().cloned()).collect(),
-            provider: &|_| async { None }.boxed(),
+            provider: &|need| ready(catalogs.iter().find_map(|catalog| catalog.content.meeting(&need))).boxed(),
             secret: records::record_key(&live.controller_namespace, name),
         };
         let checks = async {
             match is_first {
                 true => apply::admit(&applier, prepared, spec, &self.record, &neighbours).await.map(drop)?,
-                false => apply::admit_objects(&applier, prepared, &self.record, &neighbours).await.map(drop)?,
+                false => apply::admit_objects(&applier, prepared, spec, &self.record, &neighbours).await.map(drop)?,
             }
             // With several extensions in the files, the others are about to change.
             if is_first && coming.len() <= 1 {

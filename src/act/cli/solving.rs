@@ -1,17 +1,21 @@
-//! Gathers what the solver needs from the catalogs and the cluster.
+//! Gathers what the solver needs from the catalogs, the bundles and the cluster, and runs it.
 
 use std::collections::BTreeSet;
 
 use futures::{StreamExt, TryStreamExt};
 use kube::ResourceExt;
+use serde_json::Value;
 
-use super::catalogs::Opened;
+use super::catalogs::{CatalogArgs, Opened};
+use super::pull::Pull;
 use super::{Error, output};
 use crate::api::ClusterExtension;
+use crate::bundle::{Bundle, Config};
 use crate::cluster::Cluster;
 use crate::fbc::Gvk;
-use crate::resolve::{self, Source};
-use crate::solve::Present;
+use crate::preflight::requirements::{self, Requirement};
+use crate::resolve::{self, Request, Source};
+use crate::solve::{self, Pick, Present, Problem};
 use crate::{plan, text};
 
 const PARALLEL_REQUESTS: usize = 16;
@@ -34,6 +38,68 @@ const BUILT_IN: [&str; 16] = [
     "scheduling",
     "storage",
 ];
+
+/// What to install, where, and with which `spec.config.inline`.
+pub struct Asked<'a> {
+    pub request: &'a Request,
+    pub namespace: &'a str,
+    pub config: Option<&'a Value>,
+}
+
+/// The picks, and the problem that they solve. `others` are the extensions that exist.
+///
+/// A bundle's files can require more than its catalog entry shows. So with a cluster, each pick is pulled, and the
+/// problem is solved again until it picks nothing new.
+pub async fn solve(
+    asked: &Asked<'_>,
+    catalogs: &CatalogArgs,
+    cluster: Option<&Cluster>,
+    others: &[ClusterExtension],
+) -> Result<(Vec<Pick>, Problem), Error> {
+    let sources = sources(&catalogs.open(None).await?);
+    let present = others.iter().filter_map(|extension| present(extension, &sources)).collect();
+    let mut problem = Problem { sources, present, ..Problem::default() };
+    if let Some(cluster) = cluster {
+        problem.kubernetes = Some(cluster.version().await?);
+    }
+    let mut checked = problem.apis();
+    problem.served = served(cluster, checked.clone()).await?;
+    loop {
+        let picks = solve::solve(asked.request, &problem).map_err(|chain| {
+            let hint = if cluster.is_none() { " from these catalogs alone" } else { "" };
+            format!("cannot install {}{hint}:\n{chain}", asked.request.package)
+        })?;
+        let unread = picks.iter().find(|pick| cluster.is_some() && !problem.read.contains_key(&pick.bundle.image));
+        let Some(pick) = unread else { return Ok((picks, problem)) };
+        let read = read(asked, &catalogs.pull, pick).await;
+        let read = read.map_err(|error| format!("cannot install {}: {}", pick.bundle.name, text::causes(&*error)))?;
+        let new = requirements::apis(&read).into_iter().filter(|api| checked.insert(api.clone())).collect();
+        problem.served.extend(served(cluster, new).await?);
+        problem.read.insert(pick.bundle.image.clone(), read);
+    }
+}
+
+/// A pick's requirements. Fails if the controller would refuse its bundle or its config.
+async fn read(asked: &Asked<'_>, pull: &Pull, pick: &Pick) -> Result<Vec<Requirement>, Error> {
+    let files = match pull.puller().bundle(&pick.bundle.image).await {
+        Ok(pulled) => pulled.files,
+        // The controller may have credentials or mirrors that this machine lacks.
+        Err(error) => {
+            let cause = text::causes(&error);
+            output::note("warning", &format!("going by the catalog entry of {}: {cause}", pick.bundle.name));
+            return Ok(requirements::of_entry(&pick.package, &pick.bundle)?);
+        }
+    };
+    let bundle = Bundle::parse(&files, &pull.limits)?;
+    let (config, way_out) = match pick.because {
+        None => (asked.config, "give it a config with --config FILE"),
+        Some(_) => (None, "install it first, with --config FILE"),
+    };
+    bundle
+        .watch_scope(&Config::parse(config)?, asked.namespace, None)
+        .map_err(|error| format!("{error}\n{way_out}"))?;
+    Ok(requirements::collect(&bundle, &pick.bundle.requires)?)
+}
 
 /// Every package of the catalogs. One that is malformed is left out with a warning.
 pub fn sources(catalogs: &[Opened]) -> Vec<Source> {

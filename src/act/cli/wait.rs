@@ -70,3 +70,16 @@ pub async fn until_ready(cluster: &Cluster, names: &[String], patience: Duration
         tokio::time::sleep(POLL).await;
     }
 }
+
+/// The extension, once a controller has answered for its present spec.
+pub async fn until_seen(cluster: &Cluster, name: &str, patience: Duration) -> Result<ClusterExtension, Error> {
+    let (start, key) = (Instant::now(), api::extension_key(name));
+    while start.elapsed() < patience {
+        let extension = cluster.get(&key).await?.ok_or_else(|| format!("{key} was deleted"))?;
+        if !matches!(progress(&extension), Progress::Unseen) {
+            return Ok(extension);
+        }
+        tokio::time::sleep(POLL).await;
+    }
+    Err(format!("{key}: {UNSEEN}").into())
+}

@@ -1,4 +1,4 @@
-//! The one patch that makes an object of OLM's an object of ours. It touches nothing but metadata.
+//! The one patch that makes someone else's object ours. It touches nothing but metadata.
 //!
 //! Server-side apply drops a field only if its own manager held it. So OLM's entries in `managedFields` are not
 //! deleted but become ours: the next apply then removes whatever OLM set and the bundle no longer has.
@@ -6,7 +6,8 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntry, ObjectMeta};
 use serde_json::{Map, Value, json};
 
-use crate::api::marks::{MANAGER, OWNER_KIND, OWNER_NAME};
+use crate::api::marks::{self, MANAGER, OWNER_KIND, OWNER_NAME};
+use crate::object;
 
 /// OLM's field managers, which are named for its binaries. Whoever wrote one of its labels counts too.
 const MANAGERS: [&str; 4] = ["operator-controller", "olm", "olm.install", "catalog"];
@@ -36,8 +37,28 @@ fn is_old_annotation(key: &str) -> bool {
     prefixes.iter().any(|prefix| key.starts_with(prefix))
 }
 
-/// A merge patch, valid for this `resourceVersion` only; `None` if the object needs none.
+/// For an object of OLM's: a merge patch, valid for this `resourceVersion` only; `None` if the object needs none.
 pub(super) fn patch(metadata: &ObjectMeta, extension: &str) -> Option<Value> {
+    relabel(metadata, extension, inherit(metadata.managed_fields.as_deref().unwrap_or_default()))
+}
+
+/// The same for an object of anyone's. Who set its fields is not known, so all but those of its metadata become ours.
+///
+/// Kinds that hold data are the exception: what the bundle does not set in them stays.
+pub(super) fn seize(kind: &str, metadata: &ObjectMeta, extension: &str) -> Option<Value> {
+    let managers = match kind {
+        "Secret" | "ConfigMap" | "ServiceAccount" => None,
+        _ => inherit_bodies(metadata.managed_fields.clone().unwrap_or_default()),
+    };
+    let mut patch = relabel(metadata, extension, managers)?;
+    object::set(&mut patch, &["metadata", "annotations", marks::KEPT_FOR], Value::Null);
+    if ["Secret", "ConfigMap"].contains(&kind) {
+        object::set(&mut patch, &["metadata", "annotations", "helm.sh/resource-policy"], "keep");
+    }
+    Some(patch)
+}
+
+fn relabel(metadata: &ObjectMeta, extension: &str, managers: Option<Vec<ManagedFieldsEntry>>) -> Option<Value> {
     let labels = metadata.labels.iter().flatten();
     let mut new_labels: Map<String, Value> =
         labels.filter(|(key, value)| is_old_label(key, value)).map(|(key, _)| (key.clone(), Value::Null)).collect();
@@ -50,7 +71,6 @@ pub(super) fn patch(metadata: &ObjectMeta, extension: &str) -> Option<Value> {
     let annotations: Map<String, Value> =
         annotations.filter(|key| is_old_annotation(key)).map(|key| (key.clone(), Value::Null)).collect();
     let is_owned = metadata.owner_references.is_some();
-    let managers = inherit(metadata.managed_fields.as_deref().unwrap_or_default());
     if new_labels.is_empty() && annotations.is_empty() && !is_owned && managers.is_none() {
         return None;
     }
@@ -75,16 +95,42 @@ fn inherit(entries: &[ManagedFieldsEntry]) -> Option<Vec<ManagedFieldsEntry>> {
     let mut olm: Vec<String> = entries.iter().filter(wrote_label).map(name).filter(|name| name != MANAGER).collect();
     olm.extend(MANAGERS.map(str::to_owned));
     let is_olms = |entry: &ManagedFieldsEntry| entry.subresource.is_none() && olm.contains(&name(entry));
-    let is_ours = |entry: &ManagedFieldsEntry| name(entry) == MANAGER && entry.operation.as_deref() == Some("Apply");
 
     let first = entries.iter().find(|entry| is_olms(entry))?;
     let (merged, mut kept): (Vec<ManagedFieldsEntry>, Vec<ManagedFieldsEntry>) =
         entries.iter().cloned().partition(|entry| is_olms(entry) || is_ours(entry));
     let mut fields = json!({});
     merged.into_iter().filter_map(|entry| entry.fields_v1).for_each(|more| unite(&mut fields, more.0));
-    let (manager, operation) = (Some(MANAGER.to_owned()), Some("Apply".to_owned()));
-    kept.push(ManagedFieldsEntry { manager, operation, fields_v1: Some(FieldsV1(fields)), ..first.clone() });
+    kept.push(ours(fields, first));
     Some(kept)
+}
+
+/// The entries with every field outside `metadata` and `status` moved into our own; `None` if there are no entries.
+fn inherit_bodies(mut entries: Vec<ManagedFieldsEntry>) -> Option<Vec<ManagedFieldsEntry>> {
+    let first = entries.iter().find(|entry| entry.subresource.is_none())?.clone();
+    let mut fields = json!({});
+    for entry in &mut entries {
+        let takes_all = is_ours(entry);
+        let Some(FieldsV1(Value::Object(set))) = &mut entry.fields_v1 else { continue };
+        let is_taken = |name: &str| takes_all || !["f:metadata", "f:status"].contains(&name);
+        let (taken, left): (Map<_, _>, Map<_, _>) =
+            std::mem::take(set).into_iter().partition(|(name, _)| is_taken(name));
+        unite(&mut fields, taken.into());
+        *set = left;
+    }
+    entries.retain(|entry| entry.fields_v1.as_ref().is_some_and(|fields| fields.0 != json!({})));
+    entries.push(ours(fields, &first));
+    Some(entries)
+}
+
+fn is_ours(entry: &ManagedFieldsEntry) -> bool {
+    entry.manager.as_deref() == Some(MANAGER) && entry.operation.as_deref() == Some("Apply")
+}
+
+/// Our entry, with the API version and the time of `like`.
+fn ours(fields: Value, like: &ManagedFieldsEntry) -> ManagedFieldsEntry {
+    let (manager, operation) = (Some(MANAGER.to_owned()), Some("Apply".to_owned()));
+    ManagedFieldsEntry { manager, operation, fields_v1: Some(FieldsV1(fields)), ..like.clone() }
 }
 
 fn unite(set: &mut Value, more: Value) {

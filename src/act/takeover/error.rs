@@ -20,7 +20,7 @@ pub enum Error {
     #[error("cannot take over {0}: no catalog lists it, and OLM left no note of its image; add a catalog that has it")]
     NoImage(String),
     #[error("cannot adopt {0}: {1}")]
-    Subscription(String, String),
+    Refused(String, String),
     #[error("OLM v0 is upgrading: {0} stands beside {1}. Let it finish, or delete the one that has failed")]
     Upgrading(String, String),
     #[error("waiting for the finalizers of {0}")]

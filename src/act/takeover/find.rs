@@ -18,3 +18,19 @@ pub(super) async fn find(
     let named = found.map_ok(|Metadata { metadata }| (ObjectKey::named(group, kind, &metadata), metadata));
     named.try_collect().await.or_else(|error| if error.code() == Some(404) { Ok(Vec::new()) } else { Err(error) })
 }
+
+/// The key that an object of a manifest has on the cluster; `None` if its kind is not served. A manifest may leave the
+/// namespace out, or give one to an object that is cluster-scoped.
+pub(super) async fn placed(
+    cluster: &Cluster,
+    key: &ObjectKey,
+    default: &str,
+) -> Result<Option<ObjectKey>, cluster::Error> {
+    let Some(kind) = cluster.kind(&key.group, &key.kind).await? else { return Ok(None) };
+    let namespace = match key.namespace.as_str() {
+        _ if !kind.namespaced => "",
+        "" => default,
+        given => given,
+    };
+    Ok(Some(ObjectKey { namespace: namespace.to_owned(), ..key.clone() }))
+}

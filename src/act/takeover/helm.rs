@@ -1,9 +1,7 @@
 //! OLM v1's Helm releases: gzipped JSON, cut into an index Secret and further chunks. They are only ever read.
 
 use std::collections::BTreeMap;
-use std::io::Read;
 
-use flate2::read::GzDecoder;
 use serde::Deserialize;
 
 use crate::document;
@@ -37,13 +35,7 @@ struct Stored {
 
 impl Revision {
     pub(super) fn decode(gzipped: &[u8], limits: &Limits) -> Result<Self, String> {
-        // A release holds its objects twice: in the manifest, and in base64 as the chart's templates.
-        let most = limits.max_bundle_bytes.saturating_mul(3);
-        let mut reader = std::io::BufReader::new(GzDecoder::new(gzipped).take(most));
-        let stored: Stored = serde_json::from_reader(&mut reader).map_err(|error| match reader.get_ref().limit() {
-            0 => format!("it unpacks to more than three times --max-bundle-bytes ({most} bytes)"),
-            _ => error.to_string(),
-        })?;
+        let stored: Stored = crate::helm::unzip(gzipped, limits)?;
         let label =
             |name: &str| stored.labels.get(&format!("{LABEL}{name}")).ok_or(format!("it has no label {LABEL}{name}"));
         let mut version: Version =

@@ -47,7 +47,7 @@ pub fn key(kind: &str, namespace: &str, name: &str) -> ObjectKey {
 pub struct Install {
     pub subscription: Value,
     pub csv: Value,
-    /// Empty for all namespaces; `None` if the CSV does not say.
+    /// Sorted and joined with commas; empty for all namespaces; `None` if the CSV does not say.
     pub watch: Option<String>,
     /// The CSV's CRDs, and what OLM generated from it.
     pub objects: BTreeSet<ObjectKey>,
@@ -79,7 +79,7 @@ pub async fn operator_group(cluster: &Cluster, namespace: &str) -> Result<Option
 impl Install {
     pub async fn read(cluster: &Cluster, namespace: &str, name: &str) -> Result<Self, Error> {
         let own = key("Subscription", namespace, name);
-        let refuse = |why: String| Error::Subscription(own.to_string(), why);
+        let refuse = |why: String| Error::Refused(own.to_string(), why);
         let subscription: Value = cluster.get(&own).await?.ok_or_else(|| refuse("it does not exist".to_owned()))?;
         let installed = match object::text(&subscription, "/status/installedCSV") {
             "" => {
@@ -94,12 +94,11 @@ impl Install {
         if !object::items(&csv, "/spec/apiservicedefinitions/owned").is_empty() {
             return Err(refuse(format!("{installed} owns APIServices, which ratline does not install")));
         }
-        let watch = csv["metadata"]["annotations"]["olm.targetNamespaces"].as_str();
-        if let Some(several) = watch.filter(|watch| watch.contains(',')) {
-            return Err(refuse(format!(
-                "its operator watches {several}; ratline watches one namespace or all, so change the OperatorGroup first"
-            )));
-        }
+        // OLM lists them in any order, and an empty name among them stands for all.
+        let watch = csv["metadata"]["annotations"]["olm.targetNamespaces"].as_str().map(|listed| {
+            let names = BTreeSet::from_iter(listed.split(','));
+            if names.contains("") { String::new() } else { Vec::from_iter(names).join(",") }
+        });
         check_settled(cluster, &installed, csv["spec"]["replaces"].as_str()).await?;
         let is_twin = |other: &Outline| {
             other.spec.name.as_deref() == subscription["spec"]["name"].as_str()
@@ -125,14 +124,14 @@ impl Install {
                     .map(|(key, _)| key),
             );
         }
-        Ok(Self { watch: watch.map(str::to_owned), subscription, csv, objects })
+        Ok(Self { watch, subscription, csv, objects })
     }
 
     pub async fn predecessor(self, cluster: &Cluster) -> Result<Predecessor, Error> {
         let (own, csv) = (ObjectKey::of(&self.subscription), ObjectKey::of(&self.csv));
         let version = object::text(&self.csv, "/spec/version");
         let invalid = |error: semver::Error| {
-            Error::Subscription(own.to_string(), format!("{csv} has the version {version:?}: {error}"))
+            Error::Refused(own.to_string(), format!("{csv} has the version {version:?}: {error}"))
         };
         let plans = all(cluster, "InstallPlan", &own.namespace).await?;
         let mut lookups = plans.iter().flat_map(|plan| object::items(plan, "/status/bundleLookups"));

@@ -9,7 +9,7 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use super::error::Error;
-use super::find::find;
+use super::find::{find, placed};
 use super::helm::{self, Known, Revision};
 use super::made::ISSUANCE;
 use super::predecessor::Predecessor;
@@ -133,14 +133,7 @@ pub async fn survey(
 
     let mut objects: BTreeSet<ObjectKey> = BTreeSet::new();
     for key in deployed.iter().chain(&pending).flat_map(|revision| &revision.objects) {
-        // A bundle may give a cluster-scoped object a namespace. With it, the key would look like another object's.
-        let Some(kind) = cluster.kind(&key.group, &key.kind).await? else { continue };
-        let namespace = match key.namespace.as_str() {
-            _ if !kind.namespaced => "",
-            "" => &spec.namespace,
-            given => given,
-        };
-        objects.insert(ObjectKey { namespace: namespace.to_owned(), ..key.clone() });
+        objects.extend(placed(cluster, key, &spec.namespace).await?);
     }
     if objects.is_empty() {
         objects = owned(cluster, extension).await?;

@@ -41,6 +41,8 @@ pub mod marks {
     pub const STOPPED: &str = "ratline/stopped";
     /// Annotation on an extension: the OLM v0 Subscription, in its namespace, that it has yet to take over.
     pub const ADOPT: &str = "ratline/adopt";
+    /// Annotation on an extension: the Helm release, as `NAMESPACE/NAME`, whose handover to it is unfinished.
+    pub const ADOPT_HELM: &str = "ratline/adopt-helm";
     /// Finalizer on an extension.
     pub const UNINSTALL: &str = "ratline/uninstall";
     /// The field manager of every write.

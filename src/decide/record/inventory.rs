@@ -24,6 +24,9 @@ pub struct Item {
     /// As of that stamp. It shows an object to be ours after someone has replaced all that we wrote into it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub uid: Option<String>,
+    /// The UID of someone else's object that the pending step may adopt. It is cleared with the first stamp.
+    #[serde(default, rename = "toTake", skip_serializing_if = "Option::is_none")]
+    pub to_take: Option<String>,
 }
 
 impl From<Vec<Item>> for Inventory {
@@ -54,8 +57,14 @@ impl Inventory {
 
     pub fn stamp(&mut self, key: &ObjectKey, stamp: String, uid: String) {
         if let Some(item) = self.position(key).and_then(|at| self.0.get_mut(at)) {
-            (item.stamp, item.uid) = (Some(stamp), Some(uid));
+            (item.stamp, item.uid, item.to_take) = (Some(stamp), Some(uid), None);
         }
+    }
+
+    /// Notes the objects that a step may adopt, in place of those of any earlier step.
+    pub fn allow_taking(&mut self, objects: Vec<(ObjectKey, String)>) {
+        let mut uids = BTreeMap::from_iter(objects);
+        self.0.iter_mut().for_each(|item| item.to_take = uids.remove(&item.key));
     }
 
     /// Makes `wanted` the objects of the current release. All others turn stale.
@@ -63,7 +72,10 @@ impl Inventory {
         let mut items: BTreeMap<ObjectKey, Item> =
             self.0.drain(..).map(|item| (item.key.clone(), Item { stale: true, ..item })).collect();
         for key in wanted {
-            items.entry(key.clone()).or_insert(Item { key, stale: false, stamp: None, uid: None }).stale = false;
+            items
+                .entry(key.clone())
+                .or_insert(Item { key, stale: false, stamp: None, uid: None, to_take: None })
+                .stale = false;
         }
         self.0 = items.into_values().collect();
     }

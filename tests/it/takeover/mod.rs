@@ -1,5 +1,7 @@
 //! Taking operators over from OLM, starting from state that is laid out as OLM leaves it.
 
+mod helm;
+mod plain;
 mod v0;
 mod v1;
 

@@ -30,7 +30,7 @@ fn subscribe(scene: &Scene, bundle: &Bundle, watch: &str, config: Value) -> Olm 
         );
         write(scene, "catalog", &rest)
     };
-    let targets: Vec<&str> = [watch].into_iter().filter(|watch| !watch.is_empty()).collect();
+    let targets: Vec<&str> = watch.split(',').filter(|watch| !watch.is_empty()).collect();
     create("operators.coreos.com/v1", "OperatorGroup", name, json!({"spec": {"targetNamespaces": targets}}));
     let spec = json!({"name": bundle.package, "channel": "stable", "source": name, "installPlanApproval": "Manual", "config": config});
     create(
@@ -162,6 +162,26 @@ fn a_subscription_is_handed_over_with_its_settings_and_then_upgrades() {
 }
 
 #[test]
+fn several_watched_namespaces_are_carried_over() {
+    let scene = Scene::shared();
+    let bundle = scene.bundle("1.0.0").install_modes(&["MultiNamespace"]);
+    scene.publish([bundle.clone()]);
+    let [a, b] = ["a", "b"].map(|suffix| scene.named(suffix));
+    [&a, &b].into_iter().for_each(|name| scene.create_namespace(name));
+    let olm = subscribe(&scene, &bundle, &format!("{a},{b}"), json!({}));
+    let unsorted = json!({"metadata": {"annotations": {"olm.targetNamespaces": format!("{b},{a}")}}});
+    scene.patch(CSV, &scene.within(&bundle.name), unsorted);
+    let extension = Extension::follow(&scene.cluster, &scene.name);
+
+    output(&mut adopt(&scene, &["--yes"]));
+    extension.reaches("1.0.0");
+    olm.assert_gone(&scene);
+    assert_eq!(extension.object()["spec"]["config"]["inline"], json!({"watchNamespaces": [a, b]}));
+    assert_eq!(extension.status()["install"]["watchNamespace"], format!("{a},{b}"));
+    extension.uninstall();
+}
+
+#[test]
 fn olm_keeps_the_operator_until_ratline_holds_its_bundle() {
     let scene = Scene::shared();
     // Only the InstallPlan still knows the installed bundle's image.
@@ -196,8 +216,6 @@ fn what_ratline_cannot_run_is_refused_before_any_write() {
     merge(&mut next, json!({"metadata": {"namespace": scene.name}, "spec": {"replaces": scene.bundle("1.0.0").name}}));
     scene.apply(&next);
     assert!(refusal().contains("is upgrading"));
-    scene.patch(CSV, &csv, json!({"metadata": {"annotations": {"olm.targetNamespaces": "a,b"}}}));
-    assert!(refusal().contains("watches a,b"));
     scene.patch(CSV, &csv, json!({"spec": {"apiservicedefinitions": {"owned": [{"name": "metrics"}]}}}));
     assert!(refusal().contains("APIServices"));
 }

@@ -12,9 +12,9 @@ use super::status;
 use crate::api::ClusterCatalog;
 use crate::catalog::Catalog;
 use crate::catalog::http::{Lookup, Served};
-use crate::fbc::Gvk;
 use crate::image::blocking;
 use crate::plan::{self, CatalogTerms, NoSources, Sources};
+use crate::preflight::requirements::Need;
 use crate::resolve::Source;
 
 /// A client may ask for a catalog that it has just created, before the watch has told of it.
@@ -70,10 +70,11 @@ impl Catalogs {
         .await
     }
 
-    /// A package that provides the API.
-    pub fn provider(&self, api: &Gvk) -> Option<String> {
+    /// A package that meets a need for an API or a package.
+    pub async fn meeting(&self, need: Need) -> Option<String> {
         let served: Vec<Served> = self.state.borrow().entries.values().filter_map(Entry::offered).cloned().collect();
-        served.iter().find_map(|served| served.catalog.provider(api))
+        let _reader = READERS.acquire().await.ok();
+        blocking(move || served.iter().find_map(|served| served.catalog.meeting(&need))).await
     }
 
     /// Ticks when content, labels, priority, availability or pull secrets change.

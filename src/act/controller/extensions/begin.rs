@@ -35,7 +35,7 @@ pub async fn begin(
     }
     let (rendered, room) = subject.render(files.clone(), RenderInput::of_step(&draft, &spec.namespace)).await?;
     let mut prepared = plan::prepare(draft, rendered, (subject.name, spec), record, &context.shared.namespace)?;
-    let Admitted { held_crds, one_way, notes } = match admit(subject, &prepared, record).await {
+    let Admitted { held_crds, one_way, notes, to_take } = match admit(subject, &prepared, record).await {
         Err(problem) => return Err(unless_held_by_more(problem, subject, &mut prepared, record).await),
         Ok(admitted) => admitted,
     };
@@ -53,7 +53,9 @@ pub async fn begin(
     draft.step.one_way |= one_way;
     draft.trial = trial;
     let hop = draft.hop().map(|hop| hop.bundle.clone());
-    record.save(draft.begin(record.clone(), desired.keys())).await?;
+    let mut begun = draft.begin(record.clone(), desired.keys());
+    begun.inventory.allow_taking(to_take);
+    record.save(begun).await?;
 
     if let Some(bundle) = hop {
         tracing::info!(bundle = bundle.name, "began a step");
@@ -71,7 +73,7 @@ pub async fn begin(
 
 async fn admit(subject: &Subject<'_>, prepared: &Prepared, record: &Record) -> Result<Admitted, Problem> {
     let catalogs = &subject.context.catalogs;
-    let provider = |api| async move { catalogs.provider(&api) }.boxed();
+    let provider = |need| catalogs.meeting(need).boxed();
     let packages = subject.context.store.fleet().packages_beside(subject.name);
     let neighbours = Neighbours { packages, provider: &provider, secret: subject.secret() };
     apply::admit(&subject.applier, prepared, subject.spec, record, &neighbours).await

@@ -18,7 +18,7 @@ use crate::plan::{Health, Maintained, Problem, RenderInput, Topic, Wake};
 use crate::program::operands;
 use crate::record::{Item, Record, Release};
 use crate::records::RecordHandle;
-use crate::text;
+use crate::{takeover, text};
 
 /// Pods are not watched, so those of an unhealthy Deployment are asked this often.
 const POD_INTERVAL: Duration = Duration::from_secs(5);
@@ -119,6 +119,13 @@ async fn converge(
         // Nothing is repaired, but a change to a certificate must still be noticed.
         subject.context.watches.of("", "Secret").await?;
         paused_at = Some(digest_of_live_stamps(subject, record));
+    }
+    if paused_at.is_none() && record.pending.is_some() {
+        let clusters = (&subject.context.shared.cluster, applier.writer());
+        let taken = takeover::seize(clusters, subject.name, &desired, &record.inventory).await?;
+        if !taken.is_empty() {
+            subject.tell(Notice::normal("TakenOver", format!("took over {}", text::list(taken, ", ", 10))));
+        }
     }
     let certificates = certificates::keep_current(applier, &mut desired, Timestamp::now()).await?;
     let stamps_before = record.inventory.clone();

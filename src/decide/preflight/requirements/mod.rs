@@ -2,6 +2,8 @@
 //!
 //! A package counts if another extension has installed it. An API counts if the cluster serves it, whoever brought it.
 
+pub mod explain;
+
 use std::collections::{BTreeSet, HashSet};
 use std::fmt;
 
@@ -127,16 +129,6 @@ pub fn unmet<'a>(requirements: &'a [Requirement], facts: &Facts) -> Vec<&'a Requ
 }
 
 impl Requirement {
-    /// The APIs that are not served, and that would help to meet this requirement.
-    pub fn missing_apis(&self, facts: &Facts) -> Vec<&Gvk> {
-        match &self.need {
-            _ if self.holds(facts) => Vec::new(),
-            Need::Api(api) => vec![api],
-            Need::All(parts) | Need::Any(parts) => parts.iter().flat_map(|part| part.missing_apis(facts)).collect(),
-            Need::Package { .. } | Need::Kubernetes(_) | Need::Not(_) => Vec::new(),
-        }
-    }
-
     pub fn need(&self) -> &Need {
         &self.need
     }

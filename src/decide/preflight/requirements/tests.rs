@@ -83,8 +83,8 @@ fn compound_constraints_follow_their_truth_tables() {
 fn only_what_is_missing_is_named_with_the_authors_words() {
     let found = constrained(&format!("{{failureMessage: for TLS, all: {{constraints: [{A}, {P}]}}}}")).unwrap();
     assert_eq!(shown(unmet(&found, &facts(false, "1.0.0"))), ["API a.io/v1 A (for TLS)"]);
-    assert_eq!(shown(found[0].missing_apis(&facts(false, "1.0.0"))), ["a.io/v1 A"]);
-    assert!(constrained(&of("not", &[A])).unwrap()[0].missing_apis(&facts(true, "1.0.0")).is_empty());
+    assert_eq!(explain::missing(&found[0], &facts(false, "1.0.0")), [found[0].need()]);
+    assert!(explain::missing(&constrained(&of("not", &[A])).unwrap()[0], &facts(true, "1.0.0")).is_empty());
 }
 
 #[test]
