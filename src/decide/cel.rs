@@ -90,25 +90,20 @@ impl Expression {
 
     /// Whether the expression is true of `value` as `self`. `oldSelf` is the same value.
     pub fn holds(&self, value: &Value) -> Result<bool, Error> {
-        self.evaluate(value, |context, value| context.add_variable_from_value("oldSelf", value))
+        self.holds_after(Some(value), value, false)
     }
 
-    /// [`Self::holds`] for a rule with `optionalOldSelf`. `oldSelf` is empty unless the value `existed`.
-    pub fn holds_with_optional_old_self(&self, value: &Value, existed: bool) -> Result<bool, Error> {
-        self.evaluate(value, |context, value| {
-            let old = Box::<dyn Val>::try_from(value).ok().filter(|_| existed);
-            context.add_variable_as_val("oldSelf", Box::new(old.map_or_else(CelOptional::none, CelOptional::of)));
-        })
-    }
-
-    fn evaluate(&self, value: &Value, add_old_self: impl FnOnce(&mut Context, cel::Value)) -> Result<bool, Error> {
+    /// Whether it is true when `old` becomes `value`. If `oldSelf` `is_optional`, it is wrapped in a CEL optional.
+    pub fn holds_after(&self, old: Option<&Value>, value: &Value, is_optional: bool) -> Result<bool, Error> {
         static ENV: LazyLock<Result<Arc<Env>, DeclarationError>> = LazyLock::new(|| environment().map(Arc::new));
         let mut context = Context::with_env(ENV.clone().map_err(|error| Error::Unsupported(error.to_string()))?);
-        let value = to_cel(value);
-        if self.uses_old_self {
-            add_old_self(&mut context, value.clone());
+        let old = old.filter(|_| self.uses_old_self).and_then(|old| Box::<dyn Val>::try_from(to_cel(old)).ok());
+        if is_optional {
+            context.add_variable_as_val("oldSelf", Box::new(old.map_or_else(CelOptional::none, CelOptional::of)));
+        } else if let Some(old) = old {
+            context.add_variable_as_val("oldSelf", old);
         }
-        context.add_variable_from_value("self", value);
+        context.add_variable_from_value("self", to_cel(value));
         LEFT.set(Some(BUDGET));
         match without_panic(|| context.resolve(&self.tree))? {
             _ if LEFT.get().is_none() => Err(Error::Unsupported("so costly an expression".to_owned())),

@@ -116,7 +116,16 @@ impl<'a> Changes<'a> {
             .filter(|&other| other != from && !shows_all(other))
             .map(|_| format!("version {from} is stored but not served; run `ratline migrate {}`", live.name()));
         let (patterns, rules, hurt) = Default::default();
-        self.probes.push(Probe { read_at, suspects, blind, schemas: [was, is], patterns, rules, hurt });
+        self.probes.push(Probe {
+            read_at,
+            suspects,
+            blind,
+            schemas: [was, is],
+            crosses_versions: from != to,
+            patterns,
+            rules,
+            hurt,
+        });
     }
 
     /// Every difference, worst first, as far as it can be judged without the objects.

@@ -22,6 +22,8 @@ pub struct Probe<'a> {
     /// Why the objects, if there are any, do not show at `read_at` what is stored of them.
     pub(super) blind: Option<String>,
     pub(super) schemas: [Schema<'a>; 2],
+    /// The second schema is of another version, whose defaults are filled in on a write but not on a read.
+    pub(super) crosses_versions: bool,
     pub(super) patterns: Patterns,
     pub(super) rules: Rules<'a>,
     pub(super) hurt: BTreeMap<(Severity, Path, String), Finding>,
@@ -87,9 +89,12 @@ impl<'a> Probe<'a> {
                 harms.push(Harm { severity: Severity::Loss, path, message, identity: Default::default() });
             }
         });
+        let undefaulted = self.crosses_versions.then(|| common_part(&kept, object));
+        let old = undefaulted.as_ref().unwrap_or(&kept);
         // The API server excuses a status that stays as it is, and only the new operator can write a better one.
         let status = kept.get("status").zip(schema.property("status"));
-        let excuses_status = status.is_some_and(|(status, schema)| is_comparable(status, schema));
+        let excuses_status =
+            status.is_some_and(|(status, schema)| old["status"] == *status && is_comparable(status, schema));
         let mut invalid = |at: &Trail, severity: Severity, excusable: bool, keyword: String, message: String| {
             let path = at.path();
             if !(excusable && excuses_status && path.is_status()) {
@@ -97,11 +102,11 @@ impl<'a> Probe<'a> {
             }
         };
         validate(&kept, schema, &mut self.patterns, &Trail::Root, &mut |at, keyword, demand| {
-            // Server-side apply checks types and the keys of lists again, and excuses nothing.
-            let excusable = keyword != "type" && !keyword.starts_with("x-kubernetes-");
+            // Server-side apply reads types and the keys of lists, and CEL rules read formats. Neither excuses anything.
+            let excusable = !matches!(keyword, "type" | "format") && !keyword.starts_with("x-kubernetes-");
             invalid(at, Severity::Invalid, excusable, keyword.to_owned(), format!("would fail validation: {demand}"));
         });
-        self.rules.check(&kept, schema, true, &Trail::Root, &mut |at, source, breach| {
+        self.rules.check(&kept, schema, Some(old), &Trail::Root, &mut |at, source, breach| {
             let rule = text::shorten(source, 200);
             let (severity, message) = match &breach {
                 Breach::False | Breach::FalseTransition => (Severity::Invalid, format!("would fail the rule `{rule}`")),
@@ -113,6 +118,19 @@ impl<'a> Probe<'a> {
             invalid(at, severity, matches!(breach, Breach::False), format!("{breach:?} {source}"), message);
         });
         harms
+    }
+}
+
+/// `kept` without the defaults that were added to `original`.
+fn common_part(kept: &Value, original: &Value) -> Value {
+    match (kept, original) {
+        (Value::Object(fields), _) => {
+            fields.iter().filter_map(|(name, field)| Some((name, common_part(field, original.get(name)?)))).collect()
+        }
+        (Value::Array(items), Value::Array(originals)) => {
+            items.iter().zip(originals).map(|(item, original)| common_part(item, original)).collect()
+        }
+        _ => original.clone(),
     }
 }
 

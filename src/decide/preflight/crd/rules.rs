@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use serde_json::{Map, Value, json};
 
 use super::path::Trail;
@@ -31,46 +33,53 @@ pub(super) enum Breach {
 pub(super) struct Rules<'a>(HashMap<&'a str, Result<Expression, cel::Error>>);
 
 impl<'a> Rules<'a> {
-    /// Reports each rule that fails, with its text. `has_old` is false inside a list whose items have no keys.
+    /// Reports each rule that fails, with its text. `old` is `None` for a new value, and inside a list without keys.
     pub(super) fn check(
         &mut self,
         value: &Value,
         schema: Schema<'a>,
-        has_old: bool,
+        old: Option<&Value>,
         at: &Trail,
         fail: &mut dyn FnMut(&Trail, &str, Breach),
     ) {
         let rules = schema.list(KEYWORD);
         if !rules.is_empty() && !value.is_null() {
-            let seen = as_cel_sees(value, schema, matches!(at, Trail::Root));
+            let see = |value: &Value| as_cel_sees(value, schema, matches!(at, Trail::Root));
+            let (seen, old) = (see(value), old.filter(|old| !old.is_null()).map(see));
             for rule in rules.iter().map(Schema) {
-                if let Some(breach) = self.try_rule(rule, &seen, has_old) {
+                if let Some(breach) = self.try_rule(rule, &seen, old.as_ref()) {
                     fail(at, rule.text("rule"), breach);
                 }
             }
         }
         for (name, field) in value.as_object().into_iter().flatten() {
+            let old = old.and_then(|old| old.get(name));
             match (schema.property(name), schema.values()) {
-                (Some(own), _) => self.check(field, own, has_old, &Trail::Field(at, name), fail),
-                (None, Some(own)) => self.check(field, own, has_old, &Trail::Entry(at, name), fail),
+                (Some(own), _) => self.check(field, own, old, &Trail::Field(at, name), fail),
+                (None, Some(own)) => self.check(field, own, old, &Trail::Entry(at, name), fail),
                 (None, None) => {}
             }
         }
         let has_keys = schema.text("x-kubernetes-list-type") == "map";
         for (index, item) in value.as_array().into_iter().flatten().enumerate() {
-            self.check(item, schema.items(), has_old && has_keys, &Trail::Item(at, index), fail);
+            self.check(
+                item,
+                schema.items(),
+                old.filter(|_| has_keys).and_then(|old| old.get(index)),
+                &Trail::Item(at, index),
+                fail,
+            );
         }
     }
 
-    fn try_rule(&mut self, rule: Schema<'a>, value: &Value, has_old: bool) -> Option<Breach> {
+    fn try_rule(&mut self, rule: Schema<'a>, value: &Value, old: Option<&Value>) -> Option<Breach> {
         let compiled = self.0.entry(rule.text("rule")).or_insert_with_key(|source| Expression::compile(source));
         let expression = compiled.as_ref().ok()?;
-        let outcome = match (expression.uses_old_self(), rule.flag("optionalOldSelf")) {
-            (_, true) => expression.holds_with_optional_old_self(value, has_old),
-            (true, false) if !has_old => return None,
-            _ => expression.holds(value),
-        };
-        match outcome {
+        let is_optional = rule.flag("optionalOldSelf");
+        if expression.uses_old_self() && old.is_none() && !is_optional {
+            return None;
+        }
+        match expression.holds_after(old, value, is_optional) {
             Ok(true) => None,
             Ok(false) if expression.uses_old_self() => Some(Breach::FalseTransition),
             Ok(false) => Some(Breach::False),
@@ -116,6 +125,10 @@ fn as_cel_sees(value: &Value, schema: Schema, is_root: bool) -> Value {
         }
         Value::Array(items) => items.iter().map(|item| as_cel_sees(item, schema.items(), false)).collect(),
         Value::Number(number) if schema.text("type") == "number" => json!(number.as_f64()),
+        // One character for each byte, so that `size()` is right.
+        Value::String(text) if schema.text("format") == "byte" => {
+            BASE64_STANDARD.decode(text).unwrap_or_default().into_iter().map(char::from).collect::<String>().into()
+        }
         Value::String(text) => {
             let nanoseconds = match schema.text("format") {
                 "duration" => cel::duration(text),

@@ -131,6 +131,16 @@ fn a_rule_that_cannot_be_evaluated_is_a_warning() {
 }
 
 #[test]
+fn the_defaults_of_another_version_are_in_self_but_not_in_old_self() {
+    let mut spec = fields(json!({"x": {"type": "integer", "default": 1}}));
+    spec["x-kubernetes-validations"] = json!([{"rule": "self.x == oldSelf.x"}]);
+    let live = crd(&[("v1", fields(json!({})))]);
+    let objects = [object(json!({}))];
+    assert_eq!(judge(&live, &crd(&[("v1", spec.clone())]), &objects, &[]), []);
+    assert_eq!(judge(&live, &crd(&[("v1", fields(json!({}))), ("v2", spec)]), &objects, &[]).len(), 1);
+}
+
+#[test]
 fn a_status_refuses_only_for_what_the_api_server_would_not_excuse() {
     let refuses = |change: Value, status: Value| {
         let [mut live, mut new] = [(); 2].map(|()| crd(&[("v1", fields(json!({})))]));
@@ -147,6 +157,7 @@ fn a_status_refuses_only_for_what_the_api_server_would_not_excuse() {
     assert!(refuses(json!({"required": ["phase"]}), json!({"undeclared": 1})));
     assert!(refuses(rule("self.phase != ''"), json!({})));
     assert!(refuses(rule("self != oldSelf"), json!({})));
+    assert!(refuses(fields(json!({"phase": {"type": "string", "format": "byte"}})), json!({"phase": "a b"})));
     assert!(refuses(fields(json!({"phase": {"type": "integer"}})), json!({"phase": "Ready"})));
 }
 
