@@ -12,6 +12,8 @@ pub struct Manifest {
     pub object: Value,
     /// Of the object without certificates. It is also its [`marks::MANIFEST`] annotation.
     pub digest: String,
+    /// A CRD's `spec.versions` as JSON, while [`Self::pack`] has taken them out of `object`.
+    packed: Option<Box<str>>,
 }
 
 /// All that one release puts on the cluster, in the order in which it is applied.
@@ -31,13 +33,35 @@ impl Manifest {
         }
         let digest = object::digest(object.to_string());
         object::set(&mut object, &["metadata", "annotations", marks::MANIFEST], digest.clone());
-        Self { key, object, digest }
+        Self { key, object, digest, packed: None }
     }
 
     /// Objects of one wave are written at once. Bindings follow the roles, because the API server looks a role up to
     /// decide whether an account may bind it.
     pub fn wave(&self) -> (Phase, bool) {
         (Phase::of(&self.key.kind), self.key.kind.ends_with("RoleBinding"))
+    }
+
+    /// Turns a CRD's schemas into text, which takes about a tenth of the memory, for the time that a write may hang.
+    pub fn pack(&mut self) {
+        if self.is_crd() && self.packed.is_none() {
+            self.packed = self.object.pointer_mut("/spec/versions").map(|versions| versions.take().to_string().into());
+        }
+    }
+
+    pub fn unpack(&mut self) {
+        if self.packed.is_some() {
+            (self.object, self.packed) = (self.whole(), None);
+        }
+    }
+
+    /// The object, packed or not.
+    pub fn whole(&self) -> Value {
+        let mut whole = self.object.clone();
+        if let Some(versions) = self.packed.as_ref().and_then(|json| serde_json::from_str::<Value>(json).ok()) {
+            object::set(&mut whole, &["spec", "versions"], versions);
+        }
+        whole
     }
 
     pub fn is_crd(&self) -> bool {
@@ -59,7 +83,7 @@ impl Desired {
     }
 
     pub fn objects(&self) -> Vec<Value> {
-        self.manifests.iter().map(|manifest| manifest.object.clone()).collect()
+        self.manifests.iter().map(Manifest::whole).collect()
     }
 
     /// The Deployments that are not declared with zero replicas.

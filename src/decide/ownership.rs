@@ -5,7 +5,7 @@ use std::fmt;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, ObjectMeta};
 
 use crate::api::marks;
-use crate::object::{CRD, ObjectKey};
+use crate::object::{self, CRD, ObjectKey};
 
 #[derive(Clone, Copy)]
 pub struct Owner<'a> {
@@ -64,6 +64,10 @@ pub fn extension(metadata: &ObjectMeta) -> Option<&str> {
     label(metadata, marks::OWNER_NAME).filter(|_| label(metadata, marks::OWNER_KIND) == Some("ClusterExtension"))
 }
 
+pub fn must_be_kept(metadata: &ObjectMeta) -> bool {
+    annotation(metadata, "helm.sh/resource-policy") == Some("keep")
+}
+
 /// The fields that our last apply still holds.
 pub fn applied_fields(metadata: &ObjectMeta) -> Option<&ManagedFieldsEntry> {
     metadata
@@ -77,6 +81,11 @@ impl Owner<'_> {
     /// `recorded`: the object is in the extension's inventory. Then it stays ours if someone strips its labels.
     pub fn judge(&self, metadata: &ObjectMeta, recorded: bool) -> Ownership {
         match (extension(metadata), annotation(metadata, marks::KEPT_FOR)) {
+            (Some(name), _)
+                if label(metadata, marks::ORPHAN_OF).is_some_and(|of| of != object::digest(self.package)) =>
+            {
+                Ownership::Foreign(format!("another package, which a ClusterExtension {name} left as an orphan"))
+            }
             (Some(name), _) if name == self.extension => Ownership::Ours,
             (Some(name), _) => Ownership::Foreign(format!("ClusterExtension {name}")),
             (None, Some(package)) if package == self.package => Ownership::Adoptable,

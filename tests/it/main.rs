@@ -25,6 +25,8 @@ mod images;
 mod independence;
 mod installing;
 mod interruption;
+mod isolation;
+mod keeping_data;
 mod kustomize;
 mod layout;
 mod mid_hop;

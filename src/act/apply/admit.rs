@@ -7,7 +7,7 @@ use futures::future::{BoxFuture, try_join_all};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Value, json};
 
-use super::{Applier, Error, crd_safety, rights};
+use super::{Applier, Error, crd_names, crd_safety, rights};
 use crate::api::{ClusterExtensionSpec, CrdUpgradeSafety, WayOut, marks};
 use crate::cluster::{self, Cluster};
 use crate::desired::{Desired, Manifest};
@@ -100,6 +100,7 @@ pub async fn admit_objects<'p>(
         existing.changing.extend(manifest.is_crd().then_some(manifest));
         existing.to_take.push((manifest.key.clone(), live.uid.unwrap_or_default()));
     }
+    crd_names::check(applier, desired, record).await?;
     check_rights(applier, desired, inventory).await?;
     Ok(existing)
 }
@@ -224,7 +225,11 @@ pub async fn check_crds(
     for Manifest { key, object, .. } in changing {
         let Some(live) = applier.reader.get::<Value>(key).await? else { continue };
         let waived = if is_going_back { Vec::new() } else { safety.waived(&key.name) };
-        let verdict = crd_safety::check(applier.reader, &live, object, &waived).await;
+        let mut verdict = crd_safety::check(applier.reader, &live, object, &waived).await;
+        if verdict.refusals.is_empty() {
+            verdict.refusals =
+                crd_safety::refresh(applier.reader, &applier.writer.dry_run(), &live, object, &waived).await;
+        }
         if is_going_back && !verdict.refusals.is_empty() {
             admitted.held_crds.push(key.name.clone());
             continue;

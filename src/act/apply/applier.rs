@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::de::IgnoredAny;
+use serde_json::Value;
 
 use super::workload::Workload;
 use super::{Error, Watches};
 use crate::api::ClusterExtensionSpec;
-use crate::cluster::{self, Cluster};
+use crate::cluster::{self, Cluster, Kind};
 use crate::object::ObjectKey;
 use crate::ownership::{Owner, Ownership};
 
@@ -20,6 +22,7 @@ pub struct Applier<'a> {
     pub(super) account: Option<ObjectKey>,
     pub(super) watches: &'a Watches,
     pub(super) owner: Owner<'a>,
+    pub(super) spec: &'a ClusterExtensionSpec,
 }
 
 impl<'a> Applier<'a> {
@@ -28,7 +31,7 @@ impl<'a> Applier<'a> {
         let owner = Owner { extension, package: spec.package() };
         let writer =
             account.as_ref().map_or_else(|| cluster.clone(), |key| cluster.impersonating(&key.namespace, &key.name));
-        Self { reader: cluster, writer, account, watches, owner }
+        Self { reader: cluster, writer, account, watches, owner, spec }
     }
 
     pub fn writer(&self) -> &Cluster {
@@ -53,8 +56,26 @@ impl<'a> Applier<'a> {
         self.watches.seen(key, self.owner.extension)?.workload
     }
 
+    /// A merge patch that only protects an object from a later deletion. If the account may not make it, the controller
+    /// does: that gives the account nothing, and no data is lost for want of a right.
+    pub(super) async fn safeguard(
+        &self,
+        kind: Option<&Kind>,
+        key: &ObjectKey,
+        patch: &Value,
+    ) -> Result<(), cluster::Error> {
+        let preferred = if kind.is_none() { self.reader.kind(&key.group, &key.kind).await? } else { None };
+        let Some(kind) = kind.or(preferred.as_deref()) else { return Ok(()) };
+        match self.writer.patch_at::<IgnoredAny>(kind, key, patch).await {
+            Err(error) if error.code() == Some(403) && self.account.is_some() => {
+                self.reader.patch_at::<IgnoredAny>(kind, key, patch).await.map(drop)
+            }
+            patched => patched.map(drop),
+        }
+    }
+
     /// The metadata of an object, if it exists and is ours.
-    pub(super) async fn own_metadata(&self, key: &ObjectKey) -> Result<Option<ObjectMeta>, cluster::Error> {
+    pub async fn own_metadata(&self, key: &ObjectKey) -> Result<Option<ObjectMeta>, cluster::Error> {
         Ok(self.reader.metadata(key).await?.filter(|metadata| self.owner.judge(metadata, true) == Ownership::Ours))
     }
 }

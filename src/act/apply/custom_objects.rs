@@ -9,9 +9,10 @@ use serde_json::{Value, json};
 use super::{Applier, Error, migrate};
 use crate::cluster::{self, Kind, Metadata, Selection};
 use crate::object::{self, ObjectKey};
+use crate::ownership;
 use crate::preflight::crd::Crd;
 
-const EVERYWHERE: Selection = Selection { namespace: "", labels: "", metadata_only: true };
+pub(super) const EVERYWHERE: Selection = Selection { namespace: "", labels: "", metadata_only: true };
 
 /// Why a CRD must stay, if it must. A failure to list its objects is an error until it is time to `give_up`.
 pub(super) async fn why_keep(
@@ -66,6 +67,9 @@ pub(super) async fn switch_off_conversion(applier: &Applier<'_>, key: &ObjectKey
 
 /// Deletes the objects of a CRD, and describes those that finalizers still hold. It never strips a finalizer.
 pub async fn delete_objects(applier: &Applier<'_>, key: &ObjectKey) -> Result<Vec<String>, cluster::Error> {
+    if applier.own_metadata(key).await?.is_some_and(|crd| ownership::must_be_kept(&crd)) {
+        return Ok(Vec::new());
+    }
     let Some(kind) = own_crd(applier, key).await?.as_ref().and_then(readable) else { return Ok(Vec::new()) };
     let key_of = |object: &Metadata| ObjectKey::named(&kind.group, &kind.kind, &object.metadata);
     let deletes =
@@ -98,6 +102,6 @@ async fn own_crd(applier: &Applier<'_>, key: &ObjectKey) -> Result<Option<Value>
 }
 
 /// The kind at which a CRD's objects can be listed.
-fn readable(crd: &Value) -> Option<Kind> {
+pub(super) fn readable(crd: &Value) -> Option<Kind> {
     Some(Kind::defined_by(crd, Crd(crd).readable().filter(|_| object::holds(&crd["status"], "Established"))?))
 }

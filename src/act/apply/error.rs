@@ -29,6 +29,12 @@ pub enum Error {
     Rights(ObjectKey, Vec<String>),
     #[error("cannot switch off conversion in CRD {0}: {1}")]
     Conversion(String, String),
+    #[error(
+        "something keeps giving {0} an owner that must be deleted, and it would go too; stop that, or scale the operator to zero"
+    )]
+    Dependent(ObjectKey),
+    #[error("{0}")]
+    StaleObjects(String),
 }
 
 impl From<Error> for Problem {

@@ -9,11 +9,12 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 
 use super::custom_objects::{switch_off_conversion, why_keep};
+use super::dependents::disown;
 use super::{Applier, Error};
 use crate::api::marks;
 use crate::bundle::{self, Phase};
 use crate::cluster::{self, Metadata, Selection};
-use crate::object::{CRD, ObjectKey};
+use crate::object::{self, CRD, ObjectKey};
 use crate::ownership;
 use crate::text;
 use crate::version::Version;
@@ -98,16 +99,25 @@ async fn remove_keeping(
 ) -> Result<(), Error> {
     keys.sort_by_key(|key| Reverse(Phase::of(&key.kind)));
     let (webhooks, rest) = keys.split_at(keys.partition_point(|key| Phase::of(&key.kind) == Phase::Webhooks));
+    disown(applier, webhooks, true).await?;
     remove_wave(applier, webhooks, removal, removed).await?;
     // The operator serves conversion, so this cannot wait until the CRD's turn.
-    for crd in rest.iter().chain(staying).filter(|key| key.kind == CRD && removal.keep_data && removal.may_rewrite) {
+    for crd in rest.iter().chain(staying).filter(|key| key.kind == CRD && removal.may_rewrite) {
+        if !removal.keep_data && !applier.own_metadata(crd).await?.is_some_and(|it| ownership::must_be_kept(&it)) {
+            continue;
+        }
         match switch_off_conversion(applier, crd).await {
             Err(error) if removal.give_up => tracing::warn!(extension = applier.owner.extension, "{error}"),
             outcome => outcome?,
         }
     }
+    let has_dependents = disown(applier, rest, removal.give_up).await?;
     for wave in rest.chunk_by(|a, b| Phase::of(&a.kind) == Phase::of(&b.kind)) {
         if removed.waiting.is_empty() {
+            if has_dependents {
+                // The operator may have put its references back meanwhile.
+                disown(applier, wave, removal.give_up).await?;
+            }
             remove_wave(applier, wave, removal, removed).await?;
         }
     }
@@ -139,10 +149,11 @@ async fn remove_wave(
 async fn remove_one(applier: &Applier<'_>, key: &ObjectKey, removal: Removal) -> Result<Fate, Error> {
     let Some(metadata) = applier.own_metadata(key).await? else { return Ok(Fate::Gone) };
     if metadata.deletion_timestamp.is_none() {
-        let keep = match ownership::annotation(&metadata, "helm.sh/resource-policy") {
-            _ if key.kind == CRD && !removal.keep_data => None,
-            Some("keep") if key.kind != CRD => Some("it is annotated helm.sh/resource-policy: keep".to_owned()),
-            _ if key.kind == CRD => why_keep(applier, key, removal.give_up).await?,
+        let keep = match () {
+            () if ownership::must_be_kept(&metadata) => {
+                Some("it is annotated helm.sh/resource-policy: keep".to_owned())
+            }
+            () if key.kind == CRD && removal.keep_data => why_keep(applier, key, removal.give_up).await?,
             _ => None,
         };
         if let Some(why) = keep {
@@ -171,6 +182,16 @@ async fn release(
     applier.writer.patch::<IgnoredAny>(key, &patch).await.map(drop)
 }
 
+/// Marks objects that stay without a record, so that an extension of the same name but another package leaves them alone.
+pub async fn orphan(applier: &Applier<'_>, keys: impl Iterator<Item = &ObjectKey>) -> Result<(), cluster::Error> {
+    let labels = &json!({marks::ORPHAN_OF: object::digest(applier.owner.package)});
+    let marks = keys.map(async |key| {
+        let Some(metadata) = applier.own_metadata(key).await? else { return Ok(()) };
+        applier.safeguard(None, key, &json!({"metadata": {"uid": metadata.uid, "labels": labels}})).await
+    });
+    join_all(marks).await.into_iter().collect()
+}
+
 async fn is_leaving(applier: &Applier<'_>, namespace: &str) -> Result<bool, cluster::Error> {
     if namespace.is_empty() {
         return Ok(false);
@@ -194,7 +215,8 @@ pub async fn labelled(applier: &Applier<'_>) -> Result<Vec<ObjectKey>, cluster::
         let applied = found
             .iter()
             .map(|object| &object.metadata)
-            .filter(|metadata| ownership::applied_fields(metadata).is_some());
+            .filter(|metadata| ownership::applied_fields(metadata).is_some())
+            .filter(|metadata| applier.owner.judge(metadata, true) == ownership::Ownership::Ours);
         keys.extend(applied.map(|metadata| ObjectKey::named(group, kind, metadata)));
     }
     Ok(keys)

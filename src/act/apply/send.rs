@@ -7,6 +7,7 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::dependents::disown;
 use super::{Applier, Error};
 use crate::bundle::Phase;
 use crate::cluster::index::SlimObject;
@@ -51,15 +52,16 @@ pub(super) fn ca_at(object: &Value, client_config: &str) -> Vec<u8> {
 /// Fails with a conflict if the object exists: apply ignores a resource version when it creates, and no live
 /// object has this one.
 pub(super) async fn create(applier: &Applier<'_>, manifest: &mut Manifest) -> Result<SlimObject, cluster::Error> {
-    send(applier, &mut manifest.object, "resourceVersion", "1").await
+    send(applier, manifest, "resourceVersion", "1").await
 }
 
 pub(super) async fn update(applier: &Applier<'_>, manifest: &mut Manifest, uid: &str) -> Result<SlimObject, Error> {
     spare_foreign_cas(applier, manifest).await?;
     keep_platform_terms(applier, manifest).await?;
-    match send(applier, &mut manifest.object, "uid", uid).await {
+    match send(applier, manifest, "uid", uid).await {
         Err(error) if needs_replacing(applier, manifest, &error).await => {
             tracing::info!(extension = applier.owner.extension, object = %manifest.key, "recreating: {error}");
+            disown(applier, std::slice::from_ref(&manifest.key), false).await?;
             applier.writer.delete(&manifest.key, uid).await?;
             Ok(create(applier, manifest).await?)
         }
@@ -67,7 +69,7 @@ pub(super) async fn update(applier: &Applier<'_>, manifest: &mut Manifest, uid: 
         Err(error) if drops_conversion(manifest, &error) => {
             let off = json!({"metadata": {"uid": uid}, "spec": {"conversion": {"strategy": "None", "webhook": null}}});
             applier.writer.patch::<IgnoredAny>(&manifest.key, &off).await?;
-            Ok(send(applier, &mut manifest.object, "uid", uid).await?)
+            Ok(send(applier, manifest, "uid", uid).await?)
         }
         reply => Ok(reply?),
     }
@@ -94,22 +96,25 @@ async fn holds_taken_data(applier: &Applier<'_>, Manifest { key, object, .. }: &
 
 async fn send(
     applier: &Applier<'_>,
-    object: &mut Value,
+    manifest: &mut Manifest,
     precondition: &str,
     value: &str,
 ) -> Result<SlimObject, cluster::Error> {
-    object::set(object, &["metadata", precondition], value);
-    let mut reply = applier.writer.apply(object).await;
-    for _ in 0..MAX_UNDECLARED_FIELDS {
-        let message = reply.as_ref().err().and_then(|error| error.status()).map_or("", |status| &status.message);
-        let dropped = bundle::drop_undeclared(object, message);
-        if dropped.is_empty() {
-            break;
+    object::set(&mut manifest.object, &["metadata", precondition], value);
+    let mut tries = 0..MAX_UNDECLARED_FIELDS;
+    let reply = loop {
+        let json = manifest.whole().to_string();
+        let reply = applier.writer.apply_json(&manifest.object, json).await;
+        let Some(refusal) = reply.as_ref().err().and_then(|error| error.status()) else { break reply };
+        manifest.unpack();
+        let dropped = bundle::drop_undeclared(&mut manifest.object, &refusal.message);
+        manifest.pack();
+        if dropped.is_empty() || tries.next().is_none() {
+            break reply;
         }
-        tracing::warn!(object = %ObjectKey::of(object), ?dropped, "left out fields that the cluster does not know");
-        reply = applier.writer.apply(object).await;
-    }
-    object::remove(object, "/metadata", precondition);
+        tracing::warn!(object = %manifest.key, ?dropped, "left out fields that the cluster does not know");
+    };
+    object::remove(&mut manifest.object, "/metadata", precondition);
     reply
 }
 

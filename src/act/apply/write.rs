@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 use futures::future::join_all;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::de::IgnoredAny;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::send::{create, outline, spare_foreign_cas, update};
-use super::{Applier, Desired, Error, Flaps, Manifest, Seen, certificates};
+use super::{Applier, Desired, Error, Flaps, Manifest, Seen, certificates, crd_names, crd_safety};
 use crate::api::marks;
 use crate::bundle;
 use crate::cluster;
@@ -16,6 +16,7 @@ use crate::cluster::index::SlimObject;
 use crate::object::{self, CRD, DEPLOYMENT, ObjectKey};
 use crate::ownership::{self, Collision, Ownership};
 use crate::plan::write::{self, Decision, Known, Live, Purpose, Role};
+use crate::preflight::crd::{self, Staleness};
 use crate::record::{Inventory, Item};
 
 /// A CRD is usually established within these waits. If not, its watch brings the extension back.
@@ -75,9 +76,21 @@ pub async fn apply(
     flaps: &mut Flaps,
 ) -> Result<Applied, Error> {
     let (mut applied, mut failure): (Applied, Option<Error>) = Default::default();
+    if mode.stepping {
+        crd_names::make_way(applier, desired, inventory).await?;
+    }
     let now = Instant::now();
     let bound = certificates::bound_to(desired, |secret| flaps.must_wait(secret, now));
     for wave in desired.manifests.chunk_by_mut(|a, b| a.wave() == b.wave()) {
+        let is_changing = |crd: &&Manifest| {
+            let applied = applier.watches.seen(&crd.key, applier.owner.extension).map(|seen| seen.manifest);
+            let is_new = inventory.get(&crd.key).is_none_or(|item| item.stamp.is_none());
+            !mode.held_crds.contains(&crd.key.name) && applied.map_or(is_new, |applied| applied != crd.digest)
+        };
+        let mut dropping: Vec<(Value, Value)> = Vec::new();
+        for crd in wave.iter().filter(|manifest| mode.stepping && manifest.is_crd()).filter(is_changing) {
+            dropping.extend(refresh_objects(applier, crd).await?);
+        }
         let writes = wave.iter_mut().map(|manifest| {
             let key: &ObjectKey = &manifest.key;
             let item = inventory.get(key);
@@ -86,6 +99,12 @@ pub async fn apply(
             converge(applier, manifest, mode, History { item, was_stepped, is_contested })
         });
         let outcomes = join_all(writes).await;
+        for (old, new) in dropping.iter().filter(|_| outcomes.iter().all(Result::is_ok)) {
+            // Until a moment ago, the old operator could still write at the dropped version.
+            for finding in crd_safety::refresh(applier.reader, &applier.writer, old, new, &[]).await {
+                tracing::warn!(extension = applier.owner.extension, "{finding}");
+            }
+        }
         for (Manifest { key, digest, .. }, outcome) in wave.iter().zip(outcomes) {
             match outcome {
                 Ok(Fate::Unserved) => applied.skipped.push(key.clone()),
@@ -110,6 +129,19 @@ pub async fn apply(
         }
     }
     failure.map_or(Ok(applied), Err)
+}
+
+/// Rewrites the objects that a step's change to this CRD would leave stale. Returns the CRD before and after, if the
+/// change drops a version.
+async fn refresh_objects(applier: &Applier<'_>, crd: &Manifest) -> Result<Option<(Value, Value)>, Error> {
+    let Some(live) = applier.reader.get::<Value>(&crd.key).await? else { return Ok(None) };
+    let (new, safety) = (crd.whole(), applier.spec.crd_safety());
+    let refusals =
+        crd_safety::refresh(applier.reader, &applier.writer, &live, &new, &safety.waived(&crd.key.name)).await;
+    if !refusals.is_empty() {
+        return Err(Error::StaleObjects(crd::explain(&refusals, applier.owner.extension)));
+    }
+    Ok(Staleness::of(&live, &new).is_some_and(|it| it.drops_a_version()).then_some((live, new)))
 }
 
 async fn converge(

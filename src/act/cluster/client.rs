@@ -1,5 +1,6 @@
 //! The requests that ratline makes, by object.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
-use super::discovery::{Discovery, discover, resources};
+use super::discovery::{Discovery, discover, resources, versions};
 use super::error::Cause;
 use super::transport::{Call, JSON, Transport};
 use super::{Error, Kind, Selection, pages};
@@ -109,8 +110,13 @@ impl Cluster {
     ///
     /// A `uid` or `resourceVersion` in the object's metadata is a precondition.
     pub async fn apply<T: DeserializeOwned>(&self, object: &Value) -> Result<T, Error> {
+        self.apply_json(object, object.to_string()).await
+    }
+
+    /// [`Self::apply`] of `json`. Of `object`, only the kind and name are read.
+    pub async fn apply_json<T: DeserializeOwned>(&self, object: &Value, json: String) -> Result<T, Error> {
         let (key, path) = self.locate(object).await?;
-        let mut call = Call::write(format!("apply {key}"), Method::PATCH, path, "application/apply-patch+yaml", object);
+        let mut call = Call::write(format!("apply {key}"), Method::PATCH, path, "application/apply-patch+yaml", json);
         call.query.push(("force", "true"));
         self.transport.send(call).await
     }
@@ -118,29 +124,45 @@ impl Cluster {
     pub async fn create<T: DeserializeOwned>(&self, object: &Value) -> Result<T, Error> {
         let key = ObjectKey::of(object);
         let path = self.kind_of(object).await?.path(&key.namespace, "");
-        self.transport.send(Call::write(format!("create {key}"), Method::POST, path, JSON, object)).await
+        self.transport.send(Call::write(format!("create {key}"), Method::POST, path, JSON, object.to_string())).await
     }
 
     /// Replaces the object if its `resourceVersion` is still current.
     pub async fn replace<T: DeserializeOwned>(&self, object: &Value) -> Result<T, Error> {
         let (key, path) = self.locate(object).await?;
-        self.transport.send(Call::write(format!("update {key}"), Method::PUT, path, JSON, object)).await
+        self.transport.send(Call::write(format!("update {key}"), Method::PUT, path, JSON, object.to_string())).await
     }
 
     /// Replaces the object's status if its `resourceVersion` is still current.
     pub async fn replace_status<T: DeserializeOwned>(&self, object: &Value) -> Result<T, Error> {
         let (key, path) = self.locate(object).await?;
         self.transport
-            .send(Call::write(format!("update the status of {key}"), Method::PUT, path + "/status", JSON, object))
+            .send(Call::write(
+                format!("update the status of {key}"),
+                Method::PUT,
+                path + "/status",
+                JSON,
+                object.to_string(),
+            ))
             .await
     }
 
     /// A JSON patch if `patch` is a list, else a merge patch; `None` if the object is absent.
     pub async fn patch<T: DeserializeOwned>(&self, key: &ObjectKey, patch: &Value) -> Result<Option<T>, Error> {
         let Some(kind) = self.kind(&key.group, &key.kind).await? else { return Ok(None) };
+        self.patch_at(&kind, key, patch).await
+    }
+
+    /// [`Self::patch`] at the version that `kind` names.
+    pub async fn patch_at<T: DeserializeOwned>(
+        &self,
+        kind: &Kind,
+        key: &ObjectKey,
+        patch: &Value,
+    ) -> Result<Option<T>, Error> {
         let format = if patch.is_array() { "application/json-patch+json" } else { "application/merge-patch+json" };
         let path = kind.path(&key.namespace, &key.name);
-        let call = Call::write(format!("patch {key}"), Method::PATCH, path, format, patch);
+        let call = Call::write(format!("patch {key}"), Method::PATCH, path, format, patch.to_string());
         self.transport.send(call).await.map(Some).or_else(Error::none_if_absent)
     }
 
@@ -166,7 +188,7 @@ impl Cluster {
             object::set(&mut options, &["dryRun"], json!(["All"]));
         }
         let path = kind.path(&key.namespace, &key.name);
-        let call = Call::write(format!("delete {key}"), Method::DELETE, path, JSON, &options);
+        let call = Call::write(format!("delete {key}"), Method::DELETE, path, JSON, options.to_string());
         self.transport
             .send::<IgnoredAny>(Call { query: Vec::new(), ..call })
             .await
@@ -211,6 +233,20 @@ impl Cluster {
     pub async fn storage_hash(&self, kind: &Kind) -> Result<Option<String>, Error> {
         let mut resources = resources(&self.transport, &kind.group, &kind.version).await?.into_iter();
         Ok(resources.find(|resource| resource.name == kind.plural).and_then(|resource| resource.storage_version_hash))
+    }
+
+    /// By plural, all the names of each kind that a group serves.
+    pub async fn names_in(&self, group: &str) -> Result<BTreeMap<String, BTreeSet<String>>, Error> {
+        let mut names: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
+        for version in versions(&self.transport, group).await? {
+            for it in resources(&self.transport, group, &version).await?.into_iter().filter(|it| !it.name.contains('/'))
+            {
+                let all =
+                    [it.name.clone(), it.singular_name, it.kind].into_iter().chain(it.short_names.unwrap_or_default());
+                names.entry(it.name).or_default().extend(all);
+            }
+        }
+        Ok(names)
     }
 
     /// Forgets a group, after the versions that it serves may have changed.

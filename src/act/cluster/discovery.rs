@@ -48,11 +48,7 @@ impl Discovery {
 pub(super) async fn discover(transport: &Transport, group: &str, version: &str) -> Result<Vec<Kind>, Error> {
     let versions: Vec<String> = match (group, version) {
         ("", "") => vec!["v1".to_owned()],
-        (_, "") => {
-            let found: Option<APIGroup> =
-                transport.send(call(group, "")).await.map(Some).or_else(Error::none_if_absent)?;
-            found.into_iter().flat_map(|group| group.versions).map(|served| served.version).collect()
-        }
+        (_, "") => versions(transport, group).await?,
         _ => vec![version.to_owned()],
     };
     let mut kinds: Vec<Kind> = Vec::new();
@@ -67,6 +63,12 @@ pub(super) async fn discover(transport: &Transport, group: &str, version: &str) 
         }));
     }
     Ok(kinds)
+}
+
+/// The versions of a group, the preferred one first.
+pub(super) async fn versions(transport: &Transport, group: &str) -> Result<Vec<String>, Error> {
+    let found: Option<APIGroup> = transport.send(call(group, "")).await.map(Some).or_else(Error::none_if_absent)?;
+    Ok(found.into_iter().flat_map(|group| group.versions).map(|served| served.version).collect())
 }
 
 pub(super) async fn resources(transport: &Transport, group: &str, version: &str) -> Result<Vec<APIResource>, Error> {

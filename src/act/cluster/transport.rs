@@ -13,7 +13,6 @@ use http::{Method, Request, Response, StatusCode, header};
 use http_body_util::BodyExt;
 use kube::client::Body;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 use tokio::sync::Semaphore;
 use url::form_urlencoded;
 
@@ -42,7 +41,7 @@ pub(super) struct Call<'a> {
     pub(super) path: String,
     pub(super) query: Vec<(&'a str, &'a str)>,
     pub(super) accept: &'a str,
-    pub(super) body: Option<(&'a str, &'a Value)>,
+    pub(super) body: Option<(&'a str, Bytes)>,
 }
 
 impl<'a> Call<'a> {
@@ -50,9 +49,9 @@ impl<'a> Call<'a> {
         Self { action, method: Method::GET, path, query: Vec::new(), accept: JSON, body: None }
     }
 
-    pub(super) fn write(action: String, method: Method, path: String, content_type: &'a str, body: &'a Value) -> Self {
+    pub(super) fn write(action: String, method: Method, path: String, content_type: &'a str, json: String) -> Self {
         let query = vec![("fieldManager", MANAGER)];
-        Self { action, method, path, query, accept: JSON, body: Some((content_type, body)) }
+        Self { action, method, path, query, accept: JSON, body: Some((content_type, encode(json))) }
     }
 }
 
@@ -115,10 +114,10 @@ impl Transport {
         if let Some(user) = &self.user {
             request = request.header("impersonate-user", &**user);
         }
-        let body: Body = match call.body {
+        let body: Body = match &call.body {
             Some((content_type, body)) => {
-                request = request.header("content-type", content_type);
-                encode(body)?.into()
+                request = request.header("content-type", *content_type);
+                body.clone().into()
             }
             None => Body::empty(),
         };
@@ -158,27 +157,27 @@ fn retry_after(response: &Response<Body>) -> Option<Duration> {
 
 /// JSON that is also YAML, which is how the API server reads an apply patch. YAML forbids or folds some characters
 /// that JSON lets stand, so those are escaped. They can only occur inside strings.
-fn encode(body: &Value) -> Result<Vec<u8>, serde_json::Error> {
-    let json = serde_json::to_string(body)?;
+fn encode(mut json: String) -> Bytes {
     let special =
         |c: char| matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
     if !json.contains(special) {
-        return Ok(json.into_bytes());
+        json.shrink_to_fit();
+        return json.into();
     }
     let escape = |c: char| if special(c) { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() };
-    Ok(json.chars().map(escape).collect::<String>().into_bytes())
+    json.chars().map(escape).collect::<String>().into()
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
 
     #[test]
     fn characters_that_yaml_forbids_are_escaped() {
         let body = json!({"a": "é\u{80}\u{85}\u{2028}"});
-        assert_eq!(encode(&body).unwrap(), "{\"a\":\"é\\u0080\\u0085\\u2028\"}".as_bytes());
-        assert_eq!(serde_json::from_slice::<Value>(&encode(&body).unwrap()).unwrap(), body);
+        assert_eq!(encode(body.to_string()), "{\"a\":\"é\\u0080\\u0085\\u2028\"}".as_bytes());
+        assert_eq!(serde_json::from_slice::<Value>(&encode(body.to_string())).unwrap(), body);
     }
 }

@@ -33,6 +33,8 @@ pub mod marks {
     pub const BUNDLE_VERSION: &str = "ratline/bundle-version";
     /// Annotation on a pod template: a digest of the serving certificate, so that a new one restarts the pods.
     pub const CERTIFICATE: &str = "ratline/certificate";
+    /// Label on an orphaned object: a digest of its package's name, which may be too long for a label.
+    pub const ORPHAN_OF: &str = "ratline/orphan-of";
     /// Annotation on an object that no extension owns: the package whose next install may adopt it.
     pub const KEPT_FOR: &str = "ratline/kept-for";
     /// Annotation on a CRD that an uninstall has kept: the version that last ran on its data.

@@ -22,6 +22,9 @@ const CASES_PER_BATCH: usize = 40;
 /// An API server grows with each CRD, so a long run starts a new one this often.
 const BATCHES_PER_CLUSTER: u64 = 100;
 
+/// The quick run takes these batches of the default seed, each of which has a case that is easy to get wrong.
+const QUICK_BATCHES: [u64; 7] = [87, 121, 132, 182, 185, 199, 202];
+
 /// The schemas of a case, in order: objects are created, a release may add defaults, and then comes the change.
 const FIRST: usize = 0;
 const OLD: usize = 1;
@@ -291,14 +294,15 @@ impl Batch<'_> {
 #[test]
 fn no_change_that_the_api_server_shows_to_be_harmful_is_called_safe() {
     let setting = |name: &str| std::env::var(name).ok().map(|number| number.parse::<u64>().unwrap());
-    let (wanted, seed) = (setting("CRD_CASES"), setting("FUZZ_SEED").unwrap_or(1));
+    let (wanted, seed) = (setting("CRD_CASES"), setting("FUZZ_SEED").unwrap_or(7));
     let mut tally = Tally::default();
     let mut cluster: Option<Arc<Cluster>> = None;
-    for number in 0.. {
-        if tally.cases as u64 >= wanted.unwrap_or(150) {
+    let numbers: Vec<u64> = wanted.map_or(QUICK_BATCHES.into(), |cases| (0..cases).collect());
+    for number in numbers {
+        if wanted.is_some_and(|cases| tally.cases as u64 >= cases) {
             break;
         }
-        if number % BATCHES_PER_CLUSTER == 0 {
+        if cluster.is_none() || number % BATCHES_PER_CLUSTER == 0 {
             cluster = Some(if wanted.is_some() { Cluster::start(&[]) } else { Cluster::shared() });
         }
         let cluster = cluster.as_ref().unwrap();

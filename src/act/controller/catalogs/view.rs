@@ -22,6 +22,8 @@ const WATCH_LAG: Duration = Duration::from_millis(250);
 
 /// A new catalog wakes every extension at once, and each would otherwise take a thread.
 static READERS: Semaphore = Semaphore::const_new(2);
+/// A search reads whole catalogs, so it has a limit of its own and takes no place among the readers.
+static SEARCHERS: Semaphore = Semaphore::const_new(1);
 
 #[derive(Clone, Default)]
 pub struct Catalogs {
@@ -73,7 +75,7 @@ impl Catalogs {
     /// A package that meets a need for an API or a package.
     pub async fn meeting(&self, need: Need) -> Option<String> {
         let served: Vec<Served> = self.state.borrow().entries.values().filter_map(Entry::offered).cloned().collect();
-        let _reader = READERS.acquire().await.ok();
+        let _searcher = SEARCHERS.acquire().await.ok();
         blocking(move || served.iter().find_map(|served| served.catalog.meeting(&need))).await
     }
 

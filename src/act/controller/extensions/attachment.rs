@@ -3,17 +3,27 @@
 //! A finalizer makes the deletion wait. An anchor tells whether it was asked for with `--cascade=orphan`, even if
 //! ratline was not running at the time. That flag only adds a finalizer, which the garbage collector removes again once
 //! it has taken the extension out of its dependents' ownerReferences. Bundle objects have none, so each extension gets
-//! one dependent for the purpose, an empty ConfigMap. If that has lost its owner, the user wants orphans.
+//! one dependent for the purpose, an empty ConfigMap. If that has lost its owner, the user wants orphans. An anchor that
+//! is deleted is put back. If it is missing all the same, nobody can tell what was asked, and everything is kept.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
+use super::anchors::PREFIX;
 use crate::api::{self, marks};
 use crate::cluster::{self, Cluster, Metadata};
 use crate::controller::Shared;
 use crate::object::{self, ObjectKey};
 use crate::plan::Problem;
+
+/// What a deletion asks for the extension's objects.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Cascade {
+    Delete,
+    Orphan,
+    Unknown,
+}
 
 pub struct Attachment<'a> {
     cluster: &'a Cluster,
@@ -28,7 +38,7 @@ pub struct Attachment<'a> {
 impl<'a> Attachment<'a> {
     pub fn new(shared: &'a Shared, metadata: ObjectMeta, is_anchored: bool) -> Self {
         let name = metadata.name.as_deref().unwrap_or_default();
-        let anchor = ObjectKey::new("", "ConfigMap", &shared.namespace, &format!("ratline.anchor.{name}"));
+        let anchor = ObjectKey::new("", "ConfigMap", &shared.namespace, &format!("{PREFIX}{name}"));
         Self { cluster: &shared.cluster, extension: api::extension_key(name), metadata, is_anchored, anchor }
     }
 
@@ -47,11 +57,9 @@ impl<'a> Attachment<'a> {
             self.patch(json!({"finalizers": ([self.finalizers(), &[marks::UNINSTALL.to_owned()]].concat())})).await?;
         }
         if !self.is_anchored && (is_new || !self.read_anchor().await?.is_some_and(|anchor| has_owner(&anchor))) {
-            let (key, uid) = (&self.anchor, &self.metadata.uid);
-            let owner = json!({"apiVersion": api::VERSION, "kind": "ClusterExtension", "name": self.extension.name, "uid": uid});
-            let metadata = json!({"namespace": key.namespace, "name": key.name, "ownerReferences": [owner]});
-            let anchor = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"uid": uid}});
-            self.cluster.apply::<IgnoredAny>(&anchor).await?;
+            let (name, uid) = (&self.extension.name, &self.metadata.uid);
+            let owner = json!({"apiVersion": api::VERSION, "kind": "ClusterExtension", "name": name, "uid": uid});
+            self.write_anchor(json!([owner]), json!({"uid": uid})).await?;
         }
         self.is_anchored = true;
         Ok(())
@@ -73,9 +81,28 @@ impl<'a> Attachment<'a> {
         Ok(())
     }
 
-    pub async fn wants_orphans(&self) -> Result<bool, cluster::Error> {
-        let is_asked = self.finalizers().iter().any(|finalizer| finalizer == "orphan");
-        Ok(is_asked || self.read_anchor().await?.is_some_and(|anchor| !has_owner(&anchor)))
+    pub async fn cascade(&self, is_in_foreground: bool) -> Result<Cascade, cluster::Error> {
+        let has = |wanted: &str| self.finalizers().iter().any(|finalizer| finalizer == wanted);
+        Ok(match self.read_anchor().await? {
+            _ if has("orphan") => Cascade::Orphan,
+            Some(anchor) if anchor["data"]["cascade"] == "foreground" => Cascade::Delete,
+            _ if is_in_foreground => {
+                // Without an owner this one stays, and tells a controller that has restarted.
+                self.write_anchor(json!([]), json!({"uid": self.metadata.uid, "cascade": "foreground"})).await?;
+                Cascade::Delete
+            }
+            Some(anchor) if has_owner(&anchor) => Cascade::Delete,
+            Some(_) => Cascade::Orphan,
+            None if has(marks::UNINSTALL) => Cascade::Unknown,
+            // It is still OLM's, and never had an anchor.
+            None => Cascade::Delete,
+        })
+    }
+
+    async fn write_anchor(&self, owners: Value, data: Value) -> Result<(), cluster::Error> {
+        let metadata = json!({"namespace": self.anchor.namespace, "name": self.anchor.name, "ownerReferences": owners});
+        let anchor = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data});
+        self.cluster.apply::<IgnoredAny>(&anchor).await.map(drop)
     }
 
     /// The anchor, unless it is of an earlier extension of this name.

@@ -60,6 +60,11 @@ pub async fn begin(
     if let Some(bundle) = hop {
         tracing::info!(bundle = bundle.name, "began a step");
         memory.fetcher.release(&bundle.image);
+        let (unchecked, notes): (Vec<_>, Vec<_>) = notes.into_iter().partition(|note| note.warning);
+        if !unchecked.is_empty() {
+            let message = format!("{} may hurt objects: {}", bundle.name, text::list(unchecked, "; ", 3));
+            notices.push(Notice::warning("CRDRulesUnchecked", message));
+        }
         if !notes.is_empty() {
             let changes = text::list(notes, "; ", 5);
             let message = format!("{} changes CRDs without hurting their objects: {changes}", bundle.name);

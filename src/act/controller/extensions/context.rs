@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, OnceCell};
 
+use super::anchors::Anchors;
 use super::render::Renderer;
 use super::subscriptions::Subscriptions;
 use crate::api::ClusterExtension;
@@ -26,6 +27,7 @@ pub struct Context {
     pub catalogs: Catalogs,
     pub store: Arc<Store>,
     pub watches: Watches,
+    pub anchors: Anchors,
     pub inboxes: Arc<Inboxes<ClusterExtension>>,
     pub subscriptions: Arc<Subscriptions>,
     pub renderer: Renderer,
@@ -46,7 +48,10 @@ impl Context {
         watches.of("apiextensions.k8s.io", CRD).await.map_err(|error| records::Error::Watch(error.to_string()))?;
         let (owners, subscribers) = (inboxes.clone(), subscriptions.clone());
         let (wake, announce) = (move |name: &str| owners.wake(name), move |topics| subscribers.announce(topics));
+        let anchored = inboxes.clone();
+        let anchors = Anchors::watch(shared, move |name| anchored.wake(name)).await?;
         Ok(Self {
+            anchors,
             store: Arc::new(Store::open(&shared.cluster, &shared.namespace, wake, announce).await?),
             shared: shared.clone(),
             catalogs: catalogs.clone(),

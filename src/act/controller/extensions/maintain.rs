@@ -12,6 +12,7 @@ use super::memory::{Converged, Memory, Upkeep};
 use super::subject::Subject;
 use crate::apply::{self, Applied, Desired, Mode, Removal, Removed, certificates};
 use crate::controller::dispatcher::RESYNC;
+use crate::desired::Manifest;
 use crate::object::{self, ObjectKey};
 use crate::plan::notice::Notice;
 use crate::plan::{Health, Maintained, Problem, RenderInput, Topic, Wake};
@@ -100,7 +101,7 @@ async fn converge(
     memory: &mut Memory,
 ) -> Result<Option<String>, Problem> {
     let (applier, upkeep, at) = (&subject.applier, &mut memory.upkeep, Instant::now());
-    let (mut desired, _room) = match upkeep.desired.take() {
+    let (mut desired, room) = match upkeep.desired.take() {
         Some(rendered) => rendered,
         None => {
             let files = subject.stored_files(release, record, &mut memory.fetcher).await?;
@@ -114,6 +115,9 @@ async fn converge(
     };
     upkeep.needs_pods = desired.needing_pods();
     upkeep.kinds = Some(operands::defined(desired.manifests.iter().map(|manifest| &manifest.object)));
+    // Packed, the objects take too little memory to keep another bundle waiting.
+    desired.manifests.iter_mut().for_each(Manifest::pack);
+    drop(room);
     let (mut applied, mut paused_at): (Applied, Option<String>) = Default::default();
     if subject.spec.is_paused() {
         // Nothing is repaired, but a change to a certificate must still be noticed.

@@ -3,6 +3,7 @@
 //! It gathers facts, asks the planner, and acts. [`reconcile`] shows the order.
 
 mod advance;
+mod anchors;
 mod attachment;
 mod begin;
 mod context;

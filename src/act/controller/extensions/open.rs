@@ -66,7 +66,7 @@ pub async fn evidence<'a>(subject: &Subject<'a>, stored: Option<&Record>) -> Res
         let version = seen.workload.and_then(|workload| workload.bundle.clone());
         let is_expected = stored.is_some_and(|record| version.as_ref().is_none_or(|it| !record.is_behind(it)));
         // The watch may lag behind an uninstall that has just ended.
-        if is_expected || context.shared.cluster.metadata(&key).await?.is_some() {
+        if is_expected || subject.applier.own_metadata(&key).await?.is_some() {
             deployments.push((key, version));
         }
     }

@@ -41,8 +41,10 @@ impl Reconciler for Extensions {
             memory.backoffs = Default::default();
             memory.fetcher.hurry();
         }
-        let mut attachment = Attachment::new(&context.shared, extension.metadata.clone(), memory.is_anchored);
-        let report = reconcile(&Subject::new(context, inbox, extension), &mut attachment, memory).await;
+        let is_anchored = memory.is_anchored && context.anchors.exists(&extension.metadata);
+        let mut attachment = Attachment::new(&context.shared, extension.metadata.clone(), is_anchored);
+        let lane = context.shared.cluster.in_own_lane();
+        let report = reconcile(&Subject::new(context, &lane, inbox, extension), &mut attachment, memory).await;
         (extension.metadata, memory.is_anchored) = (attachment.metadata, attachment.is_anchored);
         memory.fetcher.sweep();
 
@@ -63,7 +65,12 @@ impl Reconciler for Extensions {
         }
     }
 
+    fn observe(&self, extension: &ClusterExtension) {
+        self.0.anchors.observe(&extension.metadata);
+    }
+
     fn forget(&self, name: &str) {
+        self.0.anchors.forget(name);
         self.0.shared.metrics.set_extension(name, None);
         self.0.subscriptions.subscribe(name, Vec::new(), Instant::now());
     }

@@ -9,6 +9,7 @@ use super::render::Room;
 use crate::api::{ClusterExtension, ClusterExtensionSpec, InstallStatus};
 use crate::apply::Applier;
 use crate::bundle::{self, Installer};
+use crate::cluster::Cluster;
 use crate::controller::inbox::Inbox;
 use crate::fleet;
 use crate::neighbours::Neighbours;
@@ -28,9 +29,15 @@ pub struct Subject<'a> {
 }
 
 impl<'a> Subject<'a> {
-    pub fn new(context: &'a Context, inbox: &'a Arc<Inbox<ClusterExtension>>, extension: &'a ClusterExtension) -> Self {
+    /// `lane` is the cluster with request slots that no other extension uses.
+    pub fn new(
+        context: &'a Context,
+        lane: &'a Cluster,
+        inbox: &'a Arc<Inbox<ClusterExtension>>,
+        extension: &'a ClusterExtension,
+    ) -> Self {
         let (name, spec) = (extension.metadata.name.as_deref().unwrap_or_default(), &extension.spec);
-        let applier = Applier::new(&context.shared.cluster, &context.watches, name, spec);
+        let applier = Applier::new(lane, &context.watches, name, spec);
         Self { context, inbox, extension, name, spec, applier }
     }
 

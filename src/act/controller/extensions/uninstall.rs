@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::attachment::Attachment;
+use super::attachment::{Attachment, Cascade};
 use super::maintain::WAIT_INTERVAL;
 use super::memory::Memory;
 use super::subject::Subject;
@@ -75,7 +75,8 @@ async fn clear_away(
         return Ok(None);
     }
     let asked = subject.spec.uninstall.clone().unwrap_or_default().policy;
-    let policy = if attachment.wants_orphans().await? { UninstallPolicy::Orphan } else { asked };
+    let cascade = attachment.cascade(context.anchors.is_deleted_in_foreground(&attachment.metadata)).await?;
+    let policy = if cascade == Cascade::Delete { asked } else { UninstallPolicy::Orphan };
     let found = context.store.load(subject.name).await?;
     match found.as_ref().and_then(|found| recovery::untouchable(found, subject.spec, &subject.secret())) {
         Some(Untouchable::NewerFormat(problem)) if policy != UninstallPolicy::Orphan => return Err(problem),
@@ -92,6 +93,14 @@ async fn clear_away(
         && let Some(waiting) = remove_objects(subject, record.as_ref(), policy, give_up).await?
     {
         return Ok(Some(waiting));
+    }
+    if let Some(record) = record.as_ref().filter(|_| policy == UninstallPolicy::Orphan) {
+        if cascade == Cascade::Unknown {
+            let why =
+                "its anchor ConfigMap is gone, so this may be --cascade=orphan; the operator and its data are kept";
+            subject.tell(Notice::warning("Kept", why.to_owned()));
+        }
+        apply::orphan(&subject.applier, record.inventory.keys()).await?;
     }
     context.store.remove(subject.name).await?;
     Ok(None)

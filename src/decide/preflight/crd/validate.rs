@@ -100,6 +100,9 @@ fn validate_items(items: &[Value], schema: Schema, patterns: &mut Patterns, at: 
         "set" if items.iter().collect::<HashSet<_>>().len() < items.len() => {
             fail(at, "x-kubernetes-list-type", "items must be unique".to_owned());
         }
+        "set" if items.iter().any(|item| item.is_object() || item.is_array() || item.is_null()) => {
+            fail(at, "x-kubernetes-list-type items", "server-side apply takes only scalars in a set".to_owned());
+        }
         "map" if (0..items.len()).map(key_of).collect::<HashSet<_>>().len() < items.len() => {
             fail(at, "x-kubernetes-list-type", format!("items must be unique by {}", keys.join(" and ")));
         }

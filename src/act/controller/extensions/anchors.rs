@@ -1,0 +1,58 @@
+//! What the watches show of the extensions' anchors, which [`super::attachment`] explains.
+
+use std::collections::HashMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde_json::json;
+
+use crate::cluster::index::Index;
+use crate::cluster::{self, Selection};
+use crate::controller::Shared;
+
+pub const PREFIX: &str = "ratline.anchor.";
+
+pub struct Anchors {
+    namespace: String,
+    index: Index<()>,
+    /// By name, the UIDs of extensions that are deleted with `--cascade=foreground`. The garbage collector deletes the
+    /// anchors of these, and then the finalizer that showed it.
+    in_foreground: Mutex<HashMap<String, Option<String>>>,
+}
+
+impl Anchors {
+    /// `wake` is told the name of each extension whose anchor comes or goes.
+    pub async fn watch(shared: &Shared, wake: impl Fn(&str) + Send + Sync + 'static) -> Result<Self, cluster::Error> {
+        let kind = shared.cluster.kind_of(&json!({"apiVersion": "v1", "kind": "ConfigMap"})).await?;
+        let selection = Selection { namespace: &shared.namespace, labels: "", metadata_only: true };
+        let changed = move |name: &str, (): &()| name.strip_prefix(PREFIX).into_iter().for_each(&wake);
+        let index = Index::start(&shared.cluster, kind, selection, |_| (), changed);
+        Ok(Self { namespace: shared.namespace.clone(), index, in_foreground: Mutex::default() })
+    }
+
+    pub fn exists(&self, extension: &ObjectMeta) -> bool {
+        self.index.get(&self.namespace, &format!("{PREFIX}{}", name(extension))).is_some()
+    }
+
+    pub fn observe(&self, extension: &ObjectMeta) {
+        if extension.finalizers.iter().flatten().any(|finalizer| finalizer == "foregroundDeletion") {
+            self.in_foreground().insert(name(extension).to_owned(), extension.uid.clone());
+        }
+    }
+
+    pub fn is_deleted_in_foreground(&self, extension: &ObjectMeta) -> bool {
+        self.in_foreground().get(name(extension)) == Some(&extension.uid)
+    }
+
+    pub fn forget(&self, extension: &str) {
+        self.in_foreground().remove(extension);
+    }
+
+    fn in_foreground(&self) -> MutexGuard<'_, HashMap<String, Option<String>>> {
+        self.in_foreground.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn name(extension: &ObjectMeta) -> &str {
+    extension.name.as_deref().unwrap_or_default()
+}
