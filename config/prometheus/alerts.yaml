@@ -36,6 +36,18 @@ spec:
           labels: {severity: info}
           annotations:
             summary: An upgrade of {{ $labels.extension }} waits ({{ $labels.reason }}). See its UpgradeAvailable condition.
+        - alert: RatlineExtensionDeprecated
+          expr: max by (extension) (ratline_extension_deprecated) == 1
+          for: 1h
+          labels: {severity: info}
+          annotations:
+            summary: The package, channel or version of {{ $labels.extension }} is deprecated. See its Deprecated condition.
+        - alert: RatlineCatalogNotServing
+          expr: max by (catalog) (ratline_catalog_serving) == 0
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: Catalog {{ $labels.catalog }} has no content, so the extensions that select it cannot upgrade. See its Progressing condition.
         - alert: RatlinePullsFailing
           expr: sum by (content) (increase(ratline_pulls_total{result="error"}[15m])) > 0
           for: 30m

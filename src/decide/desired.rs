@@ -4,13 +4,14 @@ use serde_json::{Value, json};
 
 use crate::api::marks;
 use crate::bundle::{Phase, Rendering, WebhookService};
+use crate::customize::ignore;
 use crate::object::{self, CRD, DEPLOYMENT, ObjectKey};
 use crate::version::Version;
 
 pub struct Manifest {
     pub key: ObjectKey,
     pub object: Value,
-    /// Of the object without certificates. It is also its [`marks::MANIFEST`] annotation.
+    /// Of the object without certificates and ignored values. It is also its [`marks::MANIFEST`] annotation.
     pub digest: String,
     /// A CRD's `spec.versions` as JSON, while [`Self::pack`] has taken them out of `object`.
     packed: Option<Box<str>>,
@@ -31,7 +32,8 @@ impl Manifest {
         if key.kind == DEPLOYMENT {
             object::set(&mut object, &["metadata", "annotations", marks::BUNDLE_VERSION], version.to_string());
         }
-        let digest = object::digest(object.to_string());
+        let counted = if ignore::has_paths(&object) { &ignore::blanked(&object) } else { &object };
+        let digest = object::digest(counted.to_string());
         object::set(&mut object, &["metadata", "annotations", marks::MANIFEST], digest.clone());
         Self { key, object, digest, packed: None }
     }

@@ -3,6 +3,16 @@
 use std::collections::BTreeSet;
 use std::fmt::Display;
 
+/// What the layers of the HTTP clients say of themselves before they come to the cause.
+const NOISE: [&str; 6] = [
+    "ServiceError: ",
+    "HyperError: ",
+    "ApiError: ",
+    "client error (Connect): ",
+    "client error (SendRequest): ",
+    "tcp connect error: ",
+];
+
 /// `text` with control characters and bidirectional overrides spelled out, so that it cannot steer a terminal.
 pub fn printable(text: &str) -> String {
     let mut out = String::with_capacity(text.len());
@@ -59,7 +69,7 @@ pub fn suggestion<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> 
     format!("; did you mean {}?", list(closest.map(|(_, name)| format!("{name:?}")), " or ", MOST))
 }
 
-/// An error with each of its causes that its own message does not already hold.
+/// An error with each of its causes that its own message does not already hold, less the libraries' noise.
 pub fn causes(error: &dyn std::error::Error) -> String {
     let mut message = error.to_string();
     for cause in std::iter::successors(error.source(), |cause| cause.source()) {
@@ -68,7 +78,12 @@ pub fn causes(error: &dyn std::error::Error) -> String {
             message = format!("{message}: {cause}");
         }
     }
-    message
+    let message = NOISE.iter().fold(message, |message, noise| message.replace(noise, ""));
+    // The system's own words come before this number.
+    match message.rsplit_once(" (os error ") {
+        Some((words, number)) if number.trim_end_matches(')').parse::<i32>().is_ok() => words.to_owned(),
+        _ => message,
+    }
 }
 
 #[cfg(test)]
@@ -102,6 +117,12 @@ mod tests {
         for typed in ["", "etcd", "redis-operator", &"x".repeat(1 << 20)] {
             assert_eq!(suggestion(typed, known), "");
         }
+    }
+
+    #[test]
+    fn a_cause_is_told_without_the_layers_around_it() {
+        let layers = "ServiceError: client error (Connect): tcp connect error: Connection refused (os error 111)";
+        assert_eq!(causes(&std::io::Error::other(layers)), "Connection refused");
     }
 
     #[test]

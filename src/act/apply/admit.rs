@@ -1,4 +1,4 @@
-//! The checks on the live cluster that a step must pass before anything is written. They only read, so the command line
+//! The checks on the live cluster that a step must pass before anything is written. They change nothing, so the command line
 //! makes the same ones.
 
 use std::collections::BTreeSet;
@@ -7,7 +7,7 @@ use futures::future::{BoxFuture, try_join_all};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Value, json};
 
-use super::{Applier, Error, crd_names, crd_safety, rights};
+use super::{Applier, Error, check_namespaces, crd_names, crd_safety, patched, rights};
 use crate::api::{ClusterExtensionSpec, CrdUpgradeSafety, WayOut, marks};
 use crate::cluster::{self, Cluster};
 use crate::desired::{Desired, Manifest};
@@ -76,15 +76,7 @@ pub async fn admit_objects<'p>(
     if draft.hop().is_some() && !release.requirements.is_empty() {
         check_requirements(applier, &release.requirements, &desired.namespace, neighbours).await?;
     }
-    let namespaces = [desired.namespace.as_str()].into_iter().chain(release.watch_namespace.split(','));
-    for name in namespaces.filter(|name| !name.is_empty()).collect::<BTreeSet<&str>>() {
-        let state = match applier.reader.metadata(&ObjectKey::new("", "Namespace", "", name)).await? {
-            None => "does not exist",
-            Some(namespace) if namespace.deletion_timestamp.is_some() => "is being deleted",
-            Some(_) => continue,
-        };
-        return Err(Error::Namespace(name.to_owned(), state).into());
-    }
+    check_namespaces(applier, &desired.namespace, &release.watch_namespace).await?;
     super::program::check_condition_is_served(applier, &desired.keys()).await?;
     // An extension with no record should have no objects.
     let inventory = Some(&record.inventory).filter(|it| record.running().is_some() || it.keys().next().is_some());
@@ -102,6 +94,7 @@ pub async fn admit_objects<'p>(
     }
     crd_names::check(applier, desired, record).await?;
     check_rights(applier, desired, inventory).await?;
+    patched::check(applier, desired, release).await?;
     Ok(existing)
 }
 

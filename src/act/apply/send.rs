@@ -11,6 +11,7 @@ use super::dependents::disown;
 use super::{Applier, Error};
 use crate::bundle::Phase;
 use crate::cluster::index::SlimObject;
+use crate::customize::ignore;
 use crate::desired::Manifest;
 use crate::object::{self, ObjectKey};
 use crate::ownership;
@@ -23,6 +24,9 @@ const STATELESS: [&str; 6] =
     ["Deployment", "Service", "RoleBinding", "ClusterRoleBinding", "PriorityClass", "ConfigMap"];
 /// The API server names one undeclared field at a time.
 const MAX_UNDECLARED_FIELDS: usize = 100;
+
+/// How often ignored fields are read again, if the object changes between the read and the write.
+const CARRY_TRIES: usize = 8;
 
 /// A CRD, webhook configuration or Deployment without its bulk.
 #[derive(Deserialize, Serialize)]
@@ -58,7 +62,7 @@ pub(super) async fn create(applier: &Applier<'_>, manifest: &mut Manifest) -> Re
 pub(super) async fn update(applier: &Applier<'_>, manifest: &mut Manifest, uid: &str) -> Result<SlimObject, Error> {
     spare_foreign_cas(applier, manifest).await?;
     keep_platform_terms(applier, manifest).await?;
-    match send(applier, manifest, "uid", uid).await {
+    match send_over(applier, manifest, uid).await {
         Err(error) if needs_replacing(applier, manifest, &error).await => {
             tracing::info!(extension = applier.owner.extension, object = %manifest.key, "recreating: {error}");
             disown(applier, std::slice::from_ref(&manifest.key), false).await?;
@@ -69,9 +73,34 @@ pub(super) async fn update(applier: &Applier<'_>, manifest: &mut Manifest, uid: 
         Err(error) if drops_conversion(manifest, &error) => {
             let off = json!({"metadata": {"uid": uid}, "spec": {"conversion": {"strategy": "None", "webhook": null}}});
             applier.writer.patch::<IgnoredAny>(&manifest.key, &off).await?;
-            Ok(send(applier, manifest, "uid", uid).await?)
+            Ok(send_over(applier, manifest, uid).await?)
         }
         reply => Ok(reply?),
+    }
+}
+
+/// Applies over the live object. Ignored fields get their live values, and keep them in `manifest` for a recreation.
+async fn send_over(applier: &Applier<'_>, manifest: &mut Manifest, uid: &str) -> Result<SlimObject, cluster::Error> {
+    let mut tries = 0;
+    loop {
+        if ignore::has_paths(&manifest.object)
+            && let Some(live) = applier.reader.get::<Value>(&manifest.key).await?
+        {
+            ignore::carry(&mut manifest.object, &live);
+            // Or the write could undo what an autoscaler has set since the read.
+            object::set(
+                &mut manifest.object,
+                &["metadata", "resourceVersion"],
+                live["metadata"]["resourceVersion"].clone(),
+            );
+        }
+        let reply = send(applier, manifest, "uid", uid).await;
+        let has_carried = manifest.object.pointer("/metadata/resourceVersion").is_some();
+        object::remove(&mut manifest.object, "/metadata", "resourceVersion");
+        tries += 1;
+        if !has_carried || tries == CARRY_TRIES || !reply.as_ref().is_err_and(cluster::Error::is_conflict) {
+            return reply;
+        }
     }
 }
 

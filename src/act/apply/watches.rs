@@ -15,6 +15,7 @@ use crate::api::marks;
 use crate::bundle::OPERATOR_CONDITION;
 use crate::cluster::index::{Index, SlimObject};
 use crate::cluster::{Cluster, Selection};
+use crate::customize::ignore;
 use crate::object::{self, CRD, DEPLOYMENT, ObjectKey};
 use crate::version::{self, Version};
 
@@ -26,7 +27,7 @@ pub struct Seen {
     pub extension: String,
     /// The digest of the manifest that was last applied.
     pub manifest: String,
-    /// Changes when another manifest is applied, or someone else touches a field of ours.
+    /// Changes when another manifest is applied, or someone else touches a field of ours that is not ignored.
     pub stamp: String,
     pub deleting: bool,
     /// Of a Deployment.
@@ -41,7 +42,15 @@ impl Seen {
     fn of(SlimObject { metadata, .. }: &SlimObject) -> Self {
         let manifest = ownership::annotation(metadata, marks::MANIFEST).unwrap_or_default();
         let fields = ownership::applied_fields(metadata).and_then(|entry| entry.fields_v1.as_ref());
-        let fields = fields.map(|fields| fields.0.to_string()).unwrap_or_default();
+        let fields = match (fields, ownership::annotation(metadata, ignore::ANNOTATION)) {
+            (None, _) => String::new(),
+            (Some(fields), None) => fields.0.to_string(),
+            (Some(fields), Some(ignored)) => {
+                let mut fields = fields.0.clone();
+                ignore::subtract(&mut fields, ignored);
+                fields.to_string() + ignored
+            }
+        };
         Self {
             uid: metadata.uid.clone().unwrap_or_default(),
             extension: ownership::extension(metadata).unwrap_or_default().to_owned(),

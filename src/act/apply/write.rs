@@ -13,6 +13,8 @@ use crate::api::marks;
 use crate::bundle;
 use crate::cluster;
 use crate::cluster::index::SlimObject;
+use crate::customize::drift::{self, Difference, Repair};
+use crate::customize::ignore;
 use crate::object::{self, CRD, DEPLOYMENT, ObjectKey};
 use crate::ownership::{self, Collision, Ownership};
 use crate::plan::write::{self, Decision, Known, Live, Purpose, Role};
@@ -60,20 +62,21 @@ enum Fate {
     InPlace(Seen, Option<Change>),
 }
 
-#[derive(Clone, Copy, PartialEq)]
 enum Change {
-    UndidEdit,
+    UndidEdit(Vec<Difference>),
     UndidDeletion,
     Corrected,
 }
 
 /// Applies `desired`, all of which must be in the inventory, and stamps the inventory as it goes.
+/// `repairs` gets what was put back, also if another object then fails.
 pub async fn apply(
     applier: &Applier<'_>,
     desired: &mut Desired,
     mode: Mode<'_>,
     inventory: &mut Inventory,
     flaps: &mut Flaps,
+    repairs: &mut Vec<Repair>,
 ) -> Result<Applied, Error> {
     let (mut applied, mut failure): (Applied, Option<Error>) = Default::default();
     if mode.stepping {
@@ -116,7 +119,15 @@ pub async fn apply(
                     flaps.stepped.extend(mode.stepping.then(|| (key.clone(), digest.clone())));
                     match change {
                         Some(Change::Corrected) => applied.corrected.push(key.clone()),
-                        Some(change) => flaps.repaired(key, change == Change::UndidDeletion, Instant::now()),
+                        Some(Change::UndidDeletion) => {
+                            flaps.repaired(key, true, Instant::now());
+                            repairs.push(Repair { key: key.clone(), differences: Vec::new() });
+                        }
+                        Some(Change::UndidEdit(differences)) => {
+                            flaps.repaired(key, false, Instant::now());
+                            // With no difference, the write only took back fields whose values were right.
+                            repairs.extend((!differences.is_empty()).then(|| Repair { key: key.clone(), differences }));
+                        }
                         None => {}
                     }
                 }
@@ -179,7 +190,7 @@ async fn converge(
     };
     let written = match existing {
         Some(_) if keep_schema => mend_crd(applier, manifest, known.is_current()).await,
-        existing => put(applier, manifest, existing, item).await,
+        existing => put(applier, manifest, existing, item, purpose).await,
     };
     let (reply, change) = match (written, purpose) {
         (Err(Error::Cluster(error)), Purpose::Correct) if error.code() == Some(403) && applier.account.is_some() => {
@@ -189,9 +200,6 @@ async fn converge(
         (written, Purpose::Correct) => (written?.0, Some(Change::Corrected)),
         (written, Purpose::Repair) => written?,
     };
-    if purpose == Purpose::Repair && change.is_some() {
-        tracing::info!(extension = applier.owner.extension, object = %key, "repaired");
-    }
     let seen = index.note(&reply);
     // A CRD gets its stamp only once it is established, so a stamped one is never asked again.
     let waiting = if manifest.is_crd() { await_established(applier, &key, reply).await? } else { None };
@@ -204,6 +212,7 @@ async fn put(
     manifest: &mut Manifest,
     existing: Option<String>,
     item: Option<&Item>,
+    purpose: Purpose,
 ) -> Result<(SlimObject, Option<Change>), Error> {
     let uid = match existing {
         Some(uid) => uid,
@@ -213,7 +222,14 @@ async fn put(
             Err(error) => return Err(error.into()),
         },
     };
-    Ok((update(applier, manifest, &uid).await?, Some(Change::UndidEdit)))
+    let mut differences = Vec::new();
+    if purpose == Purpose::Repair
+        && let Some(live) = applier.reader.get::<Value>(&manifest.key).await?
+    {
+        ignore::carry(&mut manifest.object, &live);
+        differences = drift::differences(&manifest.object, &live);
+    }
+    Ok((update(applier, manifest, &uid).await?, Some(Change::UndidEdit(differences))))
 }
 
 /// The UID of an object that the watch does not show, if it exists without our labels and is certain to be ours.
@@ -256,7 +272,10 @@ async fn mend_crd(
     if object::contains(&live, &patch) {
         return Ok((applier.reader.get(&key).await?.ok_or_else(gone)?, None));
     }
-    Ok((applier.writer.patch(&key, &patch).await?.ok_or_else(gone)?, Some(Change::UndidEdit)))
+    Ok((
+        applier.writer.patch(&key, &patch).await?.ok_or_else(gone)?,
+        Some(Change::UndidEdit(drift::differences(&patch, &live))),
+    ))
 }
 
 /// Why the CRD is not established yet, if it is not.

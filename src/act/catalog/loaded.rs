@@ -188,7 +188,8 @@ impl Catalog {
         self.by_package[first..].iter().map(|at| &runs[*at]).take_while(move |run| &*run.package == package)
     }
 
-    fn load(&self, name: &str) -> Result<Package, Error> {
+    /// Reads a package past the cache, for a caller that visits each one once.
+    pub(crate) fn load(&self, name: &str) -> Result<Package, Error> {
         let mut builder = PackageBuilder::new(name);
         let mut added = Ok(());
         for run in self.runs_of(name) {

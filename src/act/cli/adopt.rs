@@ -14,7 +14,7 @@ use super::adopt_helm::Handover;
 use super::catalogs::CatalogArgs;
 use super::output::say;
 use super::wait::POLL;
-use super::{Error, output};
+use super::{Error, hand_edits, output};
 use crate::api::{GROUP, marks};
 use crate::cluster::Cluster;
 use crate::convert::{self, Converted};
@@ -86,7 +86,7 @@ pub async fn run(args: Args) -> Result<ExitCode, Error> {
         say(&format!("Nothing to do: {from} is gone, and {to} is there."))?;
         return Ok(ExitCode::SUCCESS);
     } else {
-        start(&cluster, from, &to, existing, args.yes).await?;
+        start(&cluster, &args.catalogs, from, &to, existing, args.yes).await?;
     }
     if args.yes && args.timeout > 0 {
         wait(&cluster, &to, Duration::from_secs(args.timeout)).await?;
@@ -97,6 +97,7 @@ pub async fn run(args: Args) -> Result<ExitCode, Error> {
 
 async fn start(
     cluster: &Cluster,
+    catalogs: &CatalogArgs,
     from: &ObjectKey,
     to: &ObjectKey,
     existing: Option<Value>,
@@ -106,18 +107,29 @@ async fn start(
     let writer = if yes { cluster.clone() } else { cluster.dry_run() };
     match existing {
         // What `ratline convert` printed may have been applied already, and be waiting for these very objects.
-        Some(extension) => {
+        Some(mut extension) => {
             let fits = extension["spec"]["namespace"] == *from.namespace
                 && extension["spec"]["source"]["catalog"]["packageName"] == install.subscription["spec"]["name"];
             if !fits || !extension["status"]["install"].is_null() {
                 return Err(format!("{to} exists and is another install; choose another name with --name").into());
             }
             say(&format!("Use {to}, with the spec that it has."))?;
-            writer.patch::<IgnoredAny>(to, &json!({"metadata": {"annotations": {marks::ADOPT: from.name}}})).await?;
+            let mut patch = json!({"metadata": {"annotations": {marks::ADOPT: from.name}}});
+            let before = extension["spec"]["config"].clone();
+            hand_edits::keep(cluster, catalogs, &install, &mut extension).await?;
+            if extension["spec"]["config"] != before {
+                patch["spec"] = json!({"config": extension["spec"]["config"]});
+                output::print(&format!(
+                    "To keep edits, its config becomes:\n\n{}\n",
+                    document::to_yaml(&patch["spec"])?
+                ))?;
+            }
+            writer.patch::<IgnoredAny>(to, &patch).await?;
         }
         None => {
             let mut extension = translate(cluster, &install).await?;
             object::set(&mut extension, &["metadata", "name"], to.name.as_str());
+            hand_edits::keep(cluster, catalogs, &install, &mut extension).await?;
             output::print(&format!("Create this extension:\n\n{}\n", document::to_yaml(&extension)?))?;
             object::set(&mut extension, &["metadata", "annotations", marks::ADOPT], from.name.as_str());
             writer.create::<IgnoredAny>(&extension).await?;

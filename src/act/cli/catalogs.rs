@@ -9,7 +9,7 @@ use tokio::sync::OnceCell;
 
 use super::connect::Connection;
 use super::pull::Pull;
-use super::{Error, live};
+use super::{Error, live, output};
 use crate::api::ClusterCatalog;
 use crate::catalog::Catalog;
 use crate::plan::{self, CatalogTerms, NoSources, Sources};
@@ -114,7 +114,15 @@ impl CatalogList<'_> {
             Ok(found) => found.map(|package| Ok(Source { catalog: name, priority, package })),
             Err(error) => Some(Err(NoSources::Malformed { catalog: name, cause: text::causes(&error) })),
         };
-        Ok(self.open(selector).await?.and_then(|opened| opened.into_iter().filter_map(read).collect()))
+        Ok(self.open(selector).await?.and_then(|opened| {
+            let known = || opened.iter().flat_map(|catalog| catalog.content.packages());
+            let hint =
+                if known().any(|name| name == package) { String::new() } else { text::suggestion(package, known()) };
+            if !hint.is_empty() {
+                output::note("warning", &format!("no catalog has package {package:?}{hint}"));
+            }
+            opened.into_iter().filter_map(read).collect()
+        }))
     }
 
     async fn read(&self, Entry { name, terms, place, .. }: &Entry) -> Result<Arc<Catalog>, Error> {

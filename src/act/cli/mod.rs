@@ -14,6 +14,7 @@ mod convert;
 mod crds;
 mod error;
 mod graph;
+mod hand_edits;
 mod install;
 mod live;
 mod manifests;

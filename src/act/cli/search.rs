@@ -71,8 +71,8 @@ pub async fn run(args: Args) -> Result<ExitCode, Error> {
     for Opened { name: catalog, content, .. } in &catalogs {
         let lines = Lines::of(content)?;
         for name in content.packages() {
-            match content.package(name) {
-                Ok(Some(package)) => {
+            match content.load(name) {
+                Ok(package) => {
                     let about = if word.is_empty() { About::default() } else { lines.about(&package)? };
                     if let Some(matched) = relevance::judge(&word, name, &about) {
                         packages.push(list(&package, &lines.embedded(&package)?, catalog, matched));

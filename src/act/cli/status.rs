@@ -34,6 +34,9 @@ const GATES: [Reason; 4] =
 pub struct Args {
     /// The ClusterExtension to show in full [default: a line for each]
     name: Option<String>,
+    /// Exit with 1 if any extension that is shown is not ready
+    #[arg(long)]
+    strict: bool,
     /// Output format
     #[arg(long, short, value_enum, default_value_t)]
     output: Format,
@@ -53,6 +56,9 @@ struct Summary {
     name: String,
     package: String,
     namespace: String,
+    /// Of the present spec, and as a running controller says.
+    ready: bool,
+    deprecated: bool,
     installed: Option<BundleId>,
     /// The bundle that is being rolled out.
     pending: Option<BundleId>,
@@ -95,12 +101,18 @@ pub async fn run(args: Args) -> Result<ExitCode, Error> {
         });
         Summary::new(extension, record, stale)
     };
-    match &args.name {
-        Some(name) => args.output.print(&summary(live::extension(&cluster, name).await?).await, describe)?,
-        None => {
-            let all = live::all(&cluster).await?.into_iter().map(summary);
-            args.output.print(&Listing { extensions: futures::future::join_all(all).await }, overview)?;
-        }
+    let extensions = match &args.name {
+        Some(name) => vec![live::extension(&cluster, name).await?],
+        None => live::all(&cluster).await?,
+    };
+    let listing = Listing { extensions: futures::future::join_all(extensions.into_iter().map(summary)).await };
+    match (&args.name, &listing.extensions[..]) {
+        (Some(_), [one]) => args.output.print(one, describe)?,
+        _ => args.output.print(&listing, overview)?,
+    }
+    let unready = text::list(listing.extensions.iter().filter(|it| !it.ready).map(|it| &it.name), ", ", 20);
+    if args.strict && !unready.is_empty() {
+        return Err(format!("not ready: {unready}").into());
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -125,7 +137,11 @@ async fn has_leader(cluster: &Cluster, namespace: &str) -> bool {
 impl Summary {
     fn new(extension: ClusterExtension, record: Option<Record>, stale: bool) -> Self {
         let status = extension.status.clone().unwrap_or_default();
+        let holding = |kind: Type| kind.find(&status.conditions).filter(|condition| condition.status == "True");
         let mut summary = Self {
+            ready: !stale
+                && holding(Type::Ready).is_some_and(|it| it.observed_generation == extension.metadata.generation),
+            deprecated: holding(Type::Deprecated).is_some(),
             name: extension.name_any(),
             package: extension.spec.package().to_owned(),
             namespace: extension.spec.namespace.clone(),
@@ -217,9 +233,12 @@ fn overview(Listing { extensions }: &Listing) -> io::Result<String> {
             it.health().to_owned(),
             progress,
             outlook,
+            if it.deprecated { "deprecated" } else { "" }.to_owned(),
         ]
     });
-    let table = output::table(["NAME", "PACKAGE", "INSTALLED", "TARGET", "HEALTH", "PROGRESS", "UPGRADE"], rows)?;
+    let notice = if extensions.iter().any(|it| it.deprecated) { "NOTICE" } else { "" };
+    let table =
+        output::table(["NAME", "PACKAGE", "INSTALLED", "TARGET", "HEALTH", "PROGRESS", "UPGRADE", notice], rows)?;
     Ok(table + &extensions.iter().map(Summary::advice).collect::<String>())
 }
 
@@ -240,7 +259,6 @@ fn describe(it: &Summary) -> io::Result<String> {
             if usize::try_from(upgrade.hops).is_ok_and(|hops| hops > upgrade.path.len()) { " -> ..." } else { "" };
         text::list(upgrade.path.iter().map(|hop| &hop.version), " -> ", usize::MAX) + more
     };
-    let deprecated = Type::Deprecated.find(&it.conditions).is_some_and(|condition| condition.status == "True");
     let facts = [
         ("Stale:", it.stale.then(|| STALE.to_owned())),
         ("Package:", Some(it.package.clone())),
@@ -252,7 +270,7 @@ fn describe(it: &Summary) -> io::Result<String> {
         ("Health:", said(Type::Available)),
         ("Progress:", said(Type::Progressing)),
         ("Upgrade:", said(Type::UpgradeAvailable)),
-        ("Notice:", said(Type::Deprecated).filter(|_| deprecated)),
+        ("Notice:", said(Type::Deprecated).filter(|_| it.deprecated)),
     ];
     let facts = facts.into_iter().filter_map(|(label, value)| Some([label.to_owned(), value?]));
     let mut out = output::table(["Name:", &it.name], facts)?;

@@ -127,17 +127,21 @@ impl Install {
         Ok(Self { watch, subscription, csv, objects })
     }
 
+    /// The installed bundle's image, if an InstallPlan still names it.
+    pub async fn image(&self, cluster: &Cluster) -> Result<Option<String>, Error> {
+        let csv = ObjectKey::of(&self.csv);
+        let plans = all(cluster, "InstallPlan", &csv.namespace).await?;
+        let mut lookups = plans.iter().flat_map(|plan| object::items(plan, "/status/bundleLookups"));
+        Ok(lookups.find(|it| it["identifier"] == *csv.name).map(|lookup| object::text(lookup, "/path").to_owned()))
+    }
+
     pub async fn predecessor(self, cluster: &Cluster) -> Result<Predecessor, Error> {
         let (own, csv) = (ObjectKey::of(&self.subscription), ObjectKey::of(&self.csv));
         let version = object::text(&self.csv, "/spec/version");
         let invalid = |error: semver::Error| {
             Error::Refused(own.to_string(), format!("{csv} has the version {version:?}: {error}"))
         };
-        let plans = all(cluster, "InstallPlan", &own.namespace).await?;
-        let mut lookups = plans.iter().flat_map(|plan| object::items(plan, "/status/bundleLookups"));
-        let image = lookups
-            .find(|lookup| lookup["identifier"] == *csv.name)
-            .map(|lookup| object::text(lookup, "/path").to_owned());
+        let image = self.image(cluster).await?;
         let installed: Option<Known> =
             Some(Known { name: csv.name.clone(), version: version.parse().map_err(invalid)?, image });
         let condition: Option<Value> = cluster.get(&key("OperatorCondition", &csv.namespace, &csv.name)).await?;

@@ -31,7 +31,7 @@ pub struct Config {
     pub operator_condition: bool,
     /// `deploymentConfig`, or null.
     pub(super) deployment: Value,
-    pub(super) patches: Patches,
+    pub patches: Patches,
     pub(super) ignore: Vec<Ignore>,
 }
 

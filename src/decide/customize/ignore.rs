@@ -18,7 +18,7 @@ use crate::object::{self, ObjectKey};
 
 /// Its value is a JSON list of paths.
 pub const ANNOTATION: &str = "ratline/ignore";
-const MAX_PATHS: usize = 100;
+pub(super) const MAX_PATHS: usize = 100;
 
 /// One entry of `ignore`.
 #[derive(Clone, Debug, PartialEq, Deserialize)]

@@ -28,6 +28,7 @@ pub struct Patch {
     /// A strategic merge without a `target` may have several documents, each for the object that it names.
     changes: Vec<(Selector, Change)>,
     optional: bool,
+    text: String,
 }
 
 #[derive(Deserialize)]
@@ -69,7 +70,7 @@ impl TryFrom<Written> for Patch {
             (Some(_), _) => return Err("with a target, its patch must be one document; split it up".to_owned()),
             (None, _) => documents.iter().map(named_merge).collect::<Result<_, _>>()?,
         };
-        Ok(Self { changes, optional: optional.unwrap_or_default() })
+        Ok(Self { changes, optional: optional.unwrap_or_default(), text: text.to_owned() })
     }
 }
 
@@ -104,6 +105,11 @@ fn named_merge(document: &Value) -> Result<(Selector, Change), String> {
 }
 
 impl Patches {
+    /// The last of the patches for this object that has `word` in its text.
+    pub fn last_with(&self, key: &ObjectKey, word: &str) -> Option<usize> {
+        self.0.iter().rposition(|it| it.text.contains(word) && it.changes.iter().any(|(target, _)| target.matches(key)))
+    }
+
     /// Applies the patches in order. Returns each object that was matched, and may now be gone, with its last patch.
     pub fn apply(&self, objects: &mut BTreeMap<ObjectKey, Value>) -> Result<BTreeMap<ObjectKey, usize>, Refusal> {
         let (mut matched, mut allowance) = (BTreeMap::new(), Allowance(MAX_VALUES));

@@ -188,3 +188,26 @@ fn a_repair_names_fields_and_managers_but_no_value() {
     assert_eq!(manifest["data"], live["data"]);
     assert_eq!(manifest["metadata"]["labels"], json!({}));
 }
+
+#[test]
+fn adoption_keeps_replicas_and_data_and_reports_the_rest() {
+    let mut live = deployment();
+    live["spec"]["replicas"] = json!(3);
+    live["spec"]["template"]["metadata"]["annotations"]["olm.targetNamespaces"] = json!("ops");
+    *live.pointer_mut(&format!("{POD}/containers/1/image")).unwrap() = json!("mine");
+    let secret = |data: &str| yaml(&format!("{{kind: Secret, metadata: {{name: s}}, data: {data}}}"));
+    let mut edits = HandEdits::default();
+    edits.add(&deployment(), &live);
+    edits.add(&deployment(), &deployment());
+    edits.add(
+        &secret("{same: YQ==, blank: '', filled: '', gone: YQ==}"),
+        &secret("{same: YQ==, filled: Yg==, new: Yw==}"),
+    );
+    let expected = "[{target: {kind: Deployment, name: db}, paths: [/spec/replicas]},
+                     {target: {kind: Secret, name: s}, paths: [/data/filled, /data/gone, /data/new]}]";
+    assert_eq!(json!(edits.ignore), yaml(expected));
+    assert_eq!(
+        Vec::from_iter(edits.others.iter().map(|(_, it)| it.pointer.clone())),
+        [format!("{POD}/containers/1/image")]
+    );
+}

@@ -9,6 +9,7 @@ use crate::api::conditions::Reason;
 use crate::record::digest;
 use crate::resolve::Hop;
 use crate::version;
+use crate::window::Windows;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Gate {
@@ -26,6 +27,7 @@ pub enum GateKind {
     /// The operator says `Upgradeable=False`.
     Veto,
     Dependent,
+    Window,
 }
 
 impl GateKind {
@@ -36,6 +38,7 @@ impl GateKind {
             Self::Approval => Reason::AwaitingApproval,
             Self::Veto => Reason::HeldByOperator,
             Self::Dependent => Reason::HeldByDependent,
+            Self::Window => Reason::AwaitingWindow,
         }
     }
 }
@@ -43,7 +46,10 @@ impl GateKind {
 /// The first gate that is closed before an approved hop, were it to begin now.
 pub(super) fn before(hop: &Hop, situation: &Situation, facts: &Facts) -> Option<Gate> {
     situation.record.installed.as_ref()?;
-    veto(hop, facts).or_else(|| settling(hop, situation, facts)).or_else(|| leading(hop, situation, facts))
+    veto(hop, facts)
+        .or_else(|| settling(hop, situation, facts))
+        .or_else(|| leading(hop, situation, facts))
+        .or_else(|| window(hop, situation, facts))
 }
 
 /// The gate at the end of the approved hops, if the route goes on from there.
@@ -73,6 +79,21 @@ fn leading(hop: &Hop, situation: &Situation, facts: &Facts) -> Option<Gate> {
 
 pub(super) fn held(why: &Problem) -> Gate {
     Gate { kind: GateKind::Dependent, message: why.cause.clone(), until: None, way_out: why.ways_out.first().cloned() }
+}
+
+/// A window that does not parse is the route's obstacle, so it leaves no hop to be gated.
+fn window(hop: &Hop, Situation { spec, record, .. }: &Situation, facts: &Facts) -> Option<Gate> {
+    let opens = Windows::parse(&spec.upgrade().windows).ok()?.closed_until(facts.now)?;
+    let replaces_failed = match &record.pending {
+        Some(step) => step.is_hop() && matches!(facts.health, Health::Failed(_)),
+        None => record.continued() && facts.health != Health::Healthy,
+    };
+    (!replaces_failed).then(|| Gate {
+        kind: GateKind::Window,
+        message: format!("{} waits for the next of spec.upgrade.windows, which opens at {opens}", hop.bundle.name),
+        until: Some(opens),
+        way_out: Some(WayOut::new("upgrade at any time", json!({"upgrade": {"windows": null}}))),
+    })
 }
 
 fn settling(hop: &Hop, Situation { spec, record, .. }: &Situation, facts: &Facts) -> Option<Gate> {

@@ -49,6 +49,10 @@ impl<'a> Planner<'a> {
 
     fn next_for_itself(&self, facts: &Facts) -> Action {
         let Situation { spec, record, .. } = self.situation;
+        if record.pending.as_ref().is_some_and(|step| step.paused_at.is_some() != spec.is_paused()) {
+            return self
+                .amend(|record| record.pending.iter_mut().for_each(|it| it.set_paused(spec.is_paused(), facts.now)));
+        }
         if spec.is_paused() {
             return Action::Stay(Standing::Paused);
         }
@@ -107,7 +111,7 @@ impl<'a> Planner<'a> {
         let settled = SignedDuration::from_secs(self.situation.record.trial.settled_seconds.unwrap_or_default());
         let minutes = self.situation.spec.progress_deadline_minutes;
         let allowed = minutes.map(|minutes| SignedDuration::from_mins(minutes.into()).saturating_add(settled));
-        let deadline = settled_at.or(allowed.and_then(|allowed| step.began.checked_add(allowed).ok()));
+        let deadline = settled_at.or(allowed.and_then(|allowed| step.counts_from().checked_add(allowed).ok()));
         let failure = match &facts.health {
             Health::Failed(_) => Some(cause.clone()),
             _ => {

@@ -8,7 +8,7 @@ use crate::api::conditions::{Reason, Status};
 use crate::preflight::requirements::{self, Requirement};
 use crate::program::operands;
 use crate::record::Release;
-use crate::{bundle, version};
+use crate::{bundle, version, window};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Problem {
@@ -114,7 +114,8 @@ impl std::error::Error for Problem {}
 
 impl From<bundle::Faults> for Problem {
     fn from(faults: bundle::Faults) -> Self {
-        Self::fault(faults)
+        let kind = if faults.lie_in_config() { ProblemKind::InvalidConfiguration } else { ProblemKind::Fault };
+        Self::new(kind, faults)
     }
 }
 
@@ -134,6 +135,12 @@ impl From<operands::Invalid> for Problem {
 impl From<requirements::Error> for Problem {
     fn from(error: requirements::Error) -> Self {
         Self::fault(error)
+    }
+}
+
+impl From<window::Error> for Problem {
+    fn from(error: window::Error) -> Self {
+        Self::new(ProblemKind::InvalidConfiguration, error)
     }
 }
 

@@ -12,6 +12,7 @@ use crate::fbc::Bundle;
 use crate::record::{Offer, Release, StepKind};
 use crate::resolve::{self, Approval, Edge, Hop, Installed, Path, Request, Source};
 use crate::version::{self, Range, Version};
+use crate::window::Windows;
 
 #[derive(Clone, Debug, Default)]
 pub struct Route {
@@ -128,6 +129,10 @@ impl Route {
             Ok(route)
         };
         let mut route = route().unwrap_or_else(|error| Self::blocked(error.into()));
+        if let Err(error) = Windows::parse(&situation.spec.upgrade().windows) {
+            let turn = if matches!(route.turn, Turn::Divert | Turn::GoBack) { Turn::GoBack } else { Turn::GoOn };
+            route = Self { turn, catalog: route.catalog, ..Self::blocked(error.into()) };
+        }
         if route.turn == Turn::GoOn {
             route.under_way = hop_under_way(situation);
         }
@@ -184,9 +189,10 @@ impl Route {
         };
         let is_satisfied = match why {
             NoSources::NoneSelected if from_running.range.is_none() => from_running.installed.is_some(),
-            NoSources::NoneSelected | NoSources::NotServing(_) | NoSources::Malformed { .. } => {
-                is_pinned_to_start(from_running)
-            }
+            NoSources::NoneSelected
+            | NoSources::NotServing(_)
+            | NoSources::Broken { .. }
+            | NoSources::Malformed { .. } => is_pinned_to_start(from_running),
             NoSources::Unavailable(_) | NoSources::Selector(_) => false,
         };
         let route = if is_satisfied { Self::default() } else { Self::blocked(Problem::fault(why)) };

@@ -6,6 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::ResourceExt;
 use kube::core::{Selector, SelectorExt};
 
+use crate::api::conditions::{Reason, Type};
 use crate::api::{AvailabilityMode, ClusterCatalog, marks};
 use crate::resolve::Source;
 use crate::text;
@@ -21,6 +22,8 @@ pub enum NoSources {
     Unavailable(String),
     #[error("catalog {0:?} is not being served; see kubectl describe clustercatalog {0}")]
     NotServing(String),
+    #[error("catalog {catalog:?} is not being served: {cause}")]
+    Broken { catalog: String, cause: String },
     #[error("catalog {catalog:?}: {cause}")]
     Malformed { catalog: String, cause: String },
     #[error("spec.source.catalog.selector is invalid: {0}")]
@@ -33,6 +36,8 @@ pub struct CatalogTerms {
     pub labels: BTreeMap<String, String>,
     pub priority: i32,
     pub available: bool,
+    /// Why it serves nothing, if its status says.
+    fault: Option<String>,
 }
 
 impl CatalogTerms {
@@ -40,7 +45,19 @@ impl CatalogTerms {
         let mut labels = catalog.labels().clone();
         labels.insert(marks::CATALOG_NAME.to_owned(), catalog.name_any());
         let available = catalog.spec.availability_mode == AvailabilityMode::Available;
-        Self { labels, priority: catalog.spec.priority, available }
+        let conditions = catalog.status.as_ref().map_or(&[][..], |status| &status.conditions);
+        let is_served = Type::Serving.find(conditions).is_some_and(|serving| serving.status == "True");
+        let fault = Type::Progressing.find(conditions).filter(|it| !is_served && !Reason::Succeeded.is_of(it));
+        let fault = fault.map(|progressing| text::shorten(&progressing.message, 2000));
+        Self { labels, priority: catalog.spec.priority, available, fault }
+    }
+
+    /// For a catalog whose content is not at hand.
+    pub fn not_serving(&self, name: &str) -> NoSources {
+        match self.fault.clone() {
+            Some(cause) => NoSources::Broken { catalog: name.to_owned(), cause },
+            None => NoSources::NotServing(name.to_owned()),
+        }
     }
 }
 
@@ -60,7 +77,7 @@ pub fn select<'a, T>(
         (false, _) => (available.into_iter())
             .map(|(name, terms, content)| match content {
                 Some(content) => Ok((name.to_owned(), terms.priority, content)),
-                None => Err(NoSources::NotServing(name.to_owned())),
+                None => Err(terms.not_serving(name)),
             })
             .collect(),
     }

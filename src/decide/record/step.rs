@@ -1,6 +1,6 @@
 //! A step: while it is pending, after it has failed, and in the history.
 
-use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::Release;
@@ -18,11 +18,30 @@ pub struct Step {
     /// It adds conversion or changes a storage version, so it is never rolled back unasked.
     #[serde(default)]
     pub one_way: bool,
+    /// Set while the extension is paused.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub paused_at: Option<Timestamp>,
+    /// How long earlier pauses have lasted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub paused_seconds: Option<i64>,
 }
 
 impl Step {
     pub fn new(kind: StepKind, release: Release, began: Timestamp, asked: String) -> Self {
-        Self { kind, release, began, asked, one_way: false }
+        Self { kind, release, began, asked, one_way: false, paused_at: None, paused_seconds: None }
+    }
+
+    /// Notes that a pause begins or ends.
+    pub fn set_paused(&mut self, is_paused: bool, now: Timestamp) {
+        if let Some(since) = std::mem::replace(&mut self.paused_at, is_paused.then_some(now)) {
+            let seconds = now.duration_since(since).as_secs().max(0);
+            self.paused_seconds = Some(self.paused_seconds.unwrap_or(0).saturating_add(seconds)).filter(|sum| *sum > 0);
+        }
+    }
+
+    /// The time from which its deadlines count: when it began, moved on by its pauses.
+    pub fn counts_from(&self) -> Timestamp {
+        self.began.checked_add(SignedDuration::from_secs(self.paused_seconds.unwrap_or(0))).unwrap_or(self.began)
     }
 
     /// Whether it brings another bundle than the installed one.

@@ -128,6 +128,10 @@ impl<'a> Offers<'a> {
         offers
     }
 
+    pub fn packages(&self) -> impl Iterator<Item = &str> {
+        self.by_package.keys().map(AsRef::as_ref)
+    }
+
     pub fn of_package(&self, package: &str) -> &[OfferId] {
         self.by_package.get(package).map_or(&[], Vec::as_slice)
     }

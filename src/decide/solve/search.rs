@@ -42,6 +42,10 @@ fn nothing_matches(request: &Request, problem: &Problem) -> Unsolvable {
     let mut sources: Vec<Source> = problem.sources.clone();
     sources.retain(|source| source.package.name == request.package);
     Unsolvable(match resolve::resolve(&Request { installed: None, ..request.clone() }, &sources) {
+        Err(refusal) if sources.is_empty() => {
+            let known = problem.sources.iter().map(|source| source.package.name.as_str());
+            refusal.to_string() + &text::suggestion(&request.package, known)
+        }
         Err(refusal) => refusal.to_string(),
         Ok(_) => "its default channel has no bundle; name a channel or a version".to_owned(),
     })
@@ -368,7 +372,9 @@ impl<'a> Search<'a> {
                 let listed: BTreeSet<_> =
                     self.offers.of_package(name).iter().map(|id| self.offer(*id).version).collect();
                 let mut says = match text::list(listed.iter().rev(), ", ", 5) {
-                    none if none.is_empty() => format!("no catalog has package {name}"),
+                    none if none.is_empty() => {
+                        format!("no catalog has package {name}{}", text::suggestion(name, self.offers.packages()))
+                    }
                     versions => format!("the catalogs have only {versions}"),
                 };
                 for id in self.offers.present.iter().filter(|id| self.offer(**id).package == name) {

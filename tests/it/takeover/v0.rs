@@ -182,6 +182,35 @@ fn several_watched_namespaces_are_carried_over() {
 }
 
 #[test]
+fn replicas_and_data_that_were_edited_by_hand_outlast_the_handover() {
+    let scene = Scene::shared();
+    let bundle = scene.bundle("1.0.0").config_map("settings").edit_deployment(|spec| {
+        (spec["replicas"], spec["minReadySeconds"]) = (json!(1), json!(1));
+    });
+    scene.publish(vec![bundle.clone()]);
+    let _olm = subscribe(&scene, &bundle, "", json!({}));
+    scene.patch("Deployment", &scene.within(&scene.name), json!({"spec": {"replicas": 2, "minReadySeconds": 2}}));
+    scene.patch("ConfigMap", &scene.within("settings"), json!({"data": {"version": "mine"}}));
+    let extension = Extension::follow(&scene.cluster, &scene.name);
+
+    // Without --plain-http the bundle cannot be pulled.
+    let blind = output(&mut adopt(&scene, &[]));
+    assert!(blind.contains("- /spec/replicas") && blind.contains("- /data/version"), "{blind}");
+    let prefix = scene.image_prefix();
+    let run = adopt(&scene, &["--yes", "--plain-http", prefix.split('/').next().unwrap()]).output().unwrap();
+    let warnings = String::from_utf8_lossy(&run.stderr);
+    let differences = Vec::from_iter(warnings.lines().filter(|line| line.contains("differs from the bundle")));
+    assert!(
+        run.status.success() && differences.len() == 1 && differences[0].contains("/spec/minReadySeconds"),
+        "{warnings}"
+    );
+    extension.reaches("1.0.0");
+    let spec = scene.deployment().unwrap()["spec"].take();
+    assert_eq!([&spec["replicas"], &spec["minReadySeconds"]], [2, 1]);
+    assert_eq!(scene.object("ConfigMap", &scene.within("settings"))["data"]["version"], "mine");
+}
+
+#[test]
 fn olm_keeps_the_operator_until_ratline_holds_its_bundle() {
     let scene = Scene::shared();
     // Only the InstallPlan still knows the installed bundle's image.

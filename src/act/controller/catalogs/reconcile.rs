@@ -103,6 +103,9 @@ impl CatalogTask {
         let leading = *self.context.shared.leader.borrow();
         let unwritten = self.reconcile(leading).await.err();
         catalog.clone_from(&self.object);
+        if is_wanted(catalog) {
+            self.context.shared.metrics.set_catalog_serving(&self.name, self.loaded.is_some());
+        }
         // A try that is overdue was kept from running by the failed write, which has its own backoff.
         let again = self.tried.as_ref().and_then(|tried| tried.again).filter(|_| unwritten.is_none());
         let again = again.map(|at| at.saturating_duration_since(Instant::now()));

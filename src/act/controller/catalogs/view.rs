@@ -16,6 +16,7 @@ use crate::image::blocking;
 use crate::plan::{self, CatalogTerms, NoSources, Sources};
 use crate::preflight::requirements::Need;
 use crate::resolve::Source;
+use crate::text;
 
 /// A client may ask for a catalog that it has just created, before the watch has told of it.
 const WATCH_LAG: Duration = Duration::from_millis(250);
@@ -72,6 +73,12 @@ impl Catalogs {
         .await
     }
 
+    /// What may have been meant by a package that no selected catalog has.
+    pub fn suggestion(&self, selector: Option<&LabelSelector>, package: &str) -> String {
+        let selected = self.select(selector).unwrap_or_default();
+        text::suggestion(package, selected.iter().flat_map(|(_, _, content)| content.packages()))
+    }
+
     /// A package that meets a need for an API or a package.
     pub async fn meeting(&self, need: Need) -> Option<String> {
         let served: Vec<Served> = self.state.borrow().entries.values().filter_map(Entry::offered).cloned().collect();
@@ -95,7 +102,7 @@ impl Catalogs {
         let entries = state.entries.iter().map(|(name, entry)| (name.as_str(), &entry.terms, Some(entry)));
         let content = |(name, priority, entry): (String, i32, &Entry)| match self.intact(entry) {
             Some(served) => Ok((name, priority, served.catalog.clone())),
-            None => Err(NoSources::NotServing(name)),
+            None => Err(entry.terms.not_serving(&name)),
         };
         plan::select(selector, entries)?.into_iter().map(content).collect()
     }

@@ -108,6 +108,10 @@ fn stay(subject: &Subject, standing: Standing, planner: &Planner, facts: &Facts,
     if let Some(delay) = planner.image_to_check().and_then(|reference| fetcher.next_pin(reference)) {
         advanced.wake.within(delay);
     }
+    if let (Some(obstacle), Ok([])) = (&mut advanced.obstacle, planner.situation.sources.as_deref()) {
+        let filter = &subject.spec.source.catalog;
+        obstacle.cause += &subject.context.catalogs.suggestion(filter.selector.as_ref(), &filter.package_name);
+    }
     // The next bundle is pulled while this one rolls out.
     let is_upgrading = planner.situation.record.pending.as_ref().is_some_and(|step| step.kind == StepKind::Upgrade);
     if let Some(next) = planner.route.next().filter(|_| is_upgrading && !subject.spec.is_paused()) {

@@ -35,6 +35,13 @@ pub async fn maintain(subject: &Subject<'_>, record: &mut RecordHandle, memory: 
     if !is_converged(subject, record, &memory.upkeep) {
         memory.upkeep.converged = None;
         applied = converge(subject, &release, record, memory).await.map_err(|problem| problem.about(&release));
+        // Without its namespace every write fails, each in words that name only the object.
+        if applied != Ok(None)
+            && let Err(cause @ apply::Error::Namespace(..)) =
+                apply::check_namespaces(&subject.applier, &subject.spec.namespace, &release.watch_namespace).await
+        {
+            applied = Err(cause.into());
+        }
     }
     let may_prune = !subject.spec.is_paused() && !record.is_in_doubt();
     let pruned = if may_prune { prune(subject, record, &mut memory.upkeep, &mut wake).await } else { Ok(()) };
@@ -135,7 +142,14 @@ async fn converge(
     let stamps_before = record.inventory.clone();
     if paused_at.is_none() {
         let mode = Mode { stepping: record.pending.is_some(), held_crds: &release.held_crds };
-        applied = apply::apply(applier, &mut desired, mode, record.inventory_mut(), &mut upkeep.flaps).await?;
+        let mut repairs = Vec::new();
+        let outcome =
+            apply::apply(applier, &mut desired, mode, record.inventory_mut(), &mut upkeep.flaps, &mut repairs).await;
+        for repair in &repairs {
+            subject.context.shared.metrics.repaired(subject.name, repair);
+            subject.tell(Notice::warning("Repaired", repair.message()));
+        }
+        applied = outcome?;
     }
     if !applied.corrected.is_empty() {
         let objects = text::list(&applied.corrected, ", ", 10);
@@ -210,7 +224,7 @@ async fn workloads(
     upkeep: &Upkeep,
     wake: &mut Wake,
 ) -> Result<Health, Problem> {
-    let step_age = record.pending.as_ref().map(|step| Timestamp::now().duration_since(step.began));
+    let step_age = record.pending.as_ref().map(|step| Timestamp::now().duration_since(step.counts_from()));
     let grace: Option<Duration> = step_age.and_then(|age| POD_GRACE.saturating_sub(age).try_into().ok());
     let health =
         apply::health(&subject.applier, &record.inventory, &upkeep.needs_pods, step_age, grace.is_none()).await;

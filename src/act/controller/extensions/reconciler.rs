@@ -121,6 +121,7 @@ fn gauges(extension: &ClusterExtension, report: &Report) -> ExtensionGauges {
         package: extension.spec.package().to_owned(),
         installed_version: status.and_then(|status| Some(status.install.as_ref()?.bundle.version.clone())),
         ready: holding(Type::Ready).is_some(),
+        deprecated: holding(Type::Deprecated).is_some(),
         upgrade_waiting: holding(Type::UpgradeAvailable).map(|condition| condition.reason.clone()),
         step_failed: matches!(report.advanced.standing, Standing::Failed(_) | Standing::RolledBack(_)),
         lacks_requirements: report.maintained.unmet.as_ref().is_some_and(|unmet| !unmet.is_empty()),

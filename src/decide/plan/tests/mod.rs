@@ -5,4 +5,5 @@ mod model;
 mod recovery;
 mod statuses;
 mod steps;
+mod timing;
 mod world;

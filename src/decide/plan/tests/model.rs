@@ -73,6 +73,7 @@ impl State {
         let release = |it: &Release| (it.image.clone(), it.config.clone(), format!("{:?}", it.chosen_under));
         let pending =
             record.pending.as_ref().map(|it| (it.kind as u8, release(&it.release), it.began, &it.asked, it.one_way));
+        record.pending.as_ref().is_some_and(|it| it.paused_at.is_some()).hash(&mut hasher);
         let failed = record.rolled_back.as_ref().map(|it| (&it.image, &it.spec));
         (record.installed.as_ref().map(release), pending, failed, record.healthy_since, record.continued())
             .hash(&mut hasher);
