@@ -15,6 +15,8 @@ pub struct Manifest {
     pub digest: String,
     /// A CRD's `spec.versions` as JSON, while [`Self::pack`] has taken them out of `object`.
     packed: Option<Box<str>>,
+    /// It had the field `annotations`, even if empty, before that digest was added.
+    had_annotations: bool,
 }
 
 /// All that one release puts on the cluster, in the order in which it is applied.
@@ -22,6 +24,7 @@ pub struct Desired {
     pub manifests: Vec<Manifest>,
     pub services: Vec<WebhookService>,
     pub namespace: String,
+    pub version: Version,
 }
 
 impl Manifest {
@@ -32,10 +35,20 @@ impl Manifest {
         if key.kind == DEPLOYMENT {
             object::set(&mut object, &["metadata", "annotations", marks::BUNDLE_VERSION], version.to_string());
         }
-        let counted = if ignore::has_paths(&object) { &ignore::blanked(&object) } else { &object };
-        let digest = object::digest(counted.to_string());
+        let (digest, had_annotations) = (digest(&object), object["metadata"].get("annotations").is_some());
         object::set(&mut object, &["metadata", "annotations", marks::MANIFEST], digest.clone());
-        Self { key, object, digest, packed: None }
+        Self { key, object, digest, packed: None, had_annotations }
+    }
+
+    /// The digest that it would have if another extension wrote it.
+    pub fn digest_for(&self, extension: &str) -> String {
+        let mut object = self.whole();
+        object::set(&mut object, &["metadata", "labels", marks::OWNER_NAME], extension);
+        object::remove(&mut object, "/metadata/annotations", marks::MANIFEST);
+        if !self.had_annotations {
+            object::remove(&mut object, "/metadata", "annotations");
+        }
+        digest(&object)
     }
 
     /// Objects of one wave are written at once. Bindings follow the roles, because the API server looks a role up to
@@ -71,6 +84,12 @@ impl Manifest {
     }
 }
 
+/// The values of ignored fields do not count.
+fn digest(object: &Value) -> String {
+    let counted = if ignore::has_paths(object) { &ignore::blanked(object) } else { object };
+    object::digest(counted.to_string())
+}
+
 impl Desired {
     /// The certificate Secrets are among the manifests, with no data yet.
     pub fn new(rendering: Rendering, extension: &str, namespace: &str, version: &Version) -> Self {
@@ -81,7 +100,12 @@ impl Desired {
         let objects = rendering.objects.into_iter().chain(secrets);
         let mut manifests: Vec<Manifest> = objects.map(|object| Manifest::new(object, extension, version)).collect();
         manifests.sort_by_key(Manifest::wave);
-        Self { manifests, services: rendering.webhook_services, namespace: namespace.to_owned() }
+        Self {
+            manifests,
+            services: rendering.webhook_services,
+            namespace: namespace.to_owned(),
+            version: version.clone(),
+        }
     }
 
     pub fn objects(&self) -> Vec<Value> {

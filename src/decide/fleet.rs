@@ -1,8 +1,8 @@
-//! What all records say together: which extension holds each object, and what each has installed and requires.
+//! What all records say together: which extensions hold each object, and what each has installed and requires.
 //!
 //! An extension claims its objects here before its first write, so of two that race for one, the loser writes nothing.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
@@ -11,12 +11,13 @@ use crate::object::ObjectKey;
 use crate::ownership::Collision;
 use crate::plan::{Problem, Topic};
 use crate::record::Record;
+use crate::sharing::Holders;
 use crate::version::Version;
 
 #[derive(Default)]
 pub struct Fleet {
-    /// By the hash of an object's key, which is a tenth of the key's size.
-    holders: HashMap<u64, Arc<str>>,
+    /// The hash of an object's key, which is a tenth of the key's size, with each extension that holds the object.
+    claims: BTreeSet<(u64, Arc<str>)>,
     extensions: HashMap<String, Entry>,
     hasher: RandomState,
 }
@@ -29,23 +30,49 @@ struct Entry {
 }
 
 impl Fleet {
-    /// Claims all of `keys` or, if another extension holds one, none: then that key and its holder are returned.
-    pub fn claim<'a>(&mut self, extension: &str, keys: &'a [ObjectKey]) -> Result<(), (&'a ObjectKey, String)> {
+    /// Claims all of `keys` or, if an extension that is not among `sharing` holds one, none: then that key and its
+    /// holder are returned.
+    pub fn claim<'a>(
+        &mut self,
+        extension: &str,
+        keys: &'a [ObjectKey],
+        sharing: &Holders,
+    ) -> Result<(), (&'a ObjectKey, String)> {
         for key in keys {
-            if let Some(holder) = self.holders.get(&self.hasher.hash_one(key)).filter(|holder| ***holder != *extension)
-            {
-                return Err((key, holder.to_string()));
+            let shares = |holder: &&str| sharing.get(key).is_some_and(|all| all.iter().any(|it| it.name == *holder));
+            if let Some(holder) = self.others(extension, key).find(|holder| !shares(holder)) {
+                return Err((key, holder.to_owned()));
             }
         }
         self.take(extension, keys.iter());
         Ok(())
     }
 
+    /// The other extensions that hold an object.
+    pub fn others<'a>(&'a self, extension: &'a str, key: &ObjectKey) -> impl Iterator<Item = &'a str> + use<'a> {
+        let hash = self.hasher.hash_one(key);
+        let of_key = self.claims.range((hash, Arc::default())..).take_while(move |(other, _)| *other == hash);
+        of_key.map(|(_, holder)| &**holder).filter(move |holder| *holder != extension)
+    }
+
+    /// Those of them whose records name a bundle, for each of these objects that has any.
+    pub fn holders<'a>(&self, extension: &str, keys: impl IntoIterator<Item = &'a ObjectKey>) -> Holders {
+        let member = |name: &str| self.extensions.get(name)?.member.clone();
+        let of = |key: &ObjectKey| (key.clone(), Vec::from_iter(self.others(extension, key).filter_map(member)));
+        keys.into_iter().map(of).filter(|(_, members)| !members.is_empty()).collect()
+    }
+
+    /// Gives up one claim ahead of the record, so that of several holders that leave at once, one is the last.
+    pub fn let_go(&mut self, extension: &str, key: &ObjectKey) {
+        self.claims.remove(&(self.hasher.hash_one(key), extension.into()));
+    }
+
     /// Makes the extension's entry what its record says. Returns what has changed for other extensions.
     pub fn enter(&mut self, extension: &str, record: Option<&Record>) -> Vec<Topic> {
         let before = self.extensions.remove(extension).unwrap_or_default();
+        let holder: Arc<str> = extension.into();
         for claim in &before.claims {
-            self.holders.remove(claim);
+            self.claims.remove(&(*claim, holder.clone()));
         }
         let installed =
             record.and_then(|record| Some((record.package.clone(), record.installed.as_ref()?.version.clone())));
@@ -54,7 +81,7 @@ impl Fleet {
             let entry = self.take(extension, record.inventory.keys());
             (entry.installed, entry.member) = (installed.clone(), member.clone());
         }
-        let has_let_go = before.claims.iter().any(|claim| !self.holders.contains_key(claim));
+        let has_let_go = before.claims.iter().any(|claim| !self.claims.contains(&(*claim, holder.clone())));
         let has_changed = installed != before.installed || member != before.member;
         let changed = member.as_ref().or(before.member.as_ref()).filter(|_| has_changed);
         let package = changed.map(|member| Topic::Package(member.package.clone()));
@@ -78,10 +105,9 @@ impl Fleet {
         let holder: Arc<str> = extension.into();
         let entry = self.extensions.entry(extension.to_owned()).or_default();
         for hash in keys.map(|key| self.hasher.hash_one(key)) {
-            self.holders.entry(hash).or_insert_with(|| {
+            if self.claims.insert((hash, holder.clone())) {
                 entry.claims.push(hash);
-                holder.clone()
-            });
+            }
         }
         entry
     }
@@ -102,11 +128,11 @@ mod tests {
     fn the_loser_of_a_race_holds_nothing_and_wins_once_the_winner_lets_go() {
         let mut fleet = Fleet::default();
         let keys = [ObjectKey::crd("a"), ObjectKey::crd("b")];
-        assert_eq!(fleet.claim("first", &keys[1..]), Ok(()));
-        assert_eq!(fleet.claim("second", &keys), Err((&keys[1], "first".to_owned())));
-        assert_eq!(fleet.claim("first", &keys), Ok(()));
+        assert_eq!(fleet.claim("first", &keys[1..], &Holders::new()), Ok(()));
+        assert_eq!(fleet.claim("second", &keys, &Holders::new()), Err((&keys[1], "first".to_owned())));
+        assert_eq!(fleet.claim("first", &keys, &Holders::new()), Ok(()));
         assert_eq!(fleet.enter("first", None), [Topic::Extension("first".into())]);
-        assert_eq!(fleet.claim("second", &keys), Ok(()));
+        assert_eq!(fleet.claim("second", &keys, &Holders::new()), Ok(()));
     }
 
     #[test]

@@ -24,6 +24,7 @@ pub mod record;
 pub mod reference;
 pub mod relevance;
 pub mod resolve;
+pub mod sharing;
 pub mod solve;
 pub mod take_over;
 pub mod text;

@@ -21,6 +21,8 @@ pub struct Member {
     /// Of its running release.
     pub offer: Offer,
     pub requirements: Vec<Requirement>,
+    /// Its watched namespaces, with commas between; empty for all.
+    pub watched: String,
     /// [`Record::awaited`].
     pub awaited: Vec<Requirement>,
     /// [`Record::held`].
@@ -50,6 +52,7 @@ impl Member {
             package: record.package.clone(),
             offer: running.offer(),
             requirements: running.requirements.clone(),
+            watched: running.watch_namespace.clone(),
             awaited: record.awaited.clone(),
             held: record.held.clone(),
         })

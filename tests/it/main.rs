@@ -47,6 +47,7 @@ mod released;
 mod render;
 mod resolving;
 mod rig_itself;
+mod sharing;
 mod signatures;
 mod takeover;
 mod uninstalling;

@@ -35,8 +35,10 @@ fn a_crd_of_helm_is_refused_by_name_and_survives_an_uninstall() {
 fn of_two_extensions_that_race_for_a_crd_exactly_one_writes_and_the_other_follows_when_it_goes() {
     let scene = Scene::shared();
     let packages = [scene.named("left"), scene.named("right")];
-    let with_shared_crd =
-        |package: &String| Bundle::sample(package, "1.0.0").without_crd().manifest(scene.bundle("1.0.0").crd);
+    let with_shared_crd = |package: &String| {
+        let own_schema = scene.bundle("1.0.0").spec_schema(json!({package: {"type": "string"}}));
+        Bundle::sample(package, "1.0.0").without_crd().manifest(own_schema.crd)
+    };
     // The catalog comes last, so that both start at the same instant.
     let racers = packages.each_ref().map(|package| scene.install_as(package, package, json!({})));
     scene.publish(packages.iter().map(with_shared_crd));

@@ -1,13 +1,13 @@
 //! The checks on the live cluster that a step must pass before anything is written. They change nothing, so the command line
 //! makes the same ones.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::{BoxFuture, try_join_all};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Value, json};
 
-use super::{Applier, Error, check_namespaces, crd_names, crd_safety, patched, rights};
+use super::{Applier, Error, check_namespaces, crd_names, crd_safety, patched, rights, share};
 use crate::api::{ClusterExtensionSpec, CrdUpgradeSafety, WayOut, marks};
 use crate::cluster::{self, Cluster};
 use crate::desired::{Desired, Manifest};
@@ -18,6 +18,7 @@ use crate::plan::{Prepared, Problem, Topic, recovery};
 use crate::preflight::crd::{self, Finding};
 use crate::preflight::requirements::{self, Facts, Need, Requirement, explain};
 use crate::record::{Inventory, Record, Step};
+use crate::sharing::{Holders, Share};
 use crate::version::{self, Version};
 use crate::{take_over, text};
 
@@ -25,6 +26,7 @@ use crate::{take_over, text};
 pub struct Neighbours<'a> {
     /// What other extensions have installed.
     pub packages: Vec<(String, Version)>,
+    pub holders: &'a Holders,
     /// Finds a package in the catalogs that meets a need for an API or a package.
     pub provider: &'a (dyn Fn(Need) -> BoxFuture<'a, Option<String>> + Sync),
     /// The Secret of the extension's own record, for messages.
@@ -67,7 +69,7 @@ pub async fn admit(
 /// All checks but that of the CRDs' schemas.
 pub async fn admit_objects<'p>(
     applier: &Applier<'_>,
-    Prepared { draft, desired, .. }: &'p Prepared,
+    prepared @ Prepared { draft, desired, .. }: &'p Prepared,
     spec: &ClusterExtensionSpec,
     record: &Record,
     neighbours: &Neighbours<'_>,
@@ -78,12 +80,14 @@ pub async fn admit_objects<'p>(
     }
     check_namespaces(applier, &desired.namespace, &release.watch_namespace).await?;
     super::program::check_condition_is_served(applier, &desired.keys()).await?;
+    let shares = &share::admit(applier, prepared, neighbours.holders).await?;
     // An extension with no record should have no objects.
     let inventory = Some(&record.inventory).filter(|it| record.running().is_some() || it.keys().next().is_some());
-    let (mut existing, foreign) = check_ownership(applier, desired, inventory).await.map_err(|error| match error {
-        Error::Unrecorded(_) => recovery::stop(&neighbours.secret, &format!("is missing, but {error}"), None),
-        error => error.into(),
-    })?;
+    let (mut existing, foreign) =
+        check_ownership(applier, desired, inventory, shares).await.map_err(|error| match error {
+            Error::Unrecorded(_) => recovery::stop(&neighbours.secret, &format!("is missing, but {error}"), None),
+            error => error.into(),
+        })?;
     let scope = take_over::scope(spec, &release.version);
     if foreign.iter().any(|it| !take_over::allows(scope, &it.manifest.key, &it.live)) {
         return Err(refuse_foreign(foreign, spec.package(), &release.version));
@@ -167,6 +171,7 @@ async fn check_ownership<'d>(
     applier: &Applier<'_>,
     desired: &'d Desired,
     inventory: Option<&Inventory>,
+    shares: &BTreeMap<ObjectKey, Share>,
 ) -> Result<(Existing<'d>, Vec<Foreign<'d>>), Error> {
     let recorded = |key: &ObjectKey| inventory.is_some_and(|inventory| inventory.get(key).is_some());
     let unknown = desired.manifests.iter().filter(|manifest| {
@@ -180,6 +185,11 @@ async fn check_ownership<'d>(
     let (mut existing, mut foreign) = (Existing::default(), Vec::new());
     for (manifest, live) in found.into_iter().filter_map(|(manifest, live)| Some((manifest, live?))) {
         match applier.owner.judge(&live, recorded(&manifest.key)) {
+            _ if let Some(share) = shares.get(&manifest.key) => {
+                existing.changing.extend((*share == Share::MoveUp).then_some(manifest))
+            }
+            // Its last writer was orphaned, or has gone without passing it on.
+            _ if recorded(&manifest.key) && applier.watches.is_guest(&manifest.key, applier.owner.extension) => {}
             Ownership::Foreign(holder) => foreign.push(Foreign { manifest, live, holder }),
             Ownership::Ours if inventory.is_none() => return Err(Error::Unrecorded(manifest.key.clone())),
             _ if manifest.is_crd() && ownership::annotation(&live, marks::MANIFEST) != Some(&manifest.digest) => {

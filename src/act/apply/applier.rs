@@ -12,6 +12,7 @@ use crate::api::ClusterExtensionSpec;
 use crate::cluster::{self, Cluster, Kind};
 use crate::object::ObjectKey;
 use crate::ownership::{Owner, Ownership};
+use crate::records::Store;
 
 /// Acts on the cluster for one extension.
 pub struct Applier<'a> {
@@ -23,6 +24,8 @@ pub struct Applier<'a> {
     pub(super) watches: &'a Watches,
     pub(super) owner: Owner<'a>,
     pub(super) spec: &'a ClusterExtensionSpec,
+    /// Knows who else holds an object. A command that only reads has none.
+    pub(super) store: Option<&'a Store>,
 }
 
 impl<'a> Applier<'a> {
@@ -31,7 +34,11 @@ impl<'a> Applier<'a> {
         let owner = Owner { extension, package: spec.package() };
         let writer =
             account.as_ref().map_or_else(|| cluster.clone(), |key| cluster.impersonating(&key.namespace, &key.name));
-        Self { reader: cluster, writer, account, watches, owner, spec }
+        Self { reader: cluster, writer, account, watches, owner, spec, store: None }
+    }
+
+    pub fn among(self, store: &'a Store) -> Self {
+        Self { store: Some(store), ..self }
     }
 
     pub fn writer(&self) -> &Cluster {

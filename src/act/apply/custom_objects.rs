@@ -7,6 +7,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::{Applier, Error, migrate};
+use crate::api::marks;
 use crate::cluster::{self, Kind, Metadata, Selection};
 use crate::object::{self, ObjectKey};
 use crate::ownership;
@@ -66,19 +67,46 @@ pub(super) async fn switch_off_conversion(applier: &Applier<'_>, key: &ObjectKey
 }
 
 /// Deletes the objects of a CRD, and describes those that finalizers still hold. It never strips a finalizer.
-pub async fn delete_objects(applier: &Applier<'_>, key: &ObjectKey) -> Result<Vec<String>, cluster::Error> {
-    if applier.own_metadata(key).await?.is_some_and(|crd| ownership::must_be_kept(&crd)) {
+/// Of a CRD that is or was shared, only those in the `watched` namespaces count.
+pub async fn delete_objects(
+    applier: &Applier<'_>,
+    key: &ObjectKey,
+    watched: Option<&str>,
+) -> Result<Vec<String>, cluster::Error> {
+    let Some(metadata) = applier.reader.metadata(key).await?.filter(|crd| !ownership::must_be_kept(crd)) else {
         return Ok(Vec::new());
+    };
+    let has_others = applier.store.is_some_and(|it| it.fleet().others(applier.owner.extension, key).next().is_some());
+    let is_shared = has_others || ownership::annotation(&metadata, marks::SHARED).is_some();
+    let (crd, namespaces): (Option<Value>, Vec<&str>) = match watched {
+        _ if !is_shared => (own_crd(applier, key).await?, vec![""]),
+        Some("") if !has_others => (own_crd(applier, key).await?, vec![""]),
+        Some("") | None => return Ok(Vec::new()),
+        Some(watched) => (
+            applier.reader.get(key).await?.filter(|crd: &Value| crd["spec"]["scope"] == "Namespaced"),
+            watched.split(',').collect(),
+        ),
+    };
+    let Some(kind) = crd.as_ref().and_then(readable) else { return Ok(Vec::new()) };
+    let mut left = Vec::new();
+    for namespace in namespaces {
+        left.extend(delete_selected(applier, &kind, Selection { namespace, ..EVERYWHERE }).await?);
     }
-    let Some(kind) = own_crd(applier, key).await?.as_ref().and_then(readable) else { return Ok(Vec::new()) };
+    Ok(left)
+}
+
+async fn delete_selected(
+    applier: &Applier<'_>,
+    kind: &Kind,
+    selection: Selection<'_>,
+) -> Result<Vec<String>, cluster::Error> {
     let key_of = |object: &Metadata| ObjectKey::named(&kind.group, &kind.kind, &object.metadata);
-    let deletes =
-        applier.reader.list::<Metadata>(&kind, EVERYWHERE).try_for_each_concurrent(8, async |object| {
-            match (&object.metadata.uid, &object.metadata.deletion_timestamp) {
-                (Some(uid), None) => applier.writer.delete_as(&kind, &key_of(&object), uid).await,
-                _ => Ok(()),
-            }
-        });
+    let deletes = applier.reader.list::<Metadata>(kind, selection).try_for_each_concurrent(8, async |object| {
+        match (&object.metadata.uid, &object.metadata.deletion_timestamp) {
+            (Some(uid), None) => applier.writer.delete_as(kind, &key_of(&object), uid).await,
+            _ => Ok(()),
+        }
+    });
     let describe = |object: Metadata| {
         format!(
             "{} (finalizers: {})",
@@ -88,7 +116,7 @@ pub async fn delete_objects(applier: &Applier<'_>, key: &ObjectKey) -> Result<Ve
     };
     let left = async {
         deletes.await?;
-        applier.reader.list::<Metadata>(&kind, EVERYWHERE).map_ok(describe).try_collect().await
+        applier.reader.list::<Metadata>(kind, selection).map_ok(describe).try_collect().await
     };
     // A CRD that goes away meanwhile has no objects.
     left.await.or_else(|error| if error.code() == Some(404) { Ok(Vec::new()) } else { Err(error) })

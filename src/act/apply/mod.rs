@@ -21,6 +21,7 @@ mod program;
 mod remove;
 pub mod rights;
 mod send;
+mod share;
 mod watches;
 mod workload;
 mod write;

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::custom_objects::{switch_off_conversion, why_keep};
 use super::dependents::disown;
-use super::{Applier, Error};
+use super::{Applier, Error, share};
 use crate::api::marks;
 use crate::bundle::{self, Phase};
 use crate::cluster::{self, Metadata, Selection};
@@ -50,11 +50,12 @@ enum Fate {
 /// pods may need the empty ones. Each is marked with the version that ran last.
 pub async fn remove_but_data(
     applier: &Applier<'_>,
-    keys: Vec<ObjectKey>,
+    mut keys: Vec<ObjectKey>,
     last_ran: Option<&Version>,
     removal: Removal,
     removed: &mut Removed,
 ) -> Result<(), Error> {
+    removed.gone.extend(share::leave(applier, &mut keys).await?);
     let (crds, rest): (Vec<ObjectKey>, Vec<ObjectKey>) = keys.into_iter().partition(|key| key.kind == CRD);
     remove_keeping(applier, rest, &crds, removal, removed).await?;
     if !removed.waiting.is_empty() {
@@ -82,10 +83,11 @@ pub async fn remove_but_data(
 
 pub async fn remove(
     applier: &Applier<'_>,
-    keys: Vec<ObjectKey>,
+    mut keys: Vec<ObjectKey>,
     removal: Removal,
     removed: &mut Removed,
 ) -> Result<(), Error> {
+    removed.gone.extend(share::leave(applier, &mut keys).await?);
     remove_keeping(applier, keys, &[], removal, removed).await
 }
 
@@ -149,11 +151,12 @@ async fn remove_wave(
 async fn remove_one(applier: &Applier<'_>, key: &ObjectKey, removal: Removal) -> Result<Fate, Error> {
     let Some(metadata) = applier.own_metadata(key).await? else { return Ok(Fate::Gone) };
     if metadata.deletion_timestamp.is_none() {
+        let may_hold_data = removal.keep_data || ownership::annotation(&metadata, marks::SHARED).is_some();
         let keep = match () {
             () if ownership::must_be_kept(&metadata) => {
                 Some("it is annotated helm.sh/resource-policy: keep".to_owned())
             }
-            () if key.kind == CRD && removal.keep_data => why_keep(applier, key, removal.give_up).await?,
+            () if key.kind == CRD && may_hold_data => why_keep(applier, key, removal.give_up).await?,
             _ => None,
         };
         if let Some(why) = keep {

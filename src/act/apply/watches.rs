@@ -30,6 +30,7 @@ pub struct Seen {
     /// Changes when another manifest is applied, or someone else touches a field of ours that is not ignored.
     pub stamp: String,
     pub deleting: bool,
+    is_shared: bool,
     /// Of a Deployment.
     pub workload: Option<Arc<Workload>>,
     /// Of a CRD that an uninstall has kept: the package, and the version that ran last.
@@ -57,6 +58,7 @@ impl Seen {
             manifest: manifest.to_owned(),
             stamp: object::digest(fields + manifest),
             deleting: metadata.deletion_timestamp.is_some(),
+            is_shared: ownership::annotation(metadata, marks::SHARED).is_some(),
             workload: None,
             kept: None,
             revision: None,
@@ -88,11 +90,18 @@ pub struct Watches {
     cluster: Cluster,
     indexes: Mutex<Indexes>,
     changed: Changed,
+    /// Held while an extension lets go of a shared object, so that it is not passed to one that is leaving too.
+    pub(super) handover: tokio::sync::Mutex<()>,
 }
 
 impl Watches {
     pub fn new(cluster: &Cluster, changed: impl Fn(&str, &str, &str) + Send + Sync + 'static) -> Self {
-        Self { cluster: cluster.clone(), indexes: Mutex::default(), changed: Arc::new(changed) }
+        Self {
+            cluster: cluster.clone(),
+            indexes: Mutex::default(),
+            changed: Arc::new(changed),
+            handover: Default::default(),
+        }
     }
 
     /// The index of a kind, which starts on first use. `None` if the cluster does not serve the kind.
@@ -125,8 +134,23 @@ impl Watches {
 
     /// An object as last seen, if its kind is watched already and it is labelled as `extension`'s.
     pub fn seen(&self, key: &ObjectKey, extension: &str) -> Option<Seen> {
+        self.anyones(key).filter(|seen| seen.extension == extension)
+    }
+
+    /// Whether an object is or was shared.
+    pub fn is_shared(&self, key: &ObjectKey) -> bool {
+        self.anyones(key).is_some_and(|seen| seen.is_shared)
+    }
+
+    /// Whether an object is shared, and another extension writes it.
+    pub fn is_guest(&self, key: &ObjectKey, extension: &str) -> bool {
+        self.anyones(key)
+            .is_some_and(|seen| seen.is_shared && !seen.extension.is_empty() && seen.extension != extension)
+    }
+
+    fn anyones(&self, key: &ObjectKey) -> Option<Seen> {
         let index = self.lock().get(&(key.group.clone(), key.kind.clone()))?.clone();
-        index.get(&key.namespace, &key.name).filter(|seen| seen.extension == extension)
+        index.get(&key.namespace, &key.name)
     }
 
     /// The Deployments in a namespace that are labelled as `extension`'s and are not being deleted.

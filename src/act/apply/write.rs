@@ -55,6 +55,8 @@ struct History<'a> {
 
 enum Fate {
     Unserved,
+    /// Another of its holders writes it.
+    Shared,
     Waiting(String),
     Deferred,
     Uncorrected,
@@ -82,13 +84,16 @@ pub async fn apply(
     if mode.stepping {
         crd_names::make_way(applier, desired, inventory).await?;
     }
-    let now = Instant::now();
+    let held_crds = &[mode.held_crds, &super::share::join(applier, desired, mode.stepping).await?].concat();
+    let (mode, now) = (Mode { held_crds, ..mode }, Instant::now());
     let bound = certificates::bound_to(desired, |secret| flaps.must_wait(secret, now));
     for wave in desired.manifests.chunk_by_mut(|a, b| a.wave() == b.wave()) {
         let is_changing = |crd: &&Manifest| {
             let applied = applier.watches.seen(&crd.key, applier.owner.extension).map(|seen| seen.manifest);
             let is_new = inventory.get(&crd.key).is_none_or(|item| item.stamp.is_none());
-            !mode.held_crds.contains(&crd.key.name) && applied.map_or(is_new, |applied| applied != crd.digest)
+            let stays =
+                mode.held_crds.contains(&crd.key.name) || applier.watches.is_guest(&crd.key, applier.owner.extension);
+            !stays && applied.map_or(is_new, |applied| applied != crd.digest)
         };
         let mut dropping: Vec<(Value, Value)> = Vec::new();
         for crd in wave.iter().filter(|manifest| mode.stepping && manifest.is_crd()).filter(is_changing) {
@@ -111,6 +116,7 @@ pub async fn apply(
         for (Manifest { key, digest, .. }, outcome) in wave.iter().zip(outcomes) {
             match outcome {
                 Ok(Fate::Unserved) => applied.skipped.push(key.clone()),
+                Ok(Fate::Shared) => {}
                 Ok(Fate::Waiting(why)) => applied.waiting = Some(why),
                 Ok(Fate::Deferred) => applied.deferred.push(key.clone()),
                 Ok(Fate::Uncorrected) => applied.uncorrected.push(key.clone()),
@@ -167,6 +173,9 @@ async fn converge(
         None if bundle::is_optional(&key.kind) => return Ok(Fate::Unserved),
         None => return Err(Error::Unserved(key)),
     };
+    if applier.watches.is_guest(&key, applier.owner.extension) {
+        return Ok(Fate::Shared);
+    }
     let seen = applier.watches.seen(&key, applier.owner.extension);
     let live = seen.as_ref().map(|it| Live { manifest: &it.manifest, stamp: &it.stamp, is_deleting: it.deleting });
     let role = match key.kind.as_str() {

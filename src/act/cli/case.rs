@@ -7,6 +7,7 @@ use crate::api::conditions::{Reason, Type};
 use crate::api::{ClusterExtensionSpec, ClusterExtensionStatus};
 use crate::apply;
 use crate::cluster::Cluster;
+use crate::fleet::Fleet;
 use crate::image::Puller;
 use crate::neighbours::Neighbours;
 use crate::plan::{self, Facts, Health, Planner, Preview, Situation, Sources};
@@ -18,6 +19,7 @@ pub struct Case {
     pub spec: ClusterExtensionSpec,
     pub record: Record,
     pub sources: Sources,
+    pub fleet: Fleet,
     pub neighbours: Neighbours,
     /// The selected catalogs, in which to look for what a bundle requires.
     pub catalogs: Vec<Opened>,

@@ -55,7 +55,9 @@ async fn of_bundle(args: &Args, place: &str) -> Result<Needs, Error> {
     let rendered = render::one_bundle(place, given, config.as_deref(), &args.query.catalogs.pull).await?;
     let (package, rendering) = (rendered.declared.package, rendered.rendering);
     let namespace = namespace.clone().unwrap_or_else(|| package.clone());
-    let rights = permissions::least(&rendering.objects, &rendering.webhook_services, &namespace);
+    let suffixed = rendering.clone().with_suffix(&rendering.renamable, &crate::sharing::suffix(&package));
+    let least = |it: &crate::bundle::Rendering| permissions::least(&it.objects, &it.webhook_services, &namespace).0;
+    let rights = Rights(least(&rendering).into_iter().chain(least(&suffixed)).collect());
     Ok(Needs { rights, namespace, account: installer(&package) })
 }
 
@@ -75,6 +77,10 @@ async fn of_path(args: &Args) -> Result<Needs, Error> {
         }
     }
     for step in preview.steps.iter().filter(|step| !step.needs_edit) {
+        // Whether a generated name gets its suffix is known only when the step begins.
+        rehearsal.suffixes_all = true;
+        add(&rehearsal.prepare(&step.to).await?.desired);
+        rehearsal.suffixes_all = false;
         let prepared = rehearsal.prepare(&step.to).await?;
         add(&prepared.desired);
         rehearsal.finish(&prepared);

@@ -14,7 +14,7 @@ use super::{Error, output, resources};
 use crate::api::{Approval, ClusterExtension, ClusterExtensionSpec, InstallStatus, UpgradeConstraintPolicy};
 use crate::cluster::Cluster;
 use crate::fbc::Bundle;
-use crate::neighbours::Neighbours;
+use crate::fleet::Fleet;
 use crate::record::{Record, Release};
 use crate::records;
 use crate::resolve::Source;
@@ -155,15 +155,15 @@ impl Query {
         let sources = catalogs.sources(spec.source.catalog.selector.as_ref(), spec.package()).await?;
         let mut record = Record::new(spec.package(), &spec.namespace);
         let (mut kubernetes, mut live) = (self.kubernetes_version.clone(), None);
-        let mut neighbours = Neighbours::default();
+        let mut fleet = Fleet::default();
         if let Some((cluster, existing)) = on_cluster {
             if let Some(existing) = existing {
                 check_immutable(&existing.spec, &extension.spec)?;
                 record = self.records.trusted(cluster, existing).await?;
-                match records::read_fleet(cluster, &self.records.controller_namespace).await {
-                    Ok(fleet) => neighbours = fleet.neighbours_of(&name),
-                    Err(error) => output::note("warning", &format!("planning without its dependents: {error}")),
-                }
+            }
+            match records::read_fleet(cluster, &self.records.controller_namespace).await {
+                Ok(read) => fleet = read,
+                Err(error) => output::note("warning", &format!("planning without its neighbours: {error}")),
             }
             kubernetes = kubernetes.or(version::of_kubernetes(&cluster.version().await?));
             let (controller_namespace, status) =
@@ -204,7 +204,20 @@ impl Query {
             let crds = crate::apply::Watches::new(&live.cluster, |_, _, _| {});
             record.trial.kept_version = crds.kept_version(spec.package()).await?;
         }
-        Ok(Case { name, spec, record, sources, catalogs, neighbours, kubernetes, is_assumed, is_scope_known, live })
+        let neighbours = fleet.neighbours_of(&name);
+        Ok(Case {
+            name,
+            spec,
+            record,
+            sources,
+            catalogs,
+            fleet,
+            neighbours,
+            kubernetes,
+            is_assumed,
+            is_scope_known,
+            live,
+        })
     }
 
     fn lay_over(&self, spec: &mut ClusterExtensionSpec) {

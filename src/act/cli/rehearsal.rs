@@ -59,6 +59,8 @@ pub struct Rehearsal<'a> {
     is_scope_known: bool,
     /// Any scope that a bundle supports will do, as when only its images are wanted.
     pub any_scope: bool,
+    /// Every generated name is taken to be held by another extension.
+    pub suffixes_all: bool,
 }
 
 /// Why a step could not be rehearsed.
@@ -79,7 +81,16 @@ impl<'a> Rehearsal<'a> {
     pub fn new(case: &'a Case, preview: &Preview, args: &'a RenderArgs, pull: &Pull) -> Self {
         let (puller, limits, record) = (pull.puller(), pull.limits, preview.start.clone());
         let is_scope_known = case.is_scope_known || case.record.pending.is_some();
-        Self { case, folder: args.bundles.as_ref(), puller, limits, record, is_scope_known, any_scope: false }
+        Self {
+            case,
+            folder: args.bundles.as_ref(),
+            puller,
+            limits,
+            record,
+            is_scope_known,
+            any_scope: false,
+            suffixes_all: false,
+        }
     }
 
     /// Whether there is a way to read the release's bundle.
@@ -98,7 +109,7 @@ impl<'a> Rehearsal<'a> {
             (installed.watch_namespace, installed.declared) = (rendered.watch_namespace, Some(rendered.declared));
             self.is_scope_known = true;
         }
-        let desired = Desired::new(rendered.rendering, &self.case.name, &self.case.spec.namespace, &release.version);
+        let desired = plan::desired(rendered.rendering, release, &self.case.name, &self.case.spec.namespace);
         Ok(Recorded { desired, related_images: rendered.related_images })
     }
 
@@ -113,7 +124,12 @@ impl<'a> Rehearsal<'a> {
         let input = RenderInput { any_scope: self.any_scope, ..RenderInput::of_step(&draft, &spec.namespace) };
         let own_namespace = live.as_ref().map_or(super::live::CONTROLLER_NAMESPACE, |live| &live.controller_namespace);
         plan::render(&files, &input, &self.limits)
-            .and_then(|rendered| plan::prepare(draft.clone(), rendered, (name, spec), &self.record, own_namespace))
+            .and_then(|rendered| {
+                let mut draft = draft.clone();
+                let is_held = |key: &_| self.suffixes_all || self.case.fleet.others(name, key).next().is_some();
+                plan::choose_names(&mut draft, &rendered, &self.record, is_held);
+                plan::prepare(draft, rendered, (name, spec), &self.record, own_namespace)
+            })
             .map_err(|problem| Setback::Refused(draft.explain(problem)))
     }
 
@@ -128,7 +144,9 @@ impl<'a> Rehearsal<'a> {
         let Case { name, spec, catalogs, .. } = self.case;
         let watches = Watches::new(&live.cluster, |_, _, _| {});
         let applier = Applier::new(&live.cluster, &watches, name, spec);
+        let holders = &fleet.holders(name, &prepared.contested());
         let neighbours = Neighbours {
+            holders,
             packages: fleet.packages_beside(name).into_iter().chain(coming.iter().cloned()).collect(),
             provider: &|need| ready(catalogs.iter().find_map(|catalog| catalog.content.meeting(&need))).boxed(),
             secret: records::record_key(&live.controller_namespace, name),
@@ -142,7 +160,7 @@ impl<'a> Rehearsal<'a> {
             if is_first && coming.len() <= 1 {
                 plan::check_neighbours(&prepared.draft, (spec, &self.record), &self.case.neighbours)?;
             }
-            fleet.claim(name, &prepared.desired.keys()).map_err(|(key, holder)| fleet::held_by(key, &holder))
+            fleet.claim(name, &prepared.desired.keys(), holders).map_err(|(key, holder)| fleet::held_by(key, &holder))
         };
         checks.await.map_err(|problem| prepared.draft.explain(problem))
     }

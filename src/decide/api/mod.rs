@@ -45,6 +45,8 @@ pub mod marks {
     pub const ADOPT: &str = "ratline/adopt";
     /// Annotation on an extension: the Helm release, as `NAMESPACE/NAME`, whose handover to it is unfinished.
     pub const ADOPT_HELM: &str = "ratline/adopt-helm";
+    /// Annotation on an object that is or was shared. On a CRD, it is the version of the bundle whose schema it has.
+    pub const SHARED: &str = "ratline/shared";
     /// Finalizer on an extension.
     pub const UNINSTALL: &str = "ratline/uninstall";
     /// The field manager of every write.

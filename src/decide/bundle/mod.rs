@@ -66,6 +66,28 @@ pub struct Rendering {
     /// In the order to apply them. Owner labels, certificate Secrets and `caBundle`s are the controller's to add.
     pub objects: Vec<Value>,
     pub webhook_services: Vec<WebhookService>,
+    /// The objects whose names ratline has made up, and that nothing outside the rendering refers to.
+    pub renamable: BTreeSet<ObjectKey>,
+}
+
+impl Rendering {
+    /// With a suffix on the names of these objects, and in the bindings that refer to them.
+    pub fn with_suffix(mut self, keys: &BTreeSet<ObjectKey>, suffix: &str) -> Self {
+        let renamed = |name: &str| {
+            format!("{}-{suffix}", &name[..name.floor_char_boundary(names::MAX_SUBDOMAIN - 1 - suffix.len())])
+        };
+        for object in self.objects.iter_mut().filter(|_| !keys.is_empty()) {
+            let (key, kind) = (ObjectKey::of(object), object::text(object, "/roleRef/kind"));
+            let namespace = if kind == "Role" { &key.namespace } else { "" };
+            let role = ObjectKey::new(&key.group, kind, namespace, object::text(object, "/roleRef/name"));
+            for (named, field) in [(key, "metadata"), (role, "roleRef")] {
+                if keys.contains(&named) {
+                    object::set(object, &[field, "name"], renamed(&named.name));
+                }
+            }
+        }
+        self
+    }
 }
 
 impl Bundle {
@@ -161,6 +183,7 @@ impl Bundle {
             manifests::place(&mut manifest, namespace);
             objects.insert(ObjectKey::of(&manifest), manifest);
         }
+        let shipped: BTreeSet<ObjectKey> = objects.keys().cloned().collect();
         subjects::bring_home(csv, &mut objects, namespace);
         let webhook_services = webhooks::render(csv, placement, &mut objects);
         // If the bundle ships a ServiceAccount or user role of the same name, that is used and not the generated one.
@@ -190,9 +213,12 @@ impl Bundle {
         if objects.values().map(rbac::count_rights).fold(0, usize::saturating_add) > rbac::MAX_RIGHTS {
             faults.add("manifests/", Problem::TooManyRights(rbac::MAX_RIGHTS));
         }
+        let can_rename =
+            |key: &&ObjectKey| key.group == "rbac.authorization.k8s.io" || key.kind.ends_with("WebhookConfiguration");
+        let renamable = objects.keys().filter(can_rename).filter(|key| !shipped.contains(key)).cloned().collect();
         let mut objects: Vec<Value> = objects.into_values().collect();
         objects.sort_by_key(|object| kinds::rank(object::text(object, "/kind")));
-        faults.or(Rendering { objects, webhook_services })
+        faults.or(Rendering { objects, webhook_services, renamable })
     }
 }
 

@@ -9,11 +9,11 @@ use crate::bundle::{Bundle, Config, Files, Rendering};
 use crate::desired::Desired;
 use crate::fbc::{self, Property};
 use crate::limits::Limits;
-use crate::object::{self, DEPLOYMENT};
+use crate::object::{self, DEPLOYMENT, ObjectKey};
 use crate::preflight::requirements::{self, Requirement};
 use crate::program::operands;
 use crate::record::{Declared, PodAnnotations, Record, Release, StepKind};
-use crate::{text, version};
+use crate::{sharing, text, version};
 
 /// All that a rendering depends on, beside the bundle's files.
 #[derive(Clone, Debug, Default)]
@@ -47,6 +47,13 @@ pub struct Prepared {
     pub desired: Desired,
     pub related_images: Vec<String>,
     pub notices: Vec<Notice>,
+}
+
+impl Prepared {
+    /// The objects whose other holders matter: its own, and those whose names it has avoided.
+    pub fn contested(&self) -> Vec<ObjectKey> {
+        self.desired.keys().into_iter().chain(self.draft.step.release.suffixed.iter().cloned()).collect()
+    }
 }
 
 impl RenderInput {
@@ -113,8 +120,23 @@ pub fn prepare(
     }
     let release = &mut draft.step.release;
     (release.watch_namespace, release.declared) = (rendered.watch_namespace, Some(rendered.declared));
-    let desired = Desired::new(rendered.rendering, extension, &spec.namespace, &release.version);
+    let desired = desired(rendered.rendering, release, extension, &spec.namespace);
     Ok(Prepared { draft, desired, related_images: rendered.related_images, notices })
+}
+
+/// The objects of a release, under the names that were chosen for it.
+pub fn desired(rendering: Rendering, release: &Release, extension: &str, namespace: &str) -> Desired {
+    let rendering = rendering.with_suffix(&release.suffixed, &sharing::suffix(extension));
+    Desired::new(rendering, extension, namespace, &release.version)
+}
+
+/// Gives a suffix to each generated name that another extension holds, or that had one in an earlier step.
+pub fn choose_names(draft: &mut Draft, rendered: &Rendered, record: &Record, is_held: impl Fn(&ObjectKey) -> bool) {
+    let needs_suffix = |key: &&ObjectKey| {
+        record.releases().any(|release| release.suffixed.contains(key))
+            || (record.inventory.get(key).is_none() && is_held(key))
+    };
+    draft.step.release.suffixed = rendered.rendering.renamable.iter().filter(needs_suffix).cloned().collect();
 }
 
 /// Whether the image of a hop holds what its catalog entry says. A first install is only warned, as OLM v1 installs it.

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use crate::api::BundleId;
 use crate::fbc::Gvk;
+use crate::object::ObjectKey;
 use crate::preflight::requirements::Requirement;
 use crate::resolve::Choice;
 use crate::version::Version;
@@ -31,6 +32,9 @@ pub struct Release {
     /// CRDs that stay as a later bundle left them, because this bundle's would hurt their objects.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub held_crds: Vec<String>,
+    /// The generated objects that have a suffix, by the names that another extension held.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub suffixed: BTreeSet<ObjectKey>,
     /// What OLM rendered otherwise, kept after a takeover so that the pods are not restarted.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub pod_annotations: PodAnnotations,
@@ -83,6 +87,7 @@ impl Release {
             requirements: Vec::new(),
             files: Stored::default(),
             held_crds: Vec::new(),
+            suffixed: BTreeSet::new(),
             pod_annotations: PodAnnotations::new(),
             chosen_under: None,
             declared: None,

@@ -13,6 +13,7 @@ use crate::plan::notice::Notice;
 use crate::plan::{self, Draft, Prepared, Problem, RenderInput};
 use crate::record::Record;
 use crate::records::RecordHandle;
+use crate::sharing::Holders;
 use crate::text;
 
 pub async fn begin(
@@ -34,15 +35,19 @@ pub async fn begin(
         draft.kept_scope = subject.reported().and_then(|install| install.watch_namespace.clone());
     }
     let (rendered, room) = subject.render(files.clone(), RenderInput::of_step(&draft, &spec.namespace)).await?;
+    plan::choose_names(&mut draft, &rendered, record, |key| {
+        context.store.fleet().others(subject.name, key).next().is_some()
+    });
     let mut prepared = plan::prepare(draft, rendered, (subject.name, spec), record, &context.shared.namespace)?;
-    let Admitted { held_crds, one_way, notes, to_take } = match admit(subject, &prepared, record).await {
-        Err(problem) => return Err(unless_held_by_more(problem, subject, &mut prepared, record).await),
+    let holders = context.store.fleet().holders(subject.name, &prepared.contested());
+    let Admitted { held_crds, one_way, notes, to_take } = match admit(subject, &prepared, record, &holders).await {
+        Err(problem) => return Err(unless_held_by_more(problem, subject, &mut prepared, record, &holders).await),
         Ok(admitted) => admitted,
     };
     plan::check_neighbours(&prepared.draft, (spec, record), &subject.neighbours())?;
     let trial = apply::note_trial(&subject.applier, &prepared, &spec.upgrade().operands, record).await?;
     let Prepared { mut draft, desired, mut notices, .. } = prepared;
-    subject.claim(&desired.keys())?;
+    subject.claim(&desired.keys(), &holders)?;
     if subject.is_outdated() {
         return Err(Problem::outdated());
     }
@@ -76,11 +81,16 @@ pub async fn begin(
     Ok(())
 }
 
-async fn admit(subject: &Subject<'_>, prepared: &Prepared, record: &Record) -> Result<Admitted, Problem> {
+async fn admit(
+    subject: &Subject<'_>,
+    prepared: &Prepared,
+    record: &Record,
+    holders: &Holders,
+) -> Result<Admitted, Problem> {
     let catalogs = &subject.context.catalogs;
     let provider = |need| catalogs.meeting(need).boxed();
     let packages = subject.context.store.fleet().packages_beside(subject.name);
-    let neighbours = Neighbours { packages, provider: &provider, secret: subject.secret() };
+    let neighbours = Neighbours { packages, holders, provider: &provider, secret: subject.secret() };
     apply::admit(&subject.applier, prepared, subject.spec, record, &neighbours).await
 }
 
@@ -90,13 +100,14 @@ async fn unless_held_by_more(
     subject: &Subject<'_>,
     prepared: &mut Prepared,
     record: &Record,
+    holders: &Holders,
 ) -> Problem {
     if problem.awaited.is_empty() || record.running().is_none_or(|running| running.requirements.is_empty()) {
         problem.awaited = Box::default();
         return problem;
     }
     prepared.draft.step.release.requirements.clear();
-    if let Err(other) = admit(subject, prepared, record).await {
+    if let Err(other) = admit(subject, prepared, record, holders).await {
         (problem.cause, problem.awaited) = (format!("{}\nalso: {}", problem.cause, other.cause), Box::default());
         problem.ways_out.extend(other.ways_out);
     }

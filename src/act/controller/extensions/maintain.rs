@@ -87,7 +87,9 @@ fn is_converged(subject: &Subject, record: &Record, upkeep: &Upkeep) -> bool {
     let Some(Converged { paused_at, skipped, uncorrected, certificate, at, account }) = &upkeep.converged else {
         return false;
     };
-    let is_left_out = |key: &ObjectKey| skipped.contains(key) || uncorrected.contains(key);
+    let is_left_out = |key: &ObjectKey| {
+        skipped.contains(key) || uncorrected.contains(key) || subject.context.watches.is_guest(key, subject.name)
+    };
     let is_in_place = |item: &Item| live_stamp(subject, item).is_some_and(|live| Some(live) == item.stamp);
     let is_worth_a_try = (at.elapsed() >= RESYNC && !(skipped.is_empty() && uncorrected.is_empty()))
         || subject.context.subscriptions.has_changed(&groups(skipped), *at);
@@ -114,7 +116,7 @@ async fn converge(
             let files = subject.stored_files(release, record, &mut memory.fetcher).await?;
             let input = RenderInput::of(release, &subject.spec.namespace);
             let (rendered, room) = subject.render(files, input).await?;
-            let desired = Desired::new(rendered.rendering, subject.name, &subject.spec.namespace, &release.version);
+            let desired = crate::plan::desired(rendered.rendering, release, subject.name, &subject.spec.namespace);
             widen_inventory(subject, record, &desired).await?;
             applier.check_account().await?;
             (desired, room)
@@ -178,7 +180,9 @@ async fn widen_inventory(subject: &Subject<'_>, record: &mut RecordHandle, desir
     if wanted == objects.iter().collect() {
         return Ok(());
     }
-    subject.claim(&objects)?;
+    let shared = objects.iter().filter(|key| subject.context.watches.is_shared(key));
+    let holders = subject.context.store.fleet().holders(subject.name, shared);
+    subject.claim(&objects, &holders)?;
     let mut widened = record.clone();
     widened.inventory.aim_at(objects);
     Ok(record.save(widened).await?)

@@ -18,6 +18,7 @@ use crate::plan::notice::Notice;
 use crate::plan::{Problem, RenderInput, Rendered, Sources};
 use crate::record::Release;
 use crate::records::{self, RecordHandle};
+use crate::sharing::Holders;
 
 pub struct Subject<'a> {
     pub context: &'a Context,
@@ -37,7 +38,7 @@ impl<'a> Subject<'a> {
         extension: &'a ClusterExtension,
     ) -> Self {
         let (name, spec) = (extension.metadata.name.as_deref().unwrap_or_default(), &extension.spec);
-        let applier = Applier::new(lane, &context.watches, name, spec);
+        let applier = Applier::new(lane, &context.watches, name, spec).among(&context.store);
         Self { context, inbox, extension, name, spec, applier }
     }
 
@@ -60,7 +61,19 @@ impl<'a> Subject<'a> {
     }
 
     pub fn neighbours(&self) -> Neighbours {
-        self.context.store.fleet().neighbours_of(self.name)
+        let mut neighbours = self.context.store.fleet().neighbours_of(self.name);
+        neighbours.0.retain(|member| !self.forget_if_gone(&member.name));
+        neighbours
+    }
+
+    /// A record may outlive its extension and be deleted later, with no task left to notice.
+    fn forget_if_gone(&self, extension: &str) -> bool {
+        let Context { store, inboxes, .. } = self.context;
+        let is_gone = inboxes.get(extension).is_none() && store.version(extension).is_none();
+        if is_gone {
+            store.enter(extension, None);
+        }
+        is_gone
     }
 
     pub async fn sources(&self) -> Sources {
@@ -106,15 +119,14 @@ impl<'a> Subject<'a> {
     }
 
     /// Claims objects in the fleet, which must precede their first write.
-    pub fn claim(&self, objects: &[ObjectKey]) -> Result<(), Problem> {
-        let Context { store, inboxes, .. } = self.context;
+    pub fn claim(&self, objects: &[ObjectKey], sharing: &Holders) -> Result<(), Problem> {
         loop {
-            let Err((key, holder)) = store.fleet().claim(self.name, objects) else { return Ok(()) };
-            if store.version(&holder).is_some() || inboxes.get(&holder).is_some() {
+            let Err((key, holder)) = self.context.store.fleet().claim(self.name, objects, sharing) else {
+                return Ok(());
+            };
+            if !self.forget_if_gone(&holder) {
                 return Err(fleet::held_by(key, &holder));
             }
-            // Its record outlived it and has been deleted since, with no task left to notice.
-            store.enter(&holder, None);
         }
     }
 }

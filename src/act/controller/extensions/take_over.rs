@@ -156,7 +156,7 @@ async fn inherit(
     let reported = subject.reported().and_then(|install| install.bundle.version.parse().ok());
     record.unpruned_versions.extend(reported.filter(|version| record.is_behind(version)));
 
-    subject.claim(&record.inventory.keys().cloned().collect::<Vec<ObjectKey>>())?;
+    subject.claim(&record.inventory.keys().cloned().collect::<Vec<ObjectKey>>(), &Default::default())?;
     attachment.attach().await?;
     for files in bundles {
         subject.context.store.store(subject.name, &files.image, &files.archive).await?;

@@ -129,7 +129,8 @@ async fn remove_objects(
 
     let keep_data = !(policy == UninstallPolicy::DeleteAll && has_account);
     let removal = Removal { keep_data, may_rewrite: has_account, give_up };
-    let blocking = if keep_data { Vec::new() } else { delete_data(applier, &objects, removal).await? };
+    let watched = record.and_then(Record::running).map(|release| release.watch_namespace.as_str());
+    let blocking = if keep_data { Vec::new() } else { delete_data(applier, &objects, watched, removal).await? };
     if !blocking.is_empty() {
         let what = format!(
             "the operator runs on until these are deleted: {}. To keep them instead, set spec.uninstall.policy to KeepData",
@@ -155,10 +156,15 @@ async fn remove_objects(
 }
 
 /// Deletes the custom objects, and describes those that finalizers still hold.
-async fn delete_data(applier: &Applier<'_>, objects: &[ObjectKey], removal: Removal) -> Result<Vec<String>, Problem> {
+async fn delete_data(
+    applier: &Applier<'_>,
+    objects: &[ObjectKey],
+    watched: Option<&str>,
+    removal: Removal,
+) -> Result<Vec<String>, Problem> {
     let mut blocking: Vec<String> = Vec::new();
     for crd in objects.iter().filter(|key| key.kind == CRD) {
-        let left = custom_objects::delete_objects(applier, crd).await;
+        let left = custom_objects::delete_objects(applier, crd, watched).await;
         // A webhook that refuses is obeyed. One that does not answer would hold the uninstall for ever.
         if removal.give_up && left.as_ref().is_err_and(|error| error.to_string().contains("failed calling webhook")) {
             let webhooks = objects.iter().filter(|key| Phase::of(&key.kind) == Phase::Webhooks);

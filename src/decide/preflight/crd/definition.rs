@@ -60,3 +60,25 @@ pub fn is_one_way(live: &Value, new: &Value) -> bool {
     let (live, new) = (Crd(live), Crd(new));
     (new.converts() && !live.converts()) || live.storage() != new.storage()
 }
+
+/// The first served version or field of `live` that `new` no longer has.
+pub fn first_dropped(live: &Value, new: &Value) -> Option<String> {
+    let (live, new) = (Crd(live), Crd(new));
+    live.served().into_iter().find_map(|version| match live.schema(version).zip(new.schema(version)) {
+        Some((old, kept)) if new.served().contains(version) => {
+            Some(format!("{version}'s field {}", dropped_field(old, kept)?))
+        }
+        _ => Some(format!("version {version}")),
+    })
+}
+
+fn dropped_field(old: Schema, new: Schema) -> Option<String> {
+    let of_property = |(name, old)| match new.property(name) {
+        Some(new) => Some(format!(".{name}{}", dropped_field(old, new)?)),
+        None => (!new.preserves()).then(|| format!(".{name}")),
+    };
+    let inner = old.get("items").map(|_| (old.items(), new.items())).or(old.values().zip(new.values()));
+    old.properties()
+        .find_map(of_property)
+        .or_else(|| inner.and_then(|(old, new)| Some(format!("[*]{}", dropped_field(old, new)?))))
+}

@@ -1,0 +1,111 @@
+//! Objects that several extensions hold: joining them, leaving them to their writer, and passing them on.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::{Applier, Error};
+use crate::api::marks;
+use crate::cluster::index::SlimObject;
+use crate::desired::Desired;
+use crate::object::ObjectKey;
+use crate::ownership;
+use crate::plan::{Move, Prepared, Problem, ProblemKind, Topic};
+use crate::preflight::crd::{self, Crd};
+use crate::sharing::{self, Holders, Share};
+use crate::{text, version};
+
+/// What the step may do with each of its objects that another extension holds.
+pub(super) async fn admit(
+    applier: &Applier<'_>,
+    prepared: &Prepared,
+    holders: &Holders,
+) -> Result<BTreeMap<ObjectKey, Share>, Problem> {
+    let (package, release) = (applier.owner.package, &prepared.draft.step.release);
+    sharing::check_scopes(package, release, holders)?;
+    let mut shares = BTreeMap::new();
+    for (manifest, holders) in prepared.desired.manifests.iter().filter_map(|it| Some((it, holders.get(&it.key)?))) {
+        let (key, live) = (&manifest.key, applier.reader.metadata(&manifest.key).await?);
+        let share = match sharing::judge((package, &release.version), manifest, live.as_ref(), holders) {
+            // A way back is the last resort of an operator that has failed.
+            Err(_) if matches!(prepared.draft.to, Move::Back(_)) => Share::Use,
+            share => share?,
+        };
+        let crd = if manifest.is_crd() { applier.reader.get::<Value>(key).await? } else { None };
+        let names = text::list(holders.iter().map(|holder| &holder.name), ", ", 5);
+        let topics = holders.iter().map(|holder| Topic::Extension(holder.name.clone()));
+        if crd.as_ref().is_some_and(|crd| Crd(crd).converts()) {
+            let cause = format!("{key} has the conversion webhook of ClusterExtension {names}, so it cannot be shared");
+            return Err(Problem::fault(cause).waiting_for(topics));
+        }
+        if let Some(dropped) =
+            crd.filter(|_| share == Share::MoveUp).and_then(|crd| crd::first_dropped(&crd, &manifest.object))
+        {
+            let cause = format!(
+                "{} is held, because it drops {dropped} from {key}, which ClusterExtension {names} uses too",
+                release.name
+            );
+            return Err(Problem::new(ProblemKind::Held, cause).waiting_for(topics));
+        }
+        shares.insert(key.clone(), share);
+    }
+    Ok(shares)
+}
+
+/// Marks the shared objects, and becomes the writer of each CRD whose schema a pending step moves up.
+/// Returns the names of the CRDs that keep the schema of a higher bundle.
+pub(super) async fn join(applier: &Applier<'_>, desired: &Desired, is_stepping: bool) -> Result<Vec<String>, Error> {
+    let (Some(store), name, mut held) = (applier.store, applier.owner.extension, Vec::new()) else {
+        return Ok(Vec::new());
+    };
+    let holders = store.fleet().holders(name, desired.manifests.iter().map(|manifest| &manifest.key));
+    for manifest in &desired.manifests {
+        let (key, holders) = (&manifest.key, holders.get(&manifest.key).map_or(&[][..], Vec::as_slice));
+        if holders.is_empty() && !(manifest.is_crd() && applier.watches.is_shared(key)) {
+            continue;
+        }
+        let Some(live) = applier.reader.metadata(key).await? else { continue };
+        let schema = sharing::schema_version(Some(&live), holders);
+        let order = schema.as_ref().map(|schema| version::compare(&desired.version, schema));
+        let is_same_package = holders.iter().all(|holder| holder.package == applier.owner.package);
+        let has_schema = manifest.is_crd() && is_same_package;
+        held.extend((has_schema && order.is_some_and(|it| it.is_lt())).then(|| key.name.clone()));
+        let moves_up = has_schema && is_stepping && order.is_none_or(|it| it.is_gt());
+        if moves_up || ownership::annotation(&live, marks::SHARED).is_none() {
+            let mark = schema.filter(|_| !moves_up).unwrap_or_else(|| desired.version.clone());
+            let mut metadata = json!({"resourceVersion": live.resource_version, "annotations": {marks::SHARED: mark}});
+            if moves_up && ownership::extension(&live).is_some() {
+                metadata["labels"] = json!({marks::OWNER_NAME: name});
+            }
+            patch(applier, key, metadata).await?;
+        }
+    }
+    Ok(held)
+}
+
+/// Takes the objects that others hold too out of `keys`, and returns them. Those that were ours pass to another holder.
+pub(super) async fn leave(applier: &Applier<'_>, keys: &mut Vec<ObjectKey>) -> Result<Vec<ObjectKey>, Error> {
+    let (Some(store), name, mut left) = (applier.store, applier.owner.extension, Vec::new()) else {
+        return Ok(Vec::new());
+    };
+    let heir = |key: &ObjectKey| store.fleet().others(name, key).next().map(str::to_owned);
+    for key in keys.iter().filter(|key| heir(key).is_some()) {
+        let _turn = applier.watches.handover.lock().await;
+        let Some(heir) = heir(key) else { continue };
+        if let Some(live) = applier.own_metadata(key).await? {
+            patch(applier, key, json!({"uid": live.uid, "labels": {marks::OWNER_NAME: heir}})).await?;
+        }
+        store.fleet().let_go(name, key);
+        left.push(key.clone());
+    }
+    keys.retain(|key| !left.contains(key));
+    Ok(left)
+}
+
+async fn patch(applier: &Applier<'_>, key: &ObjectKey, metadata: Value) -> Result<(), Error> {
+    let reply: Option<SlimObject> = applier.writer.patch(key, &json!({"metadata": metadata})).await?;
+    if let Some((index, reply)) = applier.watches.of(&key.group, &key.kind).await?.zip(reply) {
+        index.note(&reply);
+    }
+    Ok(())
+}

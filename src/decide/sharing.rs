@@ -1,0 +1,95 @@
+//! Which cluster-wide objects several extensions may hold together.
+//!
+//! Each holder has a shared object in its inventory, but only the one that its labels name writes it. When that one
+//! lets go, the labels pass to another, so the last holder removes it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+
+use crate::api::marks;
+use crate::desired::Manifest;
+use crate::neighbours::Member;
+use crate::object::ObjectKey;
+use crate::ownership::{self, Collision};
+use crate::plan::{Problem, Topic};
+use crate::preflight::crd::Crd;
+use crate::record::Release;
+use crate::version::{self, Version};
+
+/// The other extensions that hold each of a step's objects, or the name that one would have had without a suffix.
+pub type Holders = BTreeMap<ObjectKey, Vec<Arc<Member>>>;
+
+/// What a step does with an object that another extension holds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Share {
+    /// It stays as it is.
+    Use,
+    /// It is a CRD, and the step's bundle is the highest that has held it, so it gets that bundle's schema.
+    MoveUp,
+}
+
+/// Two operators of one package would fight over the objects in a namespace that both watch.
+pub fn check_scopes(package: &str, release: &Release, holders: &Holders) -> Result<(), Problem> {
+    let (ours, is_all) = (release.watch_namespace.split(','), release.watch_namespace.is_empty());
+    let all = holders.iter().flat_map(|(key, members)| members.iter().map(move |member| (key, member)));
+    for (key, other) in all.filter(|(_, other)| other.package == package) {
+        let common = match ours.clone().find(|name| other.watched.split(',').any(|theirs| theirs == *name)) {
+            _ if other.watched.is_empty() => "which watches all namespaces".to_owned(),
+            _ if is_all => "and this one would watch all namespaces".to_owned(),
+            Some(name) => format!("which also watches namespace {name}"),
+            None => continue,
+        };
+        let advice = "Two extensions of a package need a watchNamespace each, and different ones";
+        return Err(refusal(key, other, &format!("{common}. {advice}")));
+    }
+    Ok(())
+}
+
+/// `holders` is not empty. `live` is `None` if the object has yet to be written.
+pub fn judge(
+    (package, version): (&str, &Version),
+    manifest: &Manifest,
+    live: Option<&ObjectMeta>,
+    holders: &[Arc<Member>],
+) -> Result<Share, Problem> {
+    let Some(first) = holders.first() else { return Ok(Share::Use) };
+    let refuse = |holder: &Member, why: &str| Err(refusal(&manifest.key, holder, why));
+    if !manifest.key.namespace.is_empty() {
+        return refuse(first, "and only cluster-wide objects are shared. Give each extension a namespace of its own");
+    }
+    if manifest.is_crd() && Crd(&manifest.object).converts() {
+        return refuse(first, "and a CRD with a conversion webhook cannot be shared");
+    }
+    let writer = live.and_then(|live| ownership::extension(live).zip(ownership::annotation(live, marks::MANIFEST)));
+    let is_alike = writer.is_some_and(|(extension, digest)| manifest.digest_for(extension) == digest);
+    match holders.iter().find(|holder| !manifest.is_crd() || holder.package != package) {
+        _ if is_alike => Ok(Share::Use),
+        Some(holder) => {
+            refuse(holder, "which declares it otherwise. It can be shared only while both declare it alike")
+        }
+        None if schema_version(live, holders).is_some_and(|it| version::compare(version, &it).is_le()) => {
+            Ok(Share::Use)
+        }
+        None => Ok(Share::MoveUp),
+    }
+}
+
+/// The version of the bundle whose schema a shared CRD has: by its mark, or else that of the extension that writes it.
+pub fn schema_version(live: Option<&ObjectMeta>, holders: &[Arc<Member>]) -> Option<Version> {
+    let marked = ownership::annotation(live?, marks::SHARED).and_then(|text| text.parse().ok());
+    let writer = holders.iter().find(|holder| Some(holder.name.as_str()) == live.and_then(ownership::extension));
+    marked.or(writer.map(|writer| writer.offer.version.clone()))
+}
+
+/// The suffix that a generated name gets where another extension holds it.
+pub fn suffix(extension: &str) -> String {
+    crate::object::digest(extension).chars().take(8).collect()
+}
+
+fn refusal(key: &ObjectKey, holder: &Member, why: &str) -> Problem {
+    let collision = Collision { key: key.clone(), holder: format!("ClusterExtension {}", holder.name) };
+    let topics = [Topic::Extension(holder.name.clone()), Topic::Package(holder.package.clone())];
+    Problem::fault(format!("{collision}, {why}")).waiting_for(topics)
+}

@@ -1,0 +1,161 @@
+//! Extensions that hold the same cluster-wide objects.
+
+use serde_json::{Value, json};
+
+use crate::rig::{Bundle, Extension, Scene, text};
+
+/// An extension of the scene's package in a new namespace of its name, which it watches.
+fn tenant(scene: &Scene, name: &str, package: &str, version: &str) -> Extension {
+    let name = scene.named(name);
+    scene.create_namespace(&name);
+    let config = json!({"configType": "Inline", "inline": {"watchNamespace": name}});
+    let spec = json!({"namespace": name, "config": config, "source": {"catalog": {"version": version}}});
+    scene.install_as(&name, package, spec)
+}
+
+fn own_namespace(bundle: Bundle) -> Bundle {
+    bundle.install_modes(&["OwnNamespace", "SingleNamespace"])
+}
+
+fn widget(scene: &Scene, tenant: &str) -> Value {
+    let metadata = json!({"name": "data", "namespace": scene.named(tenant)});
+    scene
+        .apply(&json!({"apiVersion": format!("{}.example.com/v1", scene.name), "kind": "Widget", "metadata": metadata}))
+}
+
+fn widgets(scene: &Scene) -> Vec<Value> {
+    scene.list(&scene.widget_kind("v1"), "", "").into_iter().map(|mut it| it["metadata"]["uid"].take()).collect()
+}
+
+fn fields(scene: &Scene) -> Vec<String> {
+    let crd = scene.object("CustomResourceDefinition", &scene.crd_name());
+    let spec = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"];
+    spec["properties"].as_object().unwrap().keys().cloned().collect()
+}
+
+#[test]
+fn tenants_share_a_crd_whose_schema_only_moves_up_and_each_deletes_only_its_own_data() {
+    let scene = Scene::shared();
+    let schemas = [&["a"][..], &["a", "b"], &["a", "b", "c"], &["b", "c"]];
+    let chain = scene.chain(&["1.0.0", "1.1.0", "1.2.0", "2.0.0"]).into_iter().zip(schemas);
+    let schema = |names: &[&str]| Value::from_iter(names.iter().map(|name| (*name, json!({"type": "string"}))));
+    scene.publish(Vec::from_iter(chain.map(|(bundle, names)| own_namespace(bundle).spec_schema(schema(names)))));
+    let [red, blue] = ["red", "blue"].map(|name| tenant(&scene, name, &scene.name, "1.0.0"));
+    [&red, &blue].into_iter().for_each(|it| it.reaches("1.0.0"));
+    let [_, of_blue] = ["red", "blue"].map(|name| widget(&scene, name)["metadata"]["uid"].take());
+    let binding = |it: &Extension| it.owned("ClusterRoleBinding").pop().unwrap();
+    assert_ne!(binding(&red)["metadata"]["name"], binding(&blue)["metadata"]["name"]);
+    for it in [&red, &blue] {
+        let role = scene.object("ClusterRole", &text(&binding(it)["roleRef"]["name"]));
+        assert!(it.owned("ClusterRole").contains(&role));
+    }
+
+    blue.pin("1.2.0");
+    blue.reaches("1.2.0");
+    red.pin("1.1.0");
+    red.reaches("1.1.0");
+    assert_eq!(fields(&scene), ["a", "b", "c"]);
+    scene.rests(2);
+
+    blue.pin("2.0.0");
+    let why = blue.shows("UpgradeAvailable", "True/HeldByDependent");
+    assert!(why.contains(".spec.a") && why.contains(&scene.named("red")), "{why}");
+
+    red.edit(json!({"uninstall": {"policy": "DeleteAll"}}));
+    red.uninstall();
+    assert_eq!(widgets(&scene), [of_blue]);
+    blue.reaches("2.0.0");
+    assert_eq!(fields(&scene), ["b", "c"]);
+
+    let stranger = scene.widget("v1", "unwatched", json!({}))["metadata"]["uid"].take();
+    blue.edit(json!({"uninstall": {"policy": "DeleteAll"}}));
+    blue.uninstall();
+    assert_eq!(widgets(&scene), [stranger]);
+}
+
+#[test]
+fn two_extensions_of_a_package_may_not_watch_one_namespace_or_share_a_conversion_webhook() {
+    let scene = Scene::shared();
+    scene.publish([own_namespace(scene.bundle("1.0.0"))]);
+    let [red, blue] = ["red", "blue"].map(|name| tenant(&scene, name, &scene.name, "1.0.0"));
+    [&red, &blue].into_iter().for_each(|it| it.reaches("1.0.0"));
+    blue.edit(json!({"config": {"inline": {"watchNamespace": scene.named("red")}}}));
+    blue.says("Progressing", &format!("ClusterExtension {0}, which also watches namespace {0}", scene.named("red")));
+    red.uninstall();
+    blue.reaches("1.0.0");
+
+    let (hooked, other) = (Scene::shared(), scene.named("other"));
+    let converting = hooked.bundle("1.0.0").webhook("convert");
+    let crd = converting.crd.clone();
+    hooked.publish([converting, Bundle::sample(&other, "1.0.0").manifest(crd)]);
+    hooked.install_at("1.0.0");
+    hooked.install_as(&other, &other, json!({})).says("Progressing", &format!("ClusterExtension {}", hooked.name));
+}
+
+#[test]
+fn an_object_that_is_declared_alike_stays_until_its_last_holder_leaves() {
+    let scene = Scene::shared();
+    let (name, packages) = (scene.named("metrics-reader"), ["a", "b", "c"].map(|it| scene.named(it)));
+    let role = |path: &str| {
+        let rules = json!([{"nonResourceURLs": [path], "verbs": ["get"]}]);
+        json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": name}, "rules": rules})
+    };
+    let chain = |package: &String| {
+        let changed = Bundle::sample(package, "2.0.0").replaces("1.0.0").manifest(role("/other"));
+        [Bundle::sample(package, "1.0.0").manifest(role("/metrics")), changed]
+    };
+    scene.publish(Vec::from_iter(packages.iter().flat_map(chain)));
+    let [a, b, c] = packages.each_ref().map(|package| {
+        let extension = scene.install_as(package, package, json!({"source": {"catalog": {"version": "1.0.0"}}}));
+        extension.reaches("1.0.0");
+        extension
+    });
+    let uid = || scene.object("ClusterRole", &name)["metadata"]["uid"].take();
+    let first = uid();
+    scene.rests(2);
+    for (hopping, holder) in [(&a, &packages[1]), (&b, &packages[0])] {
+        hopping.pin("2.0.0");
+        hopping.says("Progressing", &format!("ClusterExtension {holder}, which declares it otherwise"));
+        hopping.pin("1.0.0");
+        hopping.reaches("1.0.0");
+    }
+
+    a.uninstall();
+    assert_eq!(uid(), first);
+    scene.patch("ClusterRole", &name, json!({"rules": []}));
+    crate::rig::until("the heir to repair it", || {
+        scene.object("ClusterRole", &name)["rules"] == role("/metrics")["rules"]
+    });
+    b.delete();
+    c.delete();
+    scene.gone("ClusterRole", &name);
+}
+
+mod corpus {
+    use super::*;
+    use crate::rig::corpus;
+
+    #[test]
+    fn keycloak_runs_in_two_namespaces_and_each_upgrades_and_leaves_alone() {
+        let (scene, package) = (Scene::private(), "keycloak-operator");
+        let read = |version| Bundle::from_dir(&corpus::dir("chains").join(package).join(version));
+        scene.publish([read("26.6.1"), read("26.6.2")]);
+        let [red, blue] = ["red", "blue"].map(|name| tenant(&scene, name, package, "26.6.1"));
+        [&red, &blue].into_iter().for_each(|it| it.reaches("26.6.1"));
+        let uids = ["red", "blue"].map(|name| {
+            let metadata = json!({"name": "sso", "namespace": scene.named(name)});
+            let object =
+                json!({"apiVersion": "k8s.keycloak.org/v2beta1", "kind": "Keycloak", "metadata": metadata, "spec": {}});
+            scene.apply(&object)["metadata"]["uid"].take()
+        });
+        blue.pin("26.6.2");
+        blue.reaches("26.6.2");
+        red.reaches("26.6.1");
+        blue.uninstall();
+        red.pin("26.6.2");
+        red.reaches("26.6.2");
+        red.uninstall();
+        let left = scene.list("k8s.keycloak.org/v2beta1/Keycloak", "", "");
+        assert!(uids.iter().all(|uid| left.iter().any(|it| it["metadata"]["uid"] == *uid)));
+    }
+}
