@@ -47,7 +47,7 @@ fn tenants_share_a_crd_whose_schema_only_moves_up_and_each_deletes_only_its_own_
     assert_ne!(binding(&red)["metadata"]["name"], binding(&blue)["metadata"]["name"]);
     for it in [&red, &blue] {
         let role = scene.object("ClusterRole", &text(&binding(it)["roleRef"]["name"]));
-        assert!(it.owned("ClusterRole").contains(&role));
+        assert!(it.owned("ClusterRole").iter().any(|own| own["metadata"]["uid"] == role["metadata"]["uid"]));
     }
 
     blue.pin("1.2.0");

@@ -51,7 +51,7 @@ pub fn preview(situation: Situation, facts: &Facts) -> Preview {
                 }
                 start.get_or_insert_with(|| record.clone());
                 steps.push(Previewed::new(draft.to.clone()));
-                (facts.health, facts.checked_image) = (Health::Healthy, None);
+                facts.health = Health::Healthy;
                 record = draft.finish(record, []);
                 continue;
             }
@@ -68,7 +68,7 @@ pub fn preview(situation: Situation, facts: &Facts) -> Preview {
             }
         };
         under_way = under_way.or_else(|| route::hop_under_way(&planner.situation));
-        (facts.health, facts.checked_image) = (Health::Healthy, None);
+        facts.health = Health::Healthy;
         record = record.commit(outcome, facts.now).fully_pruned();
     }
 }

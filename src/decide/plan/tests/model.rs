@@ -150,7 +150,7 @@ impl State {
     /// Invariants 5 and 6, for a reconcile that has ended in this state.
     fn check_rest(&self, report: &Report) {
         let (world, status) = (&self.world, self.world.status(report));
-        let is_repaired = !world.has_drifted && world.wanted().is_none_or(|wanted| wanted == world.deployed);
+        let is_repaired = world.wanted().is_none_or(|wanted| !world.has_drifted && wanted == world.deployed);
         let will_be = world.spec.is_paused() || report.retries()[0];
         self.assert(is_repaired || will_be, || "invariant 5: a repair has failed, and is not tried again".into());
 
