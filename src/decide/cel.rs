@@ -199,7 +199,7 @@ fn is_supported(call: &CallExpr) -> bool {
     }
 }
 
-type Outcome<'b, 'v> = Result<CowVal<'b, 'v>, ExecutionError>;
+type Evaluated<'b, 'v> = Result<CowVal<'b, 'v>, ExecutionError>;
 
 fn environment() -> Result<Env, DeclarationError> {
     let mut env = Env::stdlib();
@@ -212,7 +212,7 @@ fn environment() -> Result<Env, DeclarationError> {
     Ok(env)
 }
 
-fn spend<'b, 'v>(mut args: Vec<CowVal<'b, 'v>>) -> Outcome<'b, 'v> {
+fn spend<'b, 'v>(mut args: Vec<CowVal<'b, 'v>>) -> Evaluated<'b, 'v> {
     let value = args.pop().ok_or(ExecutionError::MissingArgumentOrTarget)?;
     LEFT.set(LEFT.get().and_then(|left| left.checked_sub(cost(value.as_ref()))));
     LEFT.get().map(|_| value).ok_or_else(|| ExecutionError::InternalError(String::new()))
@@ -237,13 +237,13 @@ fn text_at<'a>(args: &'a [CowVal<'_, '_>], at: usize) -> Option<&'a str> {
     Some(args.get(at)?.as_ref().downcast_ref::<CelString>()?.inner())
 }
 
-fn matches<'b, 'v>(args: Vec<CowVal<'b, 'v>>) -> Outcome<'b, 'v> {
+fn matches<'b, 'v>(args: Vec<CowVal<'b, 'v>>) -> Evaluated<'b, 'v> {
     let found = PATTERNS.with_borrow_mut(|patterns| patterns.matches(text_at(&args, 1)?, text_at(&args, 0)?));
     let found = found.ok_or_else(|| ExecutionError::InternalError("this regular expression".to_owned()))?;
     Ok(CowVal::Owned(Box::new(CelBool::from(found))))
 }
 
-fn nanoseconds<'b, 'v>(args: &[CowVal<'b, 'v>], parse: fn(&str) -> Option<i64>) -> Outcome<'b, 'v> {
+fn nanoseconds<'b, 'v>(args: &[CowVal<'b, 'v>], parse: fn(&str) -> Option<i64>) -> Evaluated<'b, 'v> {
     let converted = args.first().and_then(|value| value.as_ref().downcast_ref::<CelInt>()).map(|given| *given.inner());
     let failed = || ExecutionError::function_error("parse", "not a duration or a time");
     let count = converted.or_else(|| parse(text_at(args, 0)?)).ok_or_else(failed)?;

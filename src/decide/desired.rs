@@ -59,7 +59,8 @@ impl Manifest {
 
     /// Turns a CRD's schemas into text, which takes about a tenth of the memory, for the time that a write may hang.
     pub fn pack(&mut self) {
-        if self.is_crd() && self.packed.is_none() {
+        // An ignored field may lie in a schema.
+        if self.is_crd() && self.packed.is_none() && !ignore::has_paths(&self.object) {
             self.packed = self.object.pointer_mut("/spec/versions").map(|versions| versions.take().to_string().into());
         }
     }

@@ -199,6 +199,33 @@ fn files_are_planned_without_a_cluster_and_strict_fails_on_any_hop_ahead() {
 }
 
 #[test]
+fn a_file_gives_the_same_plan_however_it_is_saved() {
+    let scene = Scene::on(&Cluster::shared());
+    let reference = scene.push(scene.chain(&["1.0.0", "1.1.0"]));
+    let objects =
+        [scene.catalog_manifest("main", &reference, json!({})), scene.extension_manifest("db", &scene.name, json!({}))];
+    let [catalog, extension] = objects.each_ref().map(|object| serde_yaml::to_string(object).unwrap());
+    let clean = format!("{catalog}---\n{extension}");
+    for saved in [
+        format!("\u{feff}{}", clean.replace('\n', "\r\n")),
+        format!("# operators\n---\n---\n{extension}--- # where from\n{catalog}---\n"),
+        json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string(),
+        clean,
+    ] {
+        let file = scene.dir.join(format!("{}.yaml", scene.name));
+        std::fs::write(&file, &saved).unwrap();
+        let flags = format!("--installed 1.0.0 -o json --plain-http {}", scene.registry_proxy.address);
+        let steps = run(rig::ratline(), &format!("plan -f {} {flags}", file.display())).json()["steps"].take();
+        let bundle = format!("{}.v1.1.0", scene.name);
+        assert_eq!(
+            steps,
+            json!([{"extension": "db", "bundle": bundle, "version": "1.1.0", "edge": "replaces"}]),
+            "{saved}"
+        );
+    }
+}
+
+#[test]
 fn status_offers_no_way_back_over_a_moved_storage_version() {
     let scene = Scene::shared();
     scene.publish([

@@ -106,24 +106,28 @@ fn a_newer_format_and_another_packages_record_are_left_untouched() {
     assert_eq!((scene.object("Secret", &extension.secret()), scene.deployed().unwrap()), (foreign, "1.0.0".to_owned()));
 }
 
-/// Each file holds the Secrets of the extension `sample`, as a release stored them in the middle of an upgrade.
 #[test]
 fn every_released_format_opens_whole_and_resumes_without_a_registry() {
-    let scene = Scene::shared();
-    let file = root().join("tests/formats/release-1.json");
+    resumes_from("release-1.json", "sample");
+    resumes_from("release-2.json", "sample2");
+}
+
+/// The file holds the Secrets of the extension `name`, as a release stored them in the middle of an upgrade.
+fn resumes_from(file: &str, name: &str) {
+    let (scene, file) = (Scene::shared(), root().join("tests/formats").join(file));
     let secrets: Vec<Value> = serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap();
     let stored = secrets.iter().map(crate::rig::Record::of).find(|record| record.version == "1.0.0").unwrap().release;
     assert_eq!(json!(ratline::record::Record::parse(stored.to_string().as_bytes()).unwrap()), stored);
 
-    scene.create_namespace("sample");
+    scene.create_namespace(name);
     secrets.iter().for_each(|secret| drop(scene.apply(secret)));
     let config = json!({"configType": "Inline", "inline": stored["pending"]["release"]["config"]});
-    let spec = json!({"namespace": "sample", "config": config, "source": {"catalog": {"version": "1.1.0"}}});
-    let extension = scene.install_as("sample", "sample", spec);
+    let spec = json!({"namespace": name, "config": config, "source": {"catalog": {"version": "1.1.0"}}});
+    let extension = scene.install_as(name, name, spec);
     extension.reaches("1.1.0");
     assert_eq!(
         extension.owned("Deployment")[0]["spec"]["template"]["spec"]["containers"][0]["image"],
-        "example.com/sample:1.1.0"
+        format!("example.com/{name}:1.1.0")
     );
     extension.uninstall();
 }

@@ -23,7 +23,7 @@ use crate::version::{self, Version};
 use crate::{take_over, text};
 
 /// What is known of the rest of the cluster without asking it.
-pub struct Neighbours<'a> {
+pub struct RestOfCluster<'a> {
     /// What other extensions have installed.
     pub packages: Vec<(String, Version)>,
     pub holders: &'a Holders,
@@ -56,7 +56,7 @@ pub async fn admit(
     prepared: &Prepared,
     spec: &ClusterExtensionSpec,
     record: &Record,
-    neighbours: &Neighbours<'_>,
+    neighbours: &RestOfCluster<'_>,
 ) -> Result<Admitted, Problem> {
     let Existing { changing, to_take } = admit_objects(applier, prepared, spec, record, neighbours).await?;
     let release = &prepared.draft.step.release;
@@ -72,7 +72,7 @@ pub async fn admit_objects<'p>(
     prepared @ Prepared { draft, desired, .. }: &'p Prepared,
     spec: &ClusterExtensionSpec,
     record: &Record,
-    neighbours: &Neighbours<'_>,
+    neighbours: &RestOfCluster<'_>,
 ) -> Result<Existing<'p>, Problem> {
     let release = &draft.step.release;
     if draft.hop().is_some() && !release.requirements.is_empty() {
@@ -141,7 +141,7 @@ async fn check_requirements(
     applier: &Applier<'_>,
     requirements: &[Requirement],
     namespace: &str,
-    neighbours: &Neighbours<'_>,
+    neighbours: &RestOfCluster<'_>,
 ) -> Result<(), Problem> {
     let facts = requirement_facts(applier.reader, requirements, neighbours.packages.clone()).await?;
     let (mut unmet, mut can_install) = (Vec::new(), false);

@@ -14,12 +14,14 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::send::{ca_at, client_configs, outline, update};
-use super::{Applier, Desired, Error, Manifest, ownership};
+use super::{Applier, Error};
 use crate::api::marks;
 use crate::bundle::{CA_INJECTORS, WebhookService};
 use crate::certs::{self, Material};
 use crate::cluster;
+use crate::desired::{Desired, Manifest};
 use crate::object::{self, DEPLOYMENT, ObjectKey};
+use crate::ownership;
 
 const POD_ANNOTATION: [&str; 5] = ["spec", "template", "metadata", "annotations", marks::CERTIFICATE];
 

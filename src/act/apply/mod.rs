@@ -27,7 +27,8 @@ mod workload;
 mod write;
 
 pub use admit::{
-    Admitted, Neighbours, admit, admit_objects, check_crds, check_rights, is_provided, requirement_facts, unsafe_crds,
+    Admitted, RestOfCluster, admit, admit_objects, check_crds, check_rights, is_provided, requirement_facts,
+    unsafe_crds,
 };
 pub use applier::Applier;
 pub use dropped::{restore_stopped, stop_dropped};
@@ -40,6 +41,3 @@ pub use remove::{Removal, Removed, labelled, orphan, remove, remove_but_data};
 pub(crate) use send::client_configs;
 pub use watches::{Seen, Watches};
 pub use write::{Applied, Mode, apply};
-
-pub use crate::desired::{Desired, Manifest};
-pub use crate::ownership;

@@ -9,14 +9,15 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
+use super::Error;
 use super::workload::Workload;
-use super::{Error, ownership};
 use crate::api::marks;
 use crate::bundle::OPERATOR_CONDITION;
 use crate::cluster::index::{Index, SlimObject};
 use crate::cluster::{Cluster, Selection};
 use crate::customize::ignore;
 use crate::object::{self, CRD, DEPLOYMENT, ObjectKey};
+use crate::ownership;
 use crate::version::{self, Version};
 
 /// What is known of a live object.

@@ -8,13 +8,14 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::send::{create, outline, spare_foreign_cas, update};
-use super::{Applier, Desired, Error, Flaps, Manifest, Seen, certificates, crd_names, crd_safety};
+use super::{Applier, Error, Flaps, Seen, certificates, crd_names, crd_safety};
 use crate::api::marks;
 use crate::bundle;
 use crate::cluster;
 use crate::cluster::index::SlimObject;
 use crate::customize::drift::{self, Difference, Repair};
 use crate::customize::ignore;
+use crate::desired::{Desired, Manifest};
 use crate::object::{self, CRD, DEPLOYMENT, ObjectKey};
 use crate::ownership::{self, Collision, Ownership};
 use crate::plan::write::{self, Decision, Known, Live, Purpose, Role};

@@ -41,14 +41,14 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Outcome {
+struct MigratedCrd {
     crd: String,
     #[serde(flatten)]
     migrated: Migrated,
 }
 
 /// A CRD to migrate, as it is now.
-struct Target {
+struct LiveCrd {
     name: String,
     /// Its storage version, if that is to change.
     moves_from: Option<String>,
@@ -65,7 +65,7 @@ pub async fn run(args: Args) -> Result<ExitCode, Error> {
     if let Some(version) = args.to.as_ref().filter(|_| !args.dry_run) {
         migrate::move_storage(&cluster, &names, version).await?;
     }
-    let mut outcomes: Vec<Outcome> = Vec::new();
+    let mut outcomes: Vec<MigratedCrd> = Vec::new();
     for (at, target) in targets.iter().enumerate() {
         let migrated = match args.to.as_ref().filter(|_| args.dry_run && target.moves_from.is_some()) {
             Some(version) => {
@@ -81,7 +81,7 @@ pub async fn run(args: Args) -> Result<ExitCode, Error> {
                 migrate::move_storage(&cluster, &[name], version).await?;
             }
         }
-        outcomes.push(Outcome { crd: target.name.clone(), migrated: migrated? });
+        outcomes.push(MigratedCrd { crd: target.name.clone(), migrated: migrated? });
     }
     let table = || Ok(outcomes.iter().map(|outcome| describe(outcome, args.dry_run)).collect());
     match &outcomes[..] {
@@ -91,7 +91,10 @@ pub async fn run(args: Args) -> Result<ExitCode, Error> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn describe(Outcome { crd, migrated: Migrated { storage, dropped, objects } }: &Outcome, dry_run: bool) -> String {
+fn describe(
+    MigratedCrd { crd, migrated: Migrated { storage, dropped, objects } }: &MigratedCrd,
+    dry_run: bool,
+) -> String {
     let outcome = match dropped.join(", ").as_str() {
         "" => format!("all objects are already stored at {storage}"),
         dropped => format!("{objects} object(s) rewritten at {storage}; {dropped} left status.storedVersions"),
@@ -100,12 +103,12 @@ fn describe(Outcome { crd, migrated: Migrated { storage, dropped, objects } }: &
 }
 
 /// Fails, before anything is written, if the schemas show that the new storage version would lose a value.
-async fn targets(cluster: &Cluster, args: &Args, waived: &[&str]) -> Result<Vec<Target>, Error> {
+async fn targets(cluster: &Cluster, args: &Args, waived: &[&str]) -> Result<Vec<LiveCrd>, Error> {
     let names = match &args.extension {
         Some(extension) => crds_of(cluster, extension).await?,
         None => args.crd.iter().cloned().collect(),
     };
-    let mut targets: Vec<Target> = Vec::new();
+    let mut targets: Vec<LiveCrd> = Vec::new();
     for name in &names {
         let live = migrate::definition(cluster, name).await?;
         let crd = Crd(&live);
@@ -117,7 +120,11 @@ async fn targets(cluster: &Cluster, args: &Args, waived: &[&str]) -> Result<Vec<
             check_move(cluster, &live, version, waived).await?;
         }
         let stored = crd.stored().into_iter().filter(|version| Some(*version) != moves_to).map(str::to_owned).collect();
-        targets.push(Target { name: name.clone(), moves_from: moves_to.and(crd.storage()).map(str::to_owned), stored });
+        targets.push(LiveCrd {
+            name: name.clone(),
+            moves_from: moves_to.and(crd.storage()).map(str::to_owned),
+            stored,
+        });
     }
     match args.to.as_ref().filter(|_| targets.is_empty()) {
         Some(version) => Err(format!("version {version:?} is not served by {}", text::list(&names, " or ", 10)).into()),

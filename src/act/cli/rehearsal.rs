@@ -10,7 +10,7 @@ use super::case::{Case, Live};
 use super::pull::{self, Pull};
 use super::{Error, manifests, render};
 use crate::api::{ClusterExtensionSpec, ConfigType, ExtensionConfig};
-use crate::apply::{self, Applier, Neighbours, Watches};
+use crate::apply::{self, Applier, RestOfCluster, Watches};
 use crate::bundle::Files;
 use crate::desired::Desired;
 use crate::fleet::{self, Fleet};
@@ -145,7 +145,7 @@ impl<'a> Rehearsal<'a> {
         let watches = Watches::new(&live.cluster, |_, _, _| {});
         let applier = Applier::new(&live.cluster, &watches, name, spec);
         let holders = &fleet.holders(name, &prepared.contested());
-        let neighbours = Neighbours {
+        let neighbours = RestOfCluster {
             holders,
             packages: fleet.packages_beside(name).into_iter().chain(coming.iter().cloned()).collect(),
             provider: &|need| ready(catalogs.iter().find_map(|catalog| catalog.content.meeting(&need))).boxed(),

@@ -49,11 +49,11 @@ struct Listing {
     channels: Vec<String>,
     deprecated: bool,
     /// Highest first.
-    versions: Vec<Offer>,
+    versions: Vec<Listed>,
 }
 
 #[derive(Serialize)]
-struct Offer {
+struct Listed {
     version: Version,
     bundle: String,
     channels: Vec<String>,
@@ -155,9 +155,9 @@ fn list(package: &Package, embedded: &HashMap<String, Summary>, catalog: &str, m
     for (name, channel) in &package.channels {
         channel.entries.iter().for_each(|entry| channels.entry(&entry.name).or_default().push(name.clone()));
     }
-    let offer = |bundle: &Arc<Bundle>| -> Offer {
+    let offer = |bundle: &Arc<Bundle>| -> Listed {
         let (installable, notes) = judge(bundle, bundle.summary.as_ref().or(embedded.get(&bundle.name)));
-        Offer {
+        Listed {
             version: bundle.version.clone(),
             bundle: bundle.name.clone(),
             channels: channels.remove(bundle.name.as_str()).unwrap_or_default(),
@@ -207,7 +207,7 @@ fn has_cel(constraint: &Value) -> bool {
     !constraint["cel"].is_null() || nested.into_iter().flatten().any(has_cel)
 }
 
-fn verdict(package: &Listing, offer: &Offer) -> String {
+fn verdict(package: &Listing, offer: &Listed) -> String {
     let word = offer.installable.map_or("unknown", |installable| if installable { "yes" } else { "no" });
     let deprecated = (package.deprecated || offer.deprecated).then_some("deprecated");
     text::list([word].into_iter().chain(deprecated).chain(offer.notes.iter().map(String::as_str)), ", ", 4)

@@ -13,11 +13,11 @@ use serde_json::{Value, json};
 use super::error::Error;
 use super::find::{find, placed};
 use crate::api::marks;
-use crate::apply::ownership::label;
 use crate::cluster::Cluster;
 use crate::helm::{self, Fate, Release};
 use crate::limits::Limits;
 use crate::object::{self, ObjectKey};
+use crate::ownership::label;
 
 /// The label `owner` of a revision's Secret: Helm's own, and that of a copy.
 const LIVE: &str = "helm";

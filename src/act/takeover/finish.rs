@@ -7,9 +7,9 @@ use super::error::Error;
 use super::made::ISSUANCE;
 use super::{claim, trust, v0};
 use crate::api::marks;
-use crate::apply::ownership;
 use crate::cluster::{self, Cluster};
 use crate::object::{CRD, ObjectKey};
+use crate::ownership;
 use crate::record::{Origin, Record};
 
 /// Undoes OLM's hold on the record's objects. Those are written through `writer`, and OLM's own through `cluster`.

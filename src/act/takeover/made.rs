@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use crate::apply::ownership::{annotation, label};
 use crate::object::{CRD, ObjectKey};
+use crate::ownership::{annotation, label};
 
 pub(super) const CSV: &str = "ClusterServiceVersion";
 /// The kinds through which OLM v1 gets webhook certificates.

@@ -8,10 +8,11 @@ use serde_json::Value;
 
 use super::helm::Known;
 use super::made;
-use crate::apply::ownership::{self, Collision, Owner, Ownership};
-use crate::apply::{self, Desired};
+use crate::apply;
 use crate::cluster::Cluster;
+use crate::desired::Desired;
 use crate::object::{DEPLOYMENT, ObjectKey};
+use crate::ownership::{self, Collision, Owner, Ownership};
 use crate::record::{Origin, PodAnnotations};
 
 /// What OLM has installed for one extension.

@@ -5,8 +5,9 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::claim;
-use crate::apply::{Desired, client_configs};
+use crate::apply::client_configs;
 use crate::cluster::{self, Cluster};
+use crate::desired::Desired;
 use crate::object::{self, ObjectKey};
 use crate::ownership;
 use crate::record::Inventory;

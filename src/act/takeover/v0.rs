@@ -18,9 +18,9 @@ use super::helm::Known;
 use super::made::{CSV, owns};
 use super::predecessor::Predecessor;
 use crate::api::marks;
-use crate::apply::ownership::label;
 use crate::cluster::{Cluster, Selection};
 use crate::object::{self, ObjectKey, RBAC};
+use crate::ownership::label;
 use crate::program::veto;
 use crate::record::{Inventory, Origin};
 

@@ -14,11 +14,11 @@ use super::helm::{self, Known, Revision};
 use super::made::ISSUANCE;
 use super::predecessor::Predecessor;
 use crate::api::{ClusterExtensionSpec, GROUP, InstallStatus, marks};
-use crate::apply::ownership::label;
 use crate::bundle;
 use crate::cluster::Cluster;
 use crate::limits::Limits;
 use crate::object::{DEPLOYMENT, ObjectKey};
+use crate::ownership::label;
 use crate::record::Origin;
 
 const LEASE: &str = "9c4404e7.operatorframework.io";

@@ -8,7 +8,7 @@ use k8s_openapi::jiff::Timestamp;
 use super::attachment::Attachment;
 use super::memory::{Memory, Upkeep};
 use super::subject::Subject;
-use crate::apply::{self, Admitted, Neighbours};
+use crate::apply::{self, Admitted, RestOfCluster};
 use crate::plan::notice::Notice;
 use crate::plan::{self, Draft, Prepared, Problem, RenderInput};
 use crate::record::Record;
@@ -90,7 +90,7 @@ async fn admit(
     let catalogs = &subject.context.catalogs;
     let provider = |need| catalogs.meeting(need).boxed();
     let packages = subject.context.store.fleet().packages_beside(subject.name);
-    let neighbours = Neighbours { packages, holders, provider: &provider, secret: subject.secret() };
+    let neighbours = RestOfCluster { packages, holders, provider: &provider, secret: subject.secret() };
     apply::admit(&subject.applier, prepared, subject.spec, record, &neighbours).await
 }
 

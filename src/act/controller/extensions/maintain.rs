@@ -10,8 +10,9 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
 use super::memory::{Converged, Memory, Upkeep};
 use super::subject::Subject;
-use crate::apply::{self, Applied, Desired, Mode, Removal, Removed, certificates};
+use crate::apply::{self, Applied, Mode, Removal, Removed, certificates};
 use crate::controller::dispatcher::RESYNC;
+use crate::desired::Desired;
 use crate::desired::Manifest;
 use crate::object::{self, ObjectKey};
 use crate::plan::notice::Notice;

@@ -6,8 +6,9 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::fetch::Fetcher;
 use super::render::Room;
-use crate::apply::{Desired, Flaps};
+use crate::apply::Flaps;
 use crate::controller::backoff::Backoff;
+use crate::desired::Desired;
 use crate::object::ObjectKey;
 use crate::records::RecordHandle;
 
