@@ -25,6 +25,8 @@ pub struct Fleet {
 #[derive(Default)]
 struct Entry {
     claims: Vec<u64>,
+    /// The claims of objects that it is removing as their last holder.
+    closed: BTreeSet<u64>,
     installed: Option<(String, Version)>,
     member: Option<Arc<Member>>,
 }
@@ -39,7 +41,12 @@ impl Fleet {
         sharing: &Holders,
     ) -> Result<(), (&'a ObjectKey, String)> {
         for key in keys {
-            let shares = |holder: &&str| sharing.get(key).is_some_and(|all| all.iter().any(|it| it.name == *holder));
+            let is_closed = |holder: &str| {
+                self.extensions.get(holder).is_some_and(|entry| entry.closed.contains(&self.hasher.hash_one(key)))
+            };
+            let shares = |holder: &&str| {
+                !is_closed(holder) && sharing.get(key).is_some_and(|all| all.iter().any(|it| it.name == *holder))
+            };
             if let Some(holder) = self.others(extension, key).find(|holder| !shares(holder)) {
                 return Err((key, holder.to_owned()));
             }
@@ -60,6 +67,15 @@ impl Fleet {
         let member = |name: &str| self.extensions.get(name)?.member.clone();
         let of = |key: &ObjectKey| (key.clone(), Vec::from_iter(self.others(extension, key).filter_map(member)));
         keys.into_iter().map(of).filter(|(_, members)| !members.is_empty()).collect()
+    }
+
+    /// Who gets an object that the extension lets go of. If nobody does, nobody may join it while it is being removed.
+    pub fn heir(&mut self, extension: &str, key: &ObjectKey) -> Option<String> {
+        let heir = self.others(extension, key).next().map(str::to_owned);
+        if let Some(entry) = self.extensions.get_mut(extension).filter(|_| heir.is_none()) {
+            entry.closed.insert(self.hasher.hash_one(key));
+        }
+        heir
     }
 
     /// Gives up one claim ahead of the record, so that of several holders that leave at once, one is the last.

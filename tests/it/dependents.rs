@@ -92,3 +92,30 @@ fn when_both_are_deleted_the_dependent_goes_first() {
     hold(json!([]));
     until("the provider to go", || scene.deployment().is_none());
 }
+
+#[test]
+fn a_hop_wakes_the_dependents_of_its_package_and_no_others() {
+    let scene = Scene::private();
+    let (base, others) = (scene.named("base"), Vec::from_iter((0..30).map(|n| scene.named(&format!("other{n}")))));
+    let user = needing(Bundle::sample(&scene.named("user"), "1.0.0"), &scene.name, "<2.0.0");
+    let bystanders = others.iter().map(|name| needing(Bundle::sample(name, "1.0.0").without_crd(), &base, ">=1.0.0"));
+    let rest = bystanders.chain([Bundle::sample(&base, "1.0.0"), user]).collect();
+    let (lib, user) = install(&scene, scene.chain(&["1.0.0", "2.0.0"]), rest);
+    scene.install_as(&base, &base, json!({})).reaches("1.0.0");
+    let bystanders = Vec::from_iter(others.iter().map(|name| scene.install_as(name, name, json!({}))));
+    bystanders.iter().for_each(|it| it.reaches("1.0.0"));
+    scene.rests(3);
+    let reconciles = || -> usize {
+        let metrics = scene.controller().metrics();
+        let counts =
+            metrics.lines().filter(|line| line.starts_with(r#"ratline_reconciles_total{resource="extension""#));
+        counts.map(|line| line.rsplit(' ').next().unwrap().parse::<usize>().unwrap()).sum()
+    };
+
+    let before = reconciles();
+    lib.pin("2.0.0");
+    lib.reaches("2.0.0");
+    user.shows("RequirementsMet", "False/Unmet");
+    scene.rests(2);
+    assert!((2..others.len()).contains(&(reconciles() - before)), "{before} to {}", reconciles());
+}

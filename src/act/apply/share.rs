@@ -88,7 +88,7 @@ pub(super) async fn leave(applier: &Applier<'_>, keys: &mut Vec<ObjectKey>) -> R
     let (Some(store), name, mut left) = (applier.store, applier.owner.extension, Vec::new()) else {
         return Ok(Vec::new());
     };
-    let heir = |key: &ObjectKey| store.fleet().others(name, key).next().map(str::to_owned);
+    let heir = |key: &ObjectKey| store.fleet().heir(name, key);
     for key in keys.iter().filter(|key| heir(key).is_some()) {
         let _turn = applier.watches.handover.lock().await;
         let Some(heir) = heir(key) else { continue };

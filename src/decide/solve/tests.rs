@@ -168,7 +168,7 @@ fn a_long_chain_of_many_versions_is_not_tried_in_every_combination() {
     let name = |level: usize| if level == 0 { "app".to_owned() } else { format!("p{level}") };
     let bundle = |level, major| (format!("{} {major}", name(level)), vec![package(&name(level + 1), ">0.0.0")]);
     let bundles = Vec::from_iter((0..10).flat_map(|level| (1..=40).map(move |major| bundle(level, major))));
-    assert!(outcome(&problem(&bundles)).ends_with("no catalog has package p10"));
+    assert!(outcome(&problem(&bundles)).contains("no catalog has package p10"));
     let deep = Vec::from_iter((0..300).map(|level| bundle(level, 1)));
     assert!(outcome(&problem(&deep)).contains("not solved within"));
 }

@@ -137,6 +137,12 @@ impl Cluster {
     pub fn define(&self, crd: &Value) {
         self.apply(crd);
         self.established(&text(&crd["metadata"]["name"]));
+        // Discovery lags a little behind that.
+        let spec = &crd["spec"];
+        for version in super::items(&spec["versions"]).iter().filter(|version| version["served"] == true) {
+            let kind = [&spec["group"], &version["name"], &spec["names"]["kind"]].map(text).join("/");
+            until(&format!("{kind} to be served"), || self.path(&kind, "").is_ok());
+        }
     }
 
     fn established(&self, name: &str) {

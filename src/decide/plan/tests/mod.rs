@@ -3,6 +3,7 @@
 mod fleet_model;
 mod model;
 mod recovery;
+mod sharing_model;
 mod statuses;
 mod steps;
 mod timing;

@@ -54,7 +54,7 @@ fn package(channels: &[&str]) -> Package {
                 && (channels.len() == 1 || !bundles.iter().any(|known| known["name"] == own))
             {
                 bundles.push(
-                    json!({"schema": "olm.bundle", "name": own, "image": format!("r.test/{own}"), "properties": properties}),
+                    json!({"schema": "olm.bundle", "name": own, "image": format!("r.test/{}", own.replace('@', "-")), "properties": properties}),
                 );
             }
         }
