@@ -10,7 +10,7 @@ use futures::future::{try_join, try_join_all};
 use futures::{StreamExt, TryStreamExt, stream};
 use http::{Method, StatusCode, header};
 use serde_json::Value;
-use tokio::sync::{Mutex, Semaphore, mpsc};
+use tokio::sync::{Mutex, OnceCell, Semaphore, mpsc};
 
 use super::parcel::{self, Parcel, Role};
 use super::retry::retry;
@@ -26,17 +26,29 @@ use crate::reference::{Digest, Target};
 /// A blob this small takes one round trip and next to no memory, so it does not queue behind the layers.
 const SMALL_BYTES: u64 = 64 << 10;
 
+/// A repository, and a blob in it.
+type Placement = (String, Digest);
+
 pub(super) struct Pusher<'a> {
     tally: &'a Tally<'a>,
     parallel: usize,
     transfers: Semaphore,
     /// A repository that has the blob. The lock is held during its first upload, so that others wait and then mount it.
     homes: RefCell<HashMap<Digest, Rc<Mutex<Option<String>>>>>,
+    /// The blobs that are in each repository, or on their way. Distribution rewrites a blob's link when it is mounted
+    /// again, and meanwhile refuses a manifest that names it, so each is placed only once.
+    placed: RefCell<HashMap<Placement, Rc<OnceCell<()>>>>,
 }
 
 impl<'a> Pusher<'a> {
     pub(super) fn new(tally: &'a Tally<'a>, parallel: usize) -> Self {
-        Self { tally, parallel, transfers: Semaphore::new(parallel), homes: RefCell::default() }
+        Self {
+            tally,
+            parallel,
+            transfers: Semaphore::new(parallel),
+            homes: RefCell::default(),
+            placed: RefCell::default(),
+        }
     }
 
     /// Whether the session's tag already stands for this parcel. If so, its blobs can be mounted from there.
@@ -76,6 +88,12 @@ impl<'a> Pusher<'a> {
     }
 
     async fn place(&self, session: &Session, source: &Source, blob: &Descriptor) -> Result<(), Fault> {
+        let placement = (session.reference.repository.clone(), blob.digest.clone());
+        let once = self.placed.borrow_mut().entry(placement).or_default().clone();
+        once.get_or_try_init(|| self.mount_or_upload(session, source, blob)).await.copied()
+    }
+
+    async fn mount_or_upload(&self, session: &Session, source: &Source, blob: &Descriptor) -> Result<(), Fault> {
         let (home, repository) = (self.home(blob), &session.reference.repository);
         let upload = retry(source.places(), async |attempt| self.upload(session, source, blob, attempt).await);
         let mut first = home.lock().await;
