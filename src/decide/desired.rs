@@ -11,11 +11,11 @@ use crate::version::Version;
 pub struct Manifest {
     pub key: ObjectKey,
     pub object: Value,
-    /// Of the object without certificates and ignored values. It is also its [`marks::MANIFEST`] annotation.
+    /// A digest of the object without certificates and ignored values. It is also its [`marks::MANIFEST`] annotation.
     pub digest: String,
     /// A CRD's `spec.versions` as JSON, while [`Self::pack`] has taken them out of `object`.
     packed: Option<Box<str>>,
-    /// It had the field `annotations`, even if empty, before that digest was added.
+    /// Whether the rendered object had the field `annotations`, even if empty, before `digest` was added to it.
     had_annotations: bool,
 }
 

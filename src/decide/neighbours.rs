@@ -7,7 +7,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::preflight::requirements::{self, Facts, Requirement};
+use crate::preflight::requirements::{self, ClusterFacts, Requirement};
 use crate::record::{Offer, Record};
 
 /// Stands for a cluster that is new enough for anything, since no hop changes its version.
@@ -115,7 +115,7 @@ impl Neighbours {
     }
 
     /// What the running releases of the neighbours offer.
-    pub fn facts(&self) -> Facts {
+    pub fn facts(&self) -> ClusterFacts {
         facts(self.iter().map(|member| (member, &member.offer)))
     }
 }
@@ -140,8 +140,8 @@ fn objections<'a>(provider: &Member, path: &[&Offer], all: &Prospects<'a>) -> Ve
     all.iter().map(|(member, _)| *member).filter(|member| member.depends_on(provider)).filter_map(objection).collect()
 }
 
-fn facts<'a>(offers: impl Iterator<Item = (&'a Member, &'a Offer)>) -> Facts {
-    let mut facts = Facts { kubernetes: ANY_KUBERNETES.to_owned(), ..Facts::default() };
+fn facts<'a>(offers: impl Iterator<Item = (&'a Member, &'a Offer)>) -> ClusterFacts {
+    let mut facts = ClusterFacts { kubernetes: ANY_KUBERNETES.to_owned(), ..ClusterFacts::default() };
     for (member, offer) in offers {
         facts.packages.push((member.package.clone(), offer.version.clone()));
         facts.apis.extend(offer.apis.iter().cloned());

@@ -18,7 +18,7 @@ pub enum Ownership {
     Ours,
     /// It was kept for this package when an extension let go of it.
     Adoptable,
-    /// With who has it, as far as the object tells.
+    /// It is someone else's. The text names who, as far as the object tells.
     Foreign(String),
 }
 
@@ -29,7 +29,7 @@ pub struct Collision {
 }
 
 impl fmt::Display for Collision {
-    /// Begins in OLM v1's words.
+    /// The message begins as OLM v1's does.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { key: ObjectKey { kind, name, namespace, .. }, holder } = self;
         let place = if namespace.is_empty() { String::new() } else { format!(" in namespace '{namespace}'") };

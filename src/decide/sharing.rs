@@ -3,6 +3,7 @@
 //! Each holder has a shared object in its inventory, but only the one that its labels name writes it. When that one
 //! lets go, the labels pass to another, so the last holder removes it.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -47,7 +48,7 @@ pub fn check_scopes(package: &str, release: &Release, holders: &Holders) -> Resu
     Ok(())
 }
 
-/// `holders` is not empty. `live` is `None` if the object has yet to be written.
+/// What a step may do with an object that `holders` have too. `live` is `None` if the object has yet to be written.
 pub fn judge(
     (package, version): (&str, &Version),
     manifest: &Manifest,
@@ -64,16 +65,29 @@ pub fn judge(
     }
     let writer = live.and_then(|live| ownership::extension(live).zip(ownership::annotation(live, marks::MANIFEST)));
     let is_alike = writer.is_some_and(|(extension, digest)| manifest.digest_for(extension) == digest);
-    match holders.iter().find(|holder| !manifest.is_crd() || holder.package != package) {
-        _ if is_alike => Ok(Share::Use),
-        Some(holder) => {
+    if is_alike {
+        return Ok(Share::Use);
+    }
+    match compare_schemas((package, version), manifest, live, holders) {
+        Some(Ordering::Greater) => Ok(Share::MoveUp),
+        Some(_) => Ok(Share::Use),
+        None => {
+            let holder = holders.iter().find(|holder| manifest.is_crd() && holder.package != package).unwrap_or(first);
             refuse(holder, "which declares it otherwise. It can be shared only while both declare it alike")
         }
-        None if schema_version(live, holders).is_some_and(|it| version::compare(version, &it).is_le()) => {
-            Ok(Share::Use)
-        }
-        None => Ok(Share::MoveUp),
     }
+}
+
+/// How a bundle's version compares with that of the bundle whose schema a shared CRD has. It is greater if that is not
+/// known. `None` if versions cannot settle it: the object is no CRD, or another package holds it too.
+pub fn compare_schemas(
+    (package, version): (&str, &Version),
+    manifest: &Manifest,
+    live: Option<&ObjectMeta>,
+    holders: &[Arc<Member>],
+) -> Option<Ordering> {
+    let is_comparable = manifest.is_crd() && holders.iter().all(|holder| holder.package == package);
+    is_comparable.then(|| schema_version(live, holders).map_or(Ordering::Greater, |it| version::compare(version, &it)))
 }
 
 /// The version of the bundle whose schema a shared CRD has: by its mark, or else that of the extension that writes it.

@@ -16,7 +16,7 @@ use crate::object::ObjectKey;
 use crate::ownership::{self, Collision, Ownership};
 use crate::plan::{Prepared, Problem, Topic, recovery};
 use crate::preflight::crd::{self, Finding};
-use crate::preflight::requirements::{self, Facts, Need, Requirement, explain};
+use crate::preflight::requirements::{self, ClusterFacts, Need, Requirement, explain};
 use crate::record::{Inventory, Record, Step};
 use crate::sharing::{Holders, Share};
 use crate::version::{self, Version};
@@ -127,14 +127,14 @@ pub async fn requirement_facts(
     cluster: &Cluster,
     requirements: &[Requirement],
     packages: Vec<(String, Version)>,
-) -> Result<Facts, cluster::Error> {
+) -> Result<ClusterFacts, cluster::Error> {
     let mut apis: BTreeSet<Gvk> = BTreeSet::new();
     for api in requirements::apis(requirements) {
         if is_provided(cluster, &api).await? {
             apis.insert(api);
         }
     }
-    Ok(Facts { kubernetes: cluster.version().await?, apis, packages })
+    Ok(ClusterFacts { kubernetes: cluster.version().await?, apis, packages })
 }
 
 async fn check_requirements(
@@ -156,15 +156,13 @@ async fn check_requirements(
     if unmet.is_empty() {
         return Ok(());
     }
-    let groups = requirements::apis(requirements).into_iter().map(|api| Topic::ApiGroup(api.group));
-    let topics = groups.chain(requirements::packages(requirements).into_iter().map(Topic::Package));
     let mut message = format!("waiting for what it requires: {}", text::list(unmet, "; ", 20));
     if can_install {
         let package = applier.owner.package;
         message +=
             &format!(". `ratline install {package} -n {namespace}` installs what is missing, or says why it cannot");
     }
-    Err(Problem::fault(message).waiting_for(topics).awaiting(requirements, &facts))
+    Err(Problem::fault(message).waiting_for(Topic::of_requirements(requirements)).awaiting(requirements, &facts))
 }
 
 async fn check_ownership<'d>(

@@ -1,7 +1,10 @@
 //! Objects that several extensions hold: joining them, leaving them to their writer, and passing them on.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Applier, Error};
@@ -13,7 +16,7 @@ use crate::ownership;
 use crate::plan::{Move, Prepared, Problem, ProblemKind, Topic};
 use crate::preflight::crd::{self, Crd};
 use crate::sharing::{self, Holders, Share};
-use crate::{text, version};
+use crate::text;
 
 /// What the step may do with each of its objects that another extension holds.
 pub(super) async fn admit(
@@ -25,13 +28,18 @@ pub(super) async fn admit(
     sharing::check_scopes(package, release, holders)?;
     let mut shares = BTreeMap::new();
     for (manifest, holders) in prepared.desired.manifests.iter().filter_map(|it| Some((it, holders.get(&it.key)?))) {
-        let (key, live) = (&manifest.key, applier.reader.metadata(&manifest.key).await?);
+        let key = &manifest.key;
+        let crd = if manifest.is_crd() { applier.reader.get::<Value>(key).await? } else { None };
+        let live = match &crd {
+            Some(crd) => Some(ObjectMeta::deserialize(&crd["metadata"]).map_err(Problem::fault)?),
+            None if manifest.is_crd() => None,
+            None => applier.reader.metadata(key).await?,
+        };
         let share = match sharing::judge((package, &release.version), manifest, live.as_ref(), holders) {
-            // A way back is the last resort of an operator that has failed.
+            // Going back is the last resort of an operator that has failed, so it uses the object as it is.
             Err(_) if matches!(prepared.draft.to, Move::Back(_)) => Share::Use,
             share => share?,
         };
-        let crd = if manifest.is_crd() { applier.reader.get::<Value>(key).await? } else { None };
         let names = text::list(holders.iter().map(|holder| &holder.name), ", ", 5);
         let topics = holders.iter().map(|holder| Topic::Extension(holder.name.clone()));
         if crd.as_ref().is_some_and(|crd| Crd(crd).converts()) {
@@ -55,9 +63,8 @@ pub(super) async fn admit(
 /// Marks the shared objects, and becomes the writer of each CRD whose schema a pending step moves up.
 /// Returns the names of the CRDs that keep the schema of a higher bundle.
 pub(super) async fn join(applier: &Applier<'_>, desired: &Desired, is_stepping: bool) -> Result<Vec<String>, Error> {
-    let (Some(store), name, mut held) = (applier.store, applier.owner.extension, Vec::new()) else {
-        return Ok(Vec::new());
-    };
+    let Some(store) = applier.store else { return Ok(Vec::new()) };
+    let (name, mut held) = (applier.owner.extension, Vec::new());
     let holders = store.fleet().holders(name, desired.manifests.iter().map(|manifest| &manifest.key));
     for manifest in &desired.manifests {
         let (key, holders) = (&manifest.key, holders.get(&manifest.key).map_or(&[][..], Vec::as_slice));
@@ -65,14 +72,13 @@ pub(super) async fn join(applier: &Applier<'_>, desired: &Desired, is_stepping: 
             continue;
         }
         let Some(live) = applier.reader.metadata(key).await? else { continue };
-        let schema = sharing::schema_version(Some(&live), holders);
-        let order = schema.as_ref().map(|schema| version::compare(&desired.version, schema));
-        let is_same_package = holders.iter().all(|holder| holder.package == applier.owner.package);
-        let has_schema = manifest.is_crd() && is_same_package;
-        held.extend((has_schema && order.is_some_and(|it| it.is_lt())).then(|| key.name.clone()));
-        let moves_up = has_schema && is_stepping && order.is_none_or(|it| it.is_gt());
+        let order = sharing::compare_schemas((applier.owner.package, &desired.version), manifest, Some(&live), holders);
+        held.extend((order == Some(Ordering::Less)).then(|| key.name.clone()));
+        // Also where the schemas are alike, so that no version between the two can replace this one's later.
+        let moves_up = is_stepping && order == Some(Ordering::Greater);
         if moves_up || ownership::annotation(&live, marks::SHARED).is_none() {
-            let mark = schema.filter(|_| !moves_up).unwrap_or_else(|| desired.version.clone());
+            let kept = sharing::schema_version(Some(&live), holders).filter(|_| !moves_up);
+            let mark = kept.unwrap_or_else(|| desired.version.clone());
             let mut metadata = json!({"resourceVersion": live.resource_version, "annotations": {marks::SHARED: mark}});
             if moves_up && ownership::extension(&live).is_some() {
                 metadata["labels"] = json!({marks::OWNER_NAME: name});
@@ -85,11 +91,11 @@ pub(super) async fn join(applier: &Applier<'_>, desired: &Desired, is_stepping: 
 
 /// Takes the objects that others hold too out of `keys`, and returns them. Those that were ours pass to another holder.
 pub(super) async fn leave(applier: &Applier<'_>, keys: &mut Vec<ObjectKey>) -> Result<Vec<ObjectKey>, Error> {
-    let (Some(store), name, mut left) = (applier.store, applier.owner.extension, Vec::new()) else {
-        return Ok(Vec::new());
-    };
+    let Some(store) = applier.store else { return Ok(Vec::new()) };
+    let (name, mut left) = (applier.owner.extension, Vec::new());
     let heir = |key: &ObjectKey| store.fleet().heir(name, key);
     for key in keys.iter().filter(|key| heir(key).is_some()) {
+        // Holders leave one at a time, and ask again, so that two cannot pass the object to each other.
         let _turn = applier.watches.handover.lock().await;
         let Some(heir) = heir(key) else { continue };
         if let Some(live) = applier.own_metadata(key).await? {

@@ -18,7 +18,7 @@ use crate::customize::ignore;
 use crate::desired::{Desired, Manifest};
 use crate::object::{self, CRD, DEPLOYMENT, ObjectKey};
 use crate::ownership::{self, Collision, Ownership};
-use crate::plan::write::{self, Decision, Known, Live, Purpose, Role};
+use crate::plan::write::{self, Decision, KnownObject, Live, Purpose, Role};
 use crate::preflight::crd::{self, Staleness};
 use crate::record::{Inventory, Item};
 
@@ -186,7 +186,7 @@ async fn converge(
         _ => Role::Other,
     };
     let stamp = item.and_then(|item| item.stamp.as_deref());
-    let known = Known { wanted, live, stamp, role, in_step: mode.stepping, was_stepped, is_contested };
+    let known = KnownObject { wanted, live, stamp, role, in_step: mode.stepping, was_stepped, is_contested };
     let (purpose, keep_schema) = match (write::decide(&known), &seen) {
         (Decision::Write { purpose, keep_schema }, _) => (purpose, keep_schema),
         (Decision::InPlace, Some(seen)) => return Ok(Fate::InPlace(seen.clone(), None)),

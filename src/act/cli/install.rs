@@ -16,7 +16,7 @@ use crate::api::{self, ClusterExtension};
 use crate::cluster::Cluster;
 use crate::object::{self, ObjectKey};
 use crate::resolve::Request;
-use crate::solve::{Filter, Pick, Problem};
+use crate::solve::{Filter, Pick, Universe};
 use crate::{plan, text};
 
 #[derive(clap::Args)]
@@ -70,10 +70,10 @@ pub async fn run(args: Args) -> Result<ExitCode, Error> {
     };
 
     let asked = Asked { request: &request, namespace: &args.namespace, config: config.as_ref() };
-    let (picks, problem) = solving::solve(&asked, &args.catalogs, cluster.as_ref(), &others).await?;
+    let (picks, universe) = solving::solve(&asked, &args.catalogs, cluster.as_ref(), &others).await?;
     let mut extensions = Vec::new();
     for pick in picks.iter().filter(|pick| pick.because.is_some() || own.is_none()) {
-        extensions.push(args.extension(pick, &request, config.as_ref(), &problem, &others)?);
+        extensions.push(args.extension(pick, &request, config.as_ref(), &universe, &others)?);
     }
 
     let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": args.namespace}});
@@ -134,7 +134,7 @@ impl Args {
         pick: &Pick,
         request: &Request,
         config: Option<&Value>,
-        problem: &Problem,
+        universe: &Universe,
         others: &[ClusterExtension],
     ) -> Result<Value, Error> {
         let (package, version, is_asked) = (&pick.package, &pick.bundle.version, pick.because.is_none());
@@ -148,7 +148,7 @@ impl Args {
             )
             .into());
         }
-        let mut filter = Filter::of(pick, is_asked.then_some(request), problem);
+        let mut filter = Filter::of(pick, is_asked.then_some(request), universe);
         let because = pick.because.as_ref().map(|because| format!(", because {because}")).unwrap_or_default();
         output::note("picked", &format!("{package} {version}{because}"));
         if let Some(chain) = &pick.passed_over {

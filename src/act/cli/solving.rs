@@ -15,7 +15,7 @@ use crate::cluster::Cluster;
 use crate::fbc::Gvk;
 use crate::preflight::requirements::{self, Requirement};
 use crate::resolve::{self, Request, Source};
-use crate::solve::{self, Pick, Present, Problem};
+use crate::solve::{self, Pick, Present, Universe};
 use crate::{plan, text};
 
 const PARALLEL_REQUESTS: usize = 16;
@@ -46,36 +46,36 @@ pub struct Asked<'a> {
     pub config: Option<&'a Value>,
 }
 
-/// The picks, and the problem that they solve. `others` are the extensions that exist.
+/// The picks, and the universe that they were picked from. `others` are the extensions that exist.
 ///
 /// A bundle's files can require more than its catalog entry shows. So with a cluster, each pick is pulled, and the
-/// problem is solved again until it picks nothing new.
+/// solver runs again until it picks nothing new.
 pub async fn solve(
     asked: &Asked<'_>,
     catalogs: &CatalogArgs,
     cluster: Option<&Cluster>,
     others: &[ClusterExtension],
-) -> Result<(Vec<Pick>, Problem), Error> {
+) -> Result<(Vec<Pick>, Universe), Error> {
     let sources = sources(&catalogs.open(None).await?);
     let present = others.iter().filter_map(|extension| present(extension, &sources)).collect();
-    let mut problem = Problem { sources, present, ..Problem::default() };
+    let mut universe = Universe { sources, present, ..Universe::default() };
     if let Some(cluster) = cluster {
-        problem.kubernetes = Some(cluster.version().await?);
+        universe.kubernetes = Some(cluster.version().await?);
     }
-    let mut checked = problem.apis();
-    problem.served = served(cluster, checked.clone()).await?;
+    let mut checked = universe.apis();
+    universe.served = served(cluster, checked.clone()).await?;
     loop {
-        let picks = solve::solve(asked.request, &problem).map_err(|chain| {
+        let picks = solve::solve(asked.request, &universe).map_err(|chain| {
             let hint = if cluster.is_none() { " from these catalogs alone" } else { "" };
             format!("cannot install {}{hint}:\n{chain}", asked.request.package)
         })?;
-        let unread = picks.iter().find(|pick| cluster.is_some() && !problem.read.contains_key(&pick.bundle.image));
-        let Some(pick) = unread else { return Ok((picks, problem)) };
+        let unread = picks.iter().find(|pick| cluster.is_some() && !universe.read.contains_key(&pick.bundle.image));
+        let Some(pick) = unread else { return Ok((picks, universe)) };
         let read = read(asked, &catalogs.pull, pick).await;
         let read = read.map_err(|error| format!("cannot install {}: {}", pick.bundle.name, text::causes(&*error)))?;
         let new = requirements::apis(&read).into_iter().filter(|api| checked.insert(api.clone())).collect();
-        problem.served.extend(served(cluster, new).await?);
-        problem.read.insert(pick.bundle.image.clone(), read);
+        universe.served.extend(served(cluster, new).await?);
+        universe.read.insert(pick.bundle.image.clone(), read);
     }
 }
 

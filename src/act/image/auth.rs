@@ -14,16 +14,16 @@ const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
 /// What is known of each repository between pulls, so that a poll is one request and `Retry-After` binds every caller.
 #[derive(Default)]
-pub(super) struct Memory(Mutex<HashMap<String, Known>>);
+pub(super) struct Memory(Mutex<HashMap<String, KnownRepository>>);
 
 impl Memory {
-    pub(super) fn visit<T>(&self, key: String, visit: impl FnOnce(&mut Known) -> T) -> T {
+    pub(super) fn visit<T>(&self, key: String, visit: impl FnOnce(&mut KnownRepository) -> T) -> T {
         visit(self.0.lock().unwrap_or_else(PoisonError::into_inner).entry(key).or_default())
     }
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Known {
+pub(super) struct KnownRepository {
     pub(super) challenge: Option<Challenge>,
     pub(super) grant: Option<Grant>,
     pub(super) busy: Option<(StatusCode, Instant)>,

@@ -16,7 +16,7 @@ use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
 use url::{Origin, Url};
 
-use super::auth::{self, Challenge, Grant, Known, Memory, Proof};
+use super::auth::{self, Challenge, Grant, KnownRepository, Memory, Proof};
 use super::credentials::Credential;
 use super::error::Fault;
 use super::options::Options;
@@ -201,7 +201,7 @@ impl Session {
         }
         // After a failure the registry is asked afresh, in case its challenge has changed.
         if outcome.as_ref().is_err_and(|fault| !matches!(fault, Fault::NotFound(_))) {
-            self.known(|known| *known = Known { busy: known.busy, ..Known::default() });
+            self.known(|known| *known = KnownRepository { busy: known.busy, ..KnownRepository::default() });
         }
         outcome
     }
@@ -361,7 +361,7 @@ impl Session {
         base.and_then(|base| base.join(path)).map_err(|error| Fault::Transport(format!("{host}: {error}")))
     }
 
-    fn known<T>(&self, visit: impl FnOnce(&mut Known) -> T) -> T {
+    fn known<T>(&self, visit: impl FnOnce(&mut KnownRepository) -> T) -> T {
         self.shared.memory.visit(format!("{} {}", self.reference.registry, self.scopes.join(" ")), visit)
     }
 }

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::fault::{Faults, Problem};
+use super::fault::{Defect, Faults};
 use super::files::typed;
 use super::manifests::Manifests;
 use super::metadata::Declaration;
@@ -84,11 +84,11 @@ impl Csv {
         let csv = &mut csv;
         for service in object::items(csv, "/spec/apiservicedefinitions/owned") {
             let name = format!("{}.{}", object::text(service, "/version"), object::text(service, "/group"));
-            faults.add(file, Problem::ApiService(name));
+            faults.add(file, Defect::ApiService(name));
         }
         let mut annotations: Map<String, Value> = typed(csv, "/metadata/annotations", file, faults);
-        let mut declared = annotated_properties(&annotations).unwrap_or_else(|problem| {
-            faults.add(file, problem);
+        let mut declared = annotated_properties(&annotations).unwrap_or_else(|defect| {
+            faults.add(file, defect);
             Vec::new()
         });
         if let Some(properties) = properties {
@@ -124,32 +124,32 @@ impl Csv {
     }
 
     pub(super) fn check(&self, manifests: &Manifests, faults: &mut Faults) {
-        let mut report = |problem: Problem| faults.add(&self.file, problem);
+        let mut report = |defect: Defect| faults.add(&self.file, defect);
         if self.name.is_empty() {
-            report(Problem::NoName("ClusterServiceVersion".to_owned()));
+            report(Defect::NoName("ClusterServiceVersion".to_owned()));
         } else if self.name.len() > names::MAX_SUBDOMAIN {
-            report(Problem::InvalidName { what: "ClusterServiceVersion", name: self.name.clone() });
+            report(Defect::InvalidName { what: "ClusterServiceVersion", name: self.name.clone() });
         }
         if !(self.modes.all || self.modes.own || self.modes.single || self.modes.multi) {
-            report(Problem::NoInstallMode);
+            report(Defect::NoInstallMode);
         }
         let mut seen: BTreeSet<&str> = BTreeSet::new();
         for (index, Deployment { name, spec, .. }) in self.deployments.iter().enumerate() {
             if !names::is_subdomain(name) {
-                report(Problem::InvalidName { what: "deployment", name: name.clone() });
+                report(Defect::InvalidName { what: "deployment", name: name.clone() });
             } else if !seen.insert(name) {
-                report(Problem::DuplicateInCsv { what: "deployment", name: name.clone() });
+                report(Defect::DuplicateInCsv { what: "deployment", name: name.clone() });
             }
             if object::items(spec, "/template/spec/containers").is_empty() {
                 let path = format!("spec.install.spec.deployments[{index}].spec.template.spec.containers");
-                report(Problem::Field { path, cause: "expected a list of containers".to_owned() });
+                report(Defect::Field { path, cause: "expected a list of containers".to_owned() });
             }
         }
         for account in self.accounts().into_iter().filter(|account| !names::is_subdomain(account)) {
-            report(Problem::InvalidName { what: "service account", name: account.to_owned() });
+            report(Defect::InvalidName { what: "service account", name: account.to_owned() });
         }
         for crd in self.owned_names().into_iter().filter(|crd| manifests.complete && manifests.crd(crd).is_none()) {
-            report(Problem::MissingCrd(crd.to_owned()));
+            report(Defect::MissingCrd(crd.to_owned()));
         }
     }
 
@@ -169,9 +169,9 @@ impl Csv {
     }
 }
 
-fn annotated_properties(annotations: &Map<String, Value>) -> Result<Vec<Property>, Problem> {
+fn annotated_properties(annotations: &Map<String, Value>) -> Result<Vec<Property>, Defect> {
     let json = annotations.get(PROPERTIES).and_then(Value::as_str).filter(|json| !json.is_empty()).unwrap_or("[]");
-    let list: Option<Vec<Declaration>> = serde_json::from_str(json).map_err(|error| Problem::Field {
+    let list: Option<Vec<Declaration>> = serde_json::from_str(json).map_err(|error| Defect::Field {
         path: format!("metadata.annotations.{PROPERTIES:?}"),
         cause: error.to_string(),
     })?;
@@ -195,7 +195,7 @@ fn min_kube_version(csv: &mut Value, file: &str, faults: &mut Faults) -> Option<
     let version = version::of_kubernetes(&written);
     if version.is_none() && !written.is_empty() {
         let cause = format!("{written:?} is not a version such as 1.30.0");
-        faults.add(file, Problem::Field { path: "spec.minKubeVersion".to_owned(), cause });
+        faults.add(file, Defect::Field { path: "spec.minKubeVersion".to_owned(), cause });
     }
     version
 }

@@ -8,10 +8,10 @@ use crate::{document, text};
 
 /// Every fault found in one bundle.
 #[derive(Clone, Debug, Default, PartialEq, thiserror::Error)]
-pub struct Faults(Vec<(String, Problem)>);
+pub struct Faults(Vec<(String, Defect)>);
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub(super) enum Problem {
+pub(super) enum Defect {
     #[error("the bundle is larger than {0} bytes; raise --max-bundle-bytes")]
     TooLarge(u64),
     #[error("the roles' groups, resources, names and verbs multiply to over {0} single rights; narrow the rules")]
@@ -78,15 +78,15 @@ pub(super) enum Problem {
 impl Faults {
     /// Whether the bundle is sound, and it is the configuration that does not fit it.
     pub fn lie_in_config(&self) -> bool {
-        matches!(self.0[..], [(_, Problem::Scope(_) | Problem::Patch { .. })])
+        matches!(self.0[..], [(_, Defect::Scope(_) | Defect::Patch { .. })])
     }
 
-    pub(super) fn one(file: &str, problem: Problem) -> Self {
-        Self(vec![(file.to_owned(), problem)])
+    pub(super) fn one(file: &str, defect: Defect) -> Self {
+        Self(vec![(file.to_owned(), defect)])
     }
 
-    pub(super) fn add(&mut self, file: &str, problem: Problem) {
-        self.0.push((file.to_owned(), problem));
+    pub(super) fn add(&mut self, file: &str, defect: Defect) {
+        self.0.push((file.to_owned(), defect));
     }
 
     /// `value`, unless there are faults.
@@ -97,16 +97,16 @@ impl Faults {
 
 impl fmt::Display for Faults {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let ([(_, problem)], true) = (&self.0[..], self.lie_in_config()) {
-            return f.write_str(&text::printable(&text::shorten(&problem.to_string(), 2000)));
+        if let ([(_, defect)], true) = (&self.0[..], self.lie_in_config()) {
+            return f.write_str(&text::printable(&text::shorten(&defect.to_string(), 2000)));
         }
         let lead = if self.0.len() == 1 { " " } else { "\n- " };
         f.write_str("unsupported bundle:")?;
         if self.0.len() > 1 {
             write!(f, " {} faults:", self.0.len())?;
         }
-        self.0.iter().try_for_each(|(file, problem)| {
-            write!(f, "{lead}{}", text::printable(&text::shorten(&format!("{file}: {problem}"), 1000)))
+        self.0.iter().try_for_each(|(file, defect)| {
+            write!(f, "{lead}{}", text::printable(&text::shorten(&format!("{file}: {defect}"), 1000)))
         })
     }
 }

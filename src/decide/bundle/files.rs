@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::fault::{Faults, Problem};
+use super::fault::{Defect, Faults};
 use super::tidy;
 
 /// By path, such as `manifests/x.yaml` and `metadata/annotations.yaml`.
@@ -23,7 +23,7 @@ pub(super) fn typed<T: DeserializeOwned + Default>(
     };
     serde_path_to_error::deserialize(part).unwrap_or_else(|error| {
         let path = format!("{}{}", pointer.replace('/', "."), error.path());
-        faults.add(file, Problem::Field { path: path.trim_matches('.').to_owned(), cause: error.inner().to_string() });
+        faults.add(file, Defect::Field { path: path.trim_matches('.').to_owned(), cause: error.inner().to_string() });
         T::default()
     })
 }

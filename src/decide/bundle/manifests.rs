@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::fault::{Faults, Problem};
+use super::fault::{Defect, Faults};
 use super::files::Files;
 use super::kinds::{Kind, Origin};
 use super::tidy;
@@ -33,11 +33,11 @@ impl Manifests {
         for (file, bytes) in files {
             match file.strip_prefix("manifests/") {
                 None => {}
-                Some(name) if name.contains('/') => faults.add(file, Problem::Subdirectory),
+                Some(name) if name.contains('/') => faults.add(file, Defect::Subdirectory),
                 Some(_) => match reader.parse(bytes) {
                     Ok(documents) => expand(file, documents, &mut found, faults),
                     Err(error) => {
-                        faults.add(file, Problem::Unreadable(error));
+                        faults.add(file, Defect::Unreadable(error));
                         manifests.complete = false;
                     }
                 },
@@ -51,33 +51,33 @@ impl Manifests {
         let mut csv: Option<(&str, Value)> = None;
         for (file, object) in found {
             if object::text(&object, "/kind") != "ClusterServiceVersion" {
-                manifests.add(file, object, &own_kinds).unwrap_or_else(|problem| faults.add(file, problem));
+                manifests.add(file, object, &own_kinds).unwrap_or_else(|defect| faults.add(file, defect));
             } else if let Some((earlier, _)) = csv.replace((file, object)) {
                 manifests.left_out.push(format!("{earlier}: of several ClusterServiceVersions only the last counts"));
             }
         }
         if csv.is_none() && manifests.complete {
-            faults.add("manifests/", Problem::NoCsv);
+            faults.add("manifests/", Defect::NoCsv);
         }
         (manifests, csv)
     }
 
-    fn add(&mut self, file: &str, mut object: Value, own_kinds: &BTreeSet<[String; 2]>) -> Result<(), Problem> {
+    fn add(&mut self, file: &str, mut object: Value, own_kinds: &BTreeSet<[String; 2]>) -> Result<(), Defect> {
         let ObjectKey { group, kind: written, name, .. } = ObjectKey::of(&object);
         let api_version = object::text(&object, "/apiVersion").to_owned();
         let Some(kind) = Kind::named(&written).filter(|kind| kind.origin != Origin::Generated) else {
-            return Err(Problem::UnsupportedKind { api_version, kind: written, name });
+            return Err(Defect::UnsupportedKind { api_version, kind: written, name });
         };
         // Bundle tools go by kind alone, so an example of an operator's own "Secret" or "Role" ends up among its manifests.
         if group != kind.group() && !["", "extensions"].contains(&group.as_str()) {
             if !own_kinds.contains(&[group, written.clone()]) {
-                return Err(Problem::UnsupportedKind { api_version, kind: written, name });
+                return Err(Defect::UnsupportedKind { api_version, kind: written, name });
             }
             self.left_out.push(format!("{file}: {written} {name} is an example of the operator's own {api_version}"));
             return Ok(());
         }
         if name.is_empty() {
-            return Err(Problem::NoName(written));
+            return Err(Defect::NoName(written));
         }
         if (kind.name, name.as_str()) == ("ServiceAccount", "default") {
             self.left_out.push(format!("{file}: ServiceAccount default belongs to the namespace"));
@@ -87,11 +87,11 @@ impl Manifests {
         match self.objects.entry(ObjectKey::of(&object)) {
             Entry::Vacant(free) => free.insert((file.to_owned(), object)),
             Entry::Occupied(taken) => {
-                return Err(Problem::Duplicate { key: taken.key().clone(), first: taken.get().0.clone() });
+                return Err(Defect::Duplicate { key: taken.key().clone(), first: taken.get().0.clone() });
             }
         };
         // A v1beta1 CRD is stored before it is refused, so that it is not also reported as missing.
-        if kind.name == CRD && api_version.ends_with("/v1beta1") { Err(Problem::OldCrd(name)) } else { Ok(()) }
+        if kind.name == CRD && api_version.ends_with("/v1beta1") { Err(Defect::OldCrd(name)) } else { Ok(()) }
     }
 
     pub(super) fn crd(&self, name: &str) -> Option<&Value> {
@@ -122,7 +122,7 @@ fn expand<'a>(file: &'a str, documents: Vec<Value>, found: &mut Vec<(&'a str, Va
         while let Some(mut object) = waiting.pop() {
             let kind = object::text(&object, "/kind").to_owned();
             match (kind.strip_suffix("List"), object.get_mut("items")) {
-                _ if kind.is_empty() => faults.add(file, Problem::NoKind(index + 1)),
+                _ if kind.is_empty() => faults.add(file, Defect::NoKind(index + 1)),
                 (Some(item_kind), Some(Value::Array(items))) => {
                     // The items of a typed list, such as a RoleList, need not repeat their kind.
                     for item in items.iter_mut().filter_map(Value::as_object_mut) {

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::fault::{Faults, Problem};
+use super::fault::{Defect, Faults};
 use super::files::{Files, typed};
 use crate::document::Reader;
 use crate::fbc::Property;
@@ -51,14 +51,14 @@ impl Metadata {
     pub(super) fn read(files: &Files, reader: &mut Reader<'_>, faults: &mut Faults) -> Self {
         let mut metadata = Self { properties: files.contains_key(PROPERTIES).then(Vec::new), ..Self::default() };
         if !files.contains_key(ANNOTATIONS) {
-            faults.add(ANNOTATIONS, Problem::NoAnnotations);
+            faults.add(ANNOTATIONS, Defect::NoAnnotations);
         }
         // The tools that build catalogs know these files by their content, so a list counts in a file of any name.
         for (file, bytes) in files.iter().filter(|(file, _)| file.starts_with("metadata/")) {
             match reader.parse(bytes) {
                 Ok(documents) => metadata.add(file, documents, faults),
                 Err(error) if KNOWN.contains(&file.as_str()) => {
-                    faults.add(file, Problem::Unreadable(error));
+                    faults.add(file, Defect::Unreadable(error));
                 }
                 Err(_) => {}
             }
@@ -69,7 +69,7 @@ impl Metadata {
     fn add(&mut self, file: &str, documents: Vec<Value>, faults: &mut Faults) {
         if file == ANNOTATIONS {
             match documents.iter().find_map(|document| document["annotations"][PACKAGE].as_str()) {
-                None | Some("") => faults.add(file, Problem::NoPackage(PACKAGE)),
+                None | Some("") => faults.add(file, Defect::NoPackage(PACKAGE)),
                 Some(package) => package.clone_into(&mut self.package),
             }
         }

@@ -40,8 +40,8 @@ use crate::version::Version;
 pub use config::{Config, ConfigError};
 use csv::Csv;
 pub use exemptions::{Installer, exempt_installer, guards_other_kinds};
+use fault::Defect;
 pub use fault::Faults;
-use fault::Problem;
 pub use files::Files;
 pub(crate) use hints::DEPLOYMENT_CONFIG;
 pub use kinds::{OPERATOR_CONDITION, Phase, applied_kinds, is_optional};
@@ -93,7 +93,7 @@ impl Rendering {
 impl Bundle {
     pub fn parse(files: &Files, limits: &Limits) -> Result<Self, Faults> {
         if files.values().map(|bytes| bytes.len() as u64).sum::<u64>() > limits.max_bundle_bytes {
-            return Err(Faults::one("manifests/", Problem::TooLarge(limits.max_bundle_bytes)));
+            return Err(Faults::one("manifests/", Defect::TooLarge(limits.max_bundle_bytes)));
         }
         let mut faults = Faults::default();
         let mut reader = Reader::new(limits);
@@ -106,7 +106,7 @@ impl Bundle {
         // Each Deployment gets a copy of the annotations, so a small bundle could render to a huge one.
         let annotations: usize = csv.annotations.iter().map(|(key, value)| key.len() + value.to_string().len()).sum();
         if annotations.saturating_mul(csv.deployments.len()) as u64 > limits.max_bundle_bytes {
-            faults.add(file, Problem::TooLarge(limits.max_bundle_bytes));
+            faults.add(file, Defect::TooLarge(limits.max_bundle_bytes));
         }
         csv.check(&manifests, &mut faults);
         webhooks::check(&csv, &manifests, &mut faults);
@@ -176,7 +176,7 @@ impl Bundle {
     /// `watch` comes from [`Self::watch_scope`]. The bundle is consumed, so that its CRDs are moved and not copied.
     pub fn render(self, namespace: &str, watch: &str, config: &Config) -> Result<Rendering, Faults> {
         let (csv, placement): (&Csv, Placement<'_>) = (&self.csv, Placement { namespace, watch });
-        scope::check(csv, placement).map_err(|error| Faults::one(&csv.file, Problem::Scope(error)))?;
+        scope::check(csv, placement).map_err(|error| Faults::one(&csv.file, Defect::Scope(error)))?;
 
         let mut objects: BTreeMap<ObjectKey, Value> = BTreeMap::new();
         for mut manifest in self.manifests.into_objects() {
@@ -203,7 +203,7 @@ impl Bundle {
             match objects.entry(ObjectKey::of(&generated)) {
                 Entry::Vacant(free) => drop(free.insert(generated)),
                 Entry::Occupied(taken) if *taken.get() == generated => {}
-                Entry::Occupied(taken) => faults.add(&csv.file, Problem::GeneratedName(taken.key().clone())),
+                Entry::Occupied(taken) => faults.add(&csv.file, Defect::GeneratedName(taken.key().clone())),
             }
         }
         if config.operator_condition {
@@ -211,7 +211,7 @@ impl Bundle {
         }
         patching::apply(config, csv, &webhook_services, &mut objects)?;
         if objects.values().map(rbac::count_rights).fold(0, usize::saturating_add) > rbac::MAX_RIGHTS {
-            faults.add("manifests/", Problem::TooManyRights(rbac::MAX_RIGHTS));
+            faults.add("manifests/", Defect::TooManyRights(rbac::MAX_RIGHTS));
         }
         let can_rename =
             |key: &&ObjectKey| key.group == "rbac.authorization.k8s.io" || key.kind.ends_with("WebhookConfiguration");

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::config::Config;
 use super::csv::Csv;
-use super::fault::{Faults, Problem};
+use super::fault::{Defect, Faults};
 use super::webhooks::WebhookService;
 use super::{tidy, webhook_definition};
 use crate::customize::{Refusal, ignore};
@@ -19,7 +19,7 @@ pub(super) fn apply(
     objects: &mut BTreeMap<ObjectKey, Value>,
 ) -> Result<(), Faults> {
     let refuse =
-        |Refusal { index, cause }| Faults::one(&csv.file, Problem::Patch { index, bundle: csv.name.clone(), cause });
+        |Refusal { index, cause }| Faults::one(&csv.file, Defect::Patch { index, bundle: csv.name.clone(), cause });
     for (key, index) in config.patches.apply(objects).map_err(refuse)? {
         let cause = match objects.get_mut(&key) {
             Some(object) => {

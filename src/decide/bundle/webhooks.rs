@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::csv::{Csv, Deployment};
 use super::exemptions::exempt_server;
-use super::fault::{Faults, Problem};
+use super::fault::{Defect, Faults};
 use super::manifests::Manifests;
 use super::placement::Placement;
 use super::webhook_definition::Type;
@@ -30,7 +30,7 @@ pub struct WebhookService {
 }
 
 pub(super) fn check(csv: &Csv, manifests: &Manifests, faults: &mut Faults) {
-    let mut report = |problem: Problem| faults.add(&csv.file, problem);
+    let mut report = |defect: Defect| faults.add(&csv.file, defect);
     let deployments: BTreeSet<&str> = csv.deployments.iter().map(|deployment| deployment.name.as_str()).collect();
     let owned = csv.owned_names();
     let mut seen: BTreeSet<(Type, &str)> = BTreeSet::new();
@@ -40,22 +40,22 @@ pub(super) fn check(csv: &Csv, manifests: &Manifests, faults: &mut Faults) {
     for definition in &csv.webhooks {
         let (webhook, deployment): (_, &str) = (|| definition.generate_name.clone(), &definition.deployment_name);
         if !names::is_subdomain(definition.name()) {
-            report(Problem::InvalidName { what: "webhook", name: webhook() });
+            report(Defect::InvalidName { what: "webhook", name: webhook() });
         } else if !seen.insert((definition.r#type, definition.name())) {
-            report(Problem::DuplicateInCsv { what: "webhook", name: webhook() });
+            report(Defect::DuplicateInCsv { what: "webhook", name: webhook() });
         }
         if !deployments.contains(deployment) {
-            report(Problem::WebhookDeployment { webhook: webhook(), deployment: deployment.to_owned() });
+            report(Defect::WebhookDeployment { webhook: webhook(), deployment: deployment.to_owned() });
         }
         if services.insert(names::service(deployment), deployment).is_some_and(|other| other != deployment) {
-            report(Problem::DuplicateInCsv { what: "webhook Service", name: names::service(deployment) });
+            report(Defect::DuplicateInCsv { what: "webhook Service", name: names::service(deployment) });
         }
         let (port, target) = (definition.port(), definition.target_port());
         if *targets.entry((deployment, port)).or_insert(target.clone()) != target {
-            report(Problem::WebhookPort { webhook: webhook(), port });
+            report(Defect::WebhookPort { webhook: webhook(), port });
         }
         for what in definition.forbidden().into_iter().filter(|_| definition.r#type != Type::Conversion) {
-            report(Problem::WebhookRule { webhook: webhook(), what });
+            report(Defect::WebhookRule { webhook: webhook(), what });
         }
         for crd in definition.converted_crds() {
             let why = if !owned.contains(crd.as_str()) {
@@ -69,7 +69,7 @@ pub(super) fn check(csv: &Csv, manifests: &Manifests, faults: &mut Faults) {
             } else {
                 continue;
             };
-            report(Problem::Conversion { webhook: webhook(), crd: crd.clone(), why });
+            report(Defect::Conversion { webhook: webhook(), crd: crd.clone(), why });
         }
     }
 }

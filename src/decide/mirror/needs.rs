@@ -6,9 +6,9 @@ use std::sync::Arc;
 use serde_json::json;
 
 use crate::fbc::{Bundle, Package, PackageBuilder};
-use crate::preflight::requirements::{Facts, Need, Requirement};
+use crate::preflight::requirements::{ClusterFacts, Need, Requirement};
 use crate::resolve::{self, Hop, Installed, Request, Source};
-use crate::solve::{self, Pick, Present, Problem};
+use crate::solve::{self, Pick, Present, Universe};
 use crate::version;
 
 /// A bundle to copy.
@@ -63,10 +63,10 @@ impl Journey {
 
 /// The `requirements` that none of the `held` bundles meets. What must be absent, and Kubernetes, cannot be mirrored.
 pub fn lacking(requirements: &[Requirement], held: &[Stop]) -> Vec<Requirement> {
-    let facts = Facts {
+    let facts = ClusterFacts {
         apis: held.iter().flat_map(|stop| &stop.bundle.provides).map(|api| (**api).clone()).collect(),
         packages: held.iter().map(|stop| (stop.package.clone(), stop.bundle.version.clone())).collect(),
-        ..Facts::default()
+        ..ClusterFacts::default()
     };
     let can_be_mirrored =
         |requirement: &&Requirement| !matches!(requirement.need(), Need::Kubernetes(_) | Need::Not(_));
@@ -78,11 +78,11 @@ pub fn providers(
     stop: &Stop,
     lacking: &[Requirement],
     held: &[Stop],
-    catalogs: &Problem,
+    catalogs: &Universe,
 ) -> (Vec<Pick>, Vec<(Requirement, String)>) {
-    let mut problem = catalogs.clone();
-    problem.sources.retain(|source| source.package.name != stop.package);
-    problem.sources.extend(alone(stop));
+    let mut universe = catalogs.clone();
+    universe.sources.retain(|source| source.package.name != stop.package);
+    universe.sources.extend(alone(stop));
     let mut highest: BTreeMap<&String, &Stop> = BTreeMap::new();
     for other in held.iter().filter(|other| other.package != stop.package) {
         let known = highest.entry(&other.package).or_insert(other);
@@ -95,12 +95,12 @@ pub fn providers(
     }));
     let request = Request { package: stop.package.clone(), ..Request::default() };
     let mut solve = |requirements: &[Requirement]| {
-        problem.read.insert(stop.bundle.image.clone(), requirements.to_vec());
+        universe.read.insert(stop.bundle.image.clone(), requirements.to_vec());
         // Build on what is held if that can be done. An older hop may need an older provider than the target does.
-        problem.present.clone_from(&present);
-        let picks = solve::solve(&request, &problem).or_else(|_| {
-            problem.present.clear();
-            solve::solve(&request, &problem)
+        universe.present.clone_from(&present);
+        let picks = solve::solve(&request, &universe).or_else(|_| {
+            universe.present.clear();
+            solve::solve(&request, &universe)
         });
         picks.map(|picks| Vec::from_iter(picks.into_iter().filter(|pick| pick.because.is_some())))
     };

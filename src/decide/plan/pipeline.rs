@@ -34,7 +34,7 @@ pub struct Rendered {
     pub declared: Declared,
     /// Empty for all namespaces.
     pub watch_namespace: String,
-    /// Only a hop is refused for them, not the repair of a bundle that runs.
+    /// An error here refuses only a hop, and not the repair of a bundle that runs.
     pub requirements: Result<Vec<Requirement>, requirements::Error>,
     pub related_images: Vec<String>,
     /// The manifests that are not installed, each with the reason.
@@ -50,7 +50,7 @@ pub struct Prepared {
 }
 
 impl Prepared {
-    /// The objects whose other holders matter: its own, and those whose names it has avoided.
+    /// The objects that another extension may hold: the step's own, and the names that it avoided with a suffix.
     pub fn contested(&self) -> Vec<ObjectKey> {
         self.desired.keys().into_iter().chain(self.draft.step.release.suffixed.iter().cloned()).collect()
     }
@@ -167,7 +167,7 @@ pub fn check_contents(release: &Release, found: &Declared, record: &Record) -> R
     Ok(mismatch.map(|cause| Notice::warning("BundleMismatch", format!("{}: {cause}", release.name))))
 }
 
-/// The bundle's own image, its related ones, its containers', and those that they learn of by `RELATED_IMAGE_*`.
+/// The bundle's own image, its related ones, its containers', and those in their `RELATED_IMAGE_*` variables.
 pub fn images(bundle: &fbc::Bundle, objects: &[Value], related_images: &[String]) -> Vec<String> {
     let deployments = objects.iter().filter(|object| object::text(object, "/kind") == DEPLOYMENT);
     let lists = ["/spec/template/spec/initContainers", "/spec/template/spec/containers"];

@@ -79,7 +79,7 @@ impl Problem {
         self
     }
 
-    pub fn awaiting(mut self, requirements: &[Requirement], facts: &requirements::Facts) -> Self {
+    pub fn awaiting(mut self, requirements: &[Requirement], facts: &requirements::ClusterFacts) -> Self {
         self.awaited = requirements.iter().map(|it| (it.clone(), it.holds(facts))).collect();
         self
     }

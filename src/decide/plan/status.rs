@@ -6,9 +6,9 @@ use k8s_openapi::jiff::Timestamp;
 use super::{Gate, GateKind, Health, Problem, ProblemKind, Report, Standing};
 use crate::api::conditions::{Reason, Statement, Status, Type};
 use crate::api::{BundleId, ClusterExtension, ClusterExtensionStatus, InstallStatus, UpgradeStatus};
+use crate::preflight::requirements::explain;
 use crate::record::Release;
 use crate::resolve::{Deprecations, Hop};
-use crate::text;
 
 const PATH_SHOWN: usize = 20;
 
@@ -132,11 +132,7 @@ fn requirements_met(report: &Report) -> Statement {
     let (status, reason, message) = match (running, report.maintained.unmet.as_deref()) {
         (Some(None), _) => (Status::Unknown, Reason::Absent, "No bundle installed".to_owned()),
         (Some(Some(_)), Some([])) => (Status::True, Reason::Succeeded, "it has all that it requires".to_owned()),
-        (Some(Some(Release { name, .. })), Some(unmet)) => (
-            Status::False,
-            Reason::Unmet,
-            format!("{name} no longer has what it requires: {}", text::list(unmet, "; ", 20)),
-        ),
+        (Some(Some(Release { name, .. })), Some(unmet)) => (Status::False, Reason::Unmet, explain::lost(name, unmet)),
         _ => (Status::Unknown, Reason::Reconciling, "the requirements were not looked at; see Progressing".to_owned()),
     };
     Type::RequirementsMet.is(status, reason, message)

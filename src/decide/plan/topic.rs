@@ -1,6 +1,7 @@
 //! What can wake an extension, beside its own resource, objects and catalogs.
 
 use crate::object::{CRD, ObjectKey};
+use crate::preflight::requirements::{self, Requirement};
 
 /// Something outside an extension that it can wait for.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -18,5 +19,11 @@ impl Topic {
     pub fn of_crd(key: &ObjectKey) -> Option<Self> {
         let (_, group) = key.name.split_once('.').filter(|_| key.kind == CRD)?;
         Some(Self::ApiGroup(group.to_owned()))
+    }
+
+    /// The API groups and packages that decide whether these requirements are met.
+    pub fn of_requirements(all: &[Requirement]) -> Vec<Self> {
+        let groups = requirements::apis(all).into_iter().map(|api| Self::ApiGroup(api.group));
+        groups.chain(requirements::packages(all).into_iter().map(Self::Package)).collect()
     }
 }

@@ -2,12 +2,12 @@
 
 /// What is known of an object before anything is sent.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Known<'a> {
+pub struct KnownObject<'a> {
     /// The digest of the manifest that the release renders to.
     pub wanted: &'a str,
     /// `None` if the watch shows no such object with our labels.
     pub live: Option<Live<'a>>,
-    /// How the object stood after we last applied it.
+    /// Its [`stamp`](crate::record::Item::stamp) after we last applied it. A live one that differs shows drift.
     pub stamp: Option<&'a str>,
     pub role: Role,
     /// A step is pending.
@@ -41,6 +41,7 @@ pub enum Decision {
     InPlace,
     /// It is being deleted, and can only be written once it is gone.
     AwaitDeletion,
+    /// It needs a repair, but someone keeps changing it back and the next repair is not due yet.
     Defer,
     /// Apply the manifest. If it is a CRD that exists and `keep_schema` is set, put back only its marks and conversion.
     Write {
@@ -59,14 +60,14 @@ pub enum Purpose {
     Correct,
 }
 
-impl Known<'_> {
+impl KnownObject<'_> {
     /// Whether the object has had this very manifest, whatever has happened to it since.
     pub fn is_current(&self) -> bool {
         self.was_stepped || self.live.is_some_and(|live| live.manifest == self.wanted)
     }
 }
 
-pub fn decide(known: &Known) -> Decision {
+pub fn decide(known: &KnownObject) -> Decision {
     let is_untouched = known.live.is_some_and(|live| Some(live.stamp) == known.stamp);
     let is_first_write = known.in_step && !known.is_current();
     // Operators edit their own CRDs, so only a step changes a live schema.
@@ -76,7 +77,7 @@ pub fn decide(known: &Known) -> Decision {
     let purpose = match known.live {
         Some(live) if live.is_deleting => return Decision::AwaitDeletion,
         _ if is_untouched && (known.is_current() || keep_schema || keeps_pods) => return Decision::InPlace,
-        // A step's first write never waits, or the bundle before would be judged in its place.
+        // A step's first write is never deferred, or the old bundle's health would pass for the new one's.
         _ if is_first_write => Purpose::Apply,
         _ if known.is_contested => return Decision::Defer,
         _ if is_untouched => Purpose::Correct,
@@ -101,31 +102,38 @@ mod tests {
 
     #[test]
     fn only_what_has_drifted_is_repaired_and_a_fight_slows_down() {
-        let at_rest = Known { wanted: "a", live: live("a", "1"), stamp: Some("1"), ..Known::default() };
+        let at_rest = KnownObject { wanted: "a", live: live("a", "1"), stamp: Some("1"), ..KnownObject::default() };
         assert_eq!(decide(&at_rest), Decision::InPlace);
         for live in [None, live("a", "2"), live("", "2")] {
-            assert_eq!(decide(&Known { live, ..at_rest }), write(Purpose::Repair, false));
-            assert_eq!(decide(&Known { live, role: Role::Crd, ..at_rest }), write(Purpose::Repair, true));
-            assert_eq!(decide(&Known { live, is_contested: true, ..at_rest }), Decision::Defer);
+            assert_eq!(decide(&KnownObject { live, ..at_rest }), write(Purpose::Repair, false));
+            assert_eq!(decide(&KnownObject { live, role: Role::Crd, ..at_rest }), write(Purpose::Repair, true));
+            assert_eq!(decide(&KnownObject { live, is_contested: true, ..at_rest }), Decision::Defer);
         }
     }
 
     #[test]
     fn a_step_writes_at_once_but_leaves_a_held_crd() {
         let live = live("a", "1");
-        let step = Known { wanted: "b", live, stamp: Some("1"), in_step: true, is_contested: true, ..Known::default() };
+        let step = KnownObject {
+            wanted: "b",
+            live,
+            stamp: Some("1"),
+            in_step: true,
+            is_contested: true,
+            ..KnownObject::default()
+        };
         for role in [Role::Crd, Role::Deployment, Role::Other] {
-            assert_eq!(decide(&Known { role, ..step }), write(Purpose::Apply, false));
+            assert_eq!(decide(&KnownObject { role, ..step }), write(Purpose::Apply, false));
         }
-        assert_eq!(decide(&Known { role: Role::HeldCrd, ..step }), Decision::InPlace);
+        assert_eq!(decide(&KnownObject { role: Role::HeldCrd, ..step }), Decision::InPlace);
     }
 
     #[test]
     fn a_new_rendering_is_corrected_unless_it_would_restart_pods_or_change_a_schema() {
-        let outdated = Known { wanted: "b", live: live("a", "1"), stamp: Some("1"), ..Known::default() };
+        let outdated = KnownObject { wanted: "b", live: live("a", "1"), stamp: Some("1"), ..KnownObject::default() };
         assert_eq!(decide(&outdated), write(Purpose::Correct, false));
-        assert_eq!(decide(&Known { live: None, stamp: None, ..outdated }), write(Purpose::Correct, false));
-        assert_eq!(decide(&Known { role: Role::Deployment, ..outdated }), Decision::InPlace);
-        assert_eq!(decide(&Known { role: Role::Crd, ..outdated }), Decision::InPlace);
+        assert_eq!(decide(&KnownObject { live: None, stamp: None, ..outdated }), write(Purpose::Correct, false));
+        assert_eq!(decide(&KnownObject { role: Role::Deployment, ..outdated }), Decision::InPlace);
+        assert_eq!(decide(&KnownObject { role: Role::Crd, ..outdated }), Decision::InPlace);
     }
 }

@@ -18,10 +18,10 @@ pub struct Item {
     /// The current release does not hold it: it is pruned once that release is installed.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub stale: bool,
-    /// How the object stood after it was last applied. While the live one matches, it needs no write.
+    /// A fingerprint of the live object after it was last applied. While that still matches, it needs no write.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stamp: Option<String>,
-    /// As of that stamp. It shows an object to be ours after someone has replaced all that we wrote into it.
+    /// Its UID when it was stamped. That shows an object to be ours after someone has replaced all that we wrote into it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub uid: Option<String>,
     /// The UID of someone else's object that the pending step may adopt. It is cleared with the first stamp.

@@ -49,7 +49,7 @@ pub struct Record {
     /// Other versions whose objects may still be on the cluster, until pruning ends.
     #[serde(rename = "strays", default, skip_serializing_if = "Vec::is_empty")]
     pub unpruned_versions: Vec<Version>,
-    /// Who has yet to let go of the inventory's objects.
+    /// During a takeover: the OLM that has yet to let go of the inventory's objects.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub taking_over: Option<Origin>,
     /// What the next hop requires of other extensions, while nothing else keeps it from beginning.
@@ -127,8 +127,8 @@ impl Record {
             let is_unedited = step.is_hop() && step.asked == digest::of_choice(spec);
             step.release.chosen_under = is_unedited.then(|| digest::choice(spec));
         }
-        // As if it had been pinned in today's channels: a range that excludes it is the user's, but a channel that
-        // lacks it may be the publisher's doing.
+        // A release with no noted choice counts as pinned in today's channels. So a range that excludes it reads as the
+        // user's edit, but a channel that lacks it does not, since that may be the publisher's doing.
         for release in self.releases_mut().filter(|release| release.chosen_under.is_none()) {
             release.chosen_under = Some(Choice { version: Some(release.version.to_string()), ..digest::choice(spec) });
         }
@@ -163,7 +163,7 @@ impl Record {
                 .is_none_or(|installed| crate::version::compare(version, &installed.version).is_gt())
     }
 
-    /// Whether it tells what is installed. One that names no bundle, over objects that exist, does not.
+    /// Whether it tells what is installed. It does not if it names no bundle and yet knows of objects on the cluster.
     pub fn is_conclusive(&self) -> bool {
         self.running().is_some() || (self.unpruned_versions.is_empty() && self.inventory.keys().next().is_none())
     }

@@ -18,7 +18,7 @@ use crate::version::Version;
 pub struct Release {
     pub name: String,
     pub version: Version,
-    /// By digest.
+    /// The bundle's image, by digest.
     pub image: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub catalog: Option<String>,
@@ -32,7 +32,7 @@ pub struct Release {
     /// CRDs that stay as a later bundle left them, because this bundle's would hurt their objects.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub held_crds: Vec<String>,
-    /// The generated objects that have a suffix, by the names that another extension held.
+    /// The generated objects that got a suffix because another extension held their name, by that original name.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub suffixed: BTreeSet<ObjectKey>,
     /// What OLM rendered otherwise, kept after a takeover so that the pods are not restarted.

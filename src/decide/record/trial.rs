@@ -40,6 +40,7 @@ pub struct Leader {
     pub deployments: BTreeSet<String>,
 }
 
+/// For how long the running release has held the Leases of [`Trial::leaders`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Led {
     pub since: Timestamp,
@@ -59,7 +60,7 @@ pub struct ReadyBefore {
 }
 
 impl Led {
-    /// A release that keeps losing its Lease holds the next hop no longer than until then.
+    /// When the next hop stops waiting, even if the release keeps losing its Lease.
     pub fn expires(&self) -> Timestamp {
         self.first.checked_add(SignedDuration::from_mins(5)).unwrap_or(self.first)
     }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::problem::{Pick, Problem};
+use super::universe::{Pick, Universe};
 use crate::api::{self, marks};
 use crate::object;
 use crate::resolve::{self, Request, Source};
@@ -25,7 +25,7 @@ impl Filter {
     /// `asked` is what the user gave for this package, if anything. It is kept wherever it leads to the pick.
     ///
     /// Otherwise the version is left open if that will do, then given the requirement's range, and only then pinned.
-    pub fn of(pick: &Pick, asked: Option<&Request>, problem: &Problem) -> Self {
+    pub fn of(pick: &Pick, asked: Option<&Request>, universe: &Universe) -> Self {
         let given = asked.map(|asked| asked.channels.clone()).filter(|channels| !channels.is_empty());
         let channels = given.unwrap_or_else(|| Vec::from_iter(pick.channel.clone()));
         let wide = asked.and_then(|asked| asked.range.as_ref()).map(Range::to_string);
@@ -36,12 +36,12 @@ impl Filter {
         let versions = [wide].into_iter().chain(required).chain([pin.clone()]);
         let mut filters =
             versions.flat_map(|version| [None, own.clone()].map(|catalog| filter(version.clone(), catalog)));
-        filters.find(|filter| filter.leads_to(pick, problem)).unwrap_or_else(|| filter(pin, own.clone()))
+        filters.find(|filter| filter.leads_to(pick, universe)).unwrap_or_else(|| filter(pin, own.clone()))
     }
 
-    fn leads_to(&self, pick: &Pick, problem: &Problem) -> bool {
+    fn leads_to(&self, pick: &Pick, universe: &Universe) -> bool {
         let Ok(range) = self.version.as_deref().map(str::parse).transpose() else { return false };
-        let kubernetes = problem.kubernetes.as_deref().and_then(version::of_kubernetes);
+        let kubernetes = universe.kubernetes.as_deref().and_then(version::of_kubernetes);
         let request = Request {
             package: self.package.clone(),
             range,
@@ -52,7 +52,7 @@ impl Filter {
         let is_selected = |source: &&Source| {
             source.package.name == self.package && self.catalog.as_ref().is_none_or(|name| *name == source.catalog)
         };
-        let path = resolve::resolve(&request, &Vec::from_iter(problem.sources.iter().filter(is_selected).cloned()));
+        let path = resolve::resolve(&request, &Vec::from_iter(universe.sources.iter().filter(is_selected).cloned()));
         path.is_ok_and(|path| path.hops.first().is_some_and(|hop| hop.bundle == pick.bundle))
     }
 

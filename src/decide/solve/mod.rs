@@ -3,15 +3,15 @@
 //! [`solve`] takes every package of the catalogs and what the cluster has. It picks at most one bundle for each
 //! package, and changes nothing that is installed. `docs/dependencies.md` states the rules.
 
+mod candidates;
 mod extension;
-mod offers;
-mod problem;
 mod reasons;
 mod search;
+mod universe;
 
 pub use extension::Filter;
-pub use problem::{Pick, Present, Problem, Unsolvable};
 pub use search::solve;
+pub use universe::{Pick, Present, Universe, Unsolvable};
 
 #[cfg(test)]
 mod tests;

@@ -5,10 +5,10 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::offers::{Offer, OfferId, Offers};
-use super::problem::{Pick, Problem, Unsolvable};
+use super::candidates::{CandidateBundle, CandidateId, Candidates};
 use super::reasons::{ReasonId, Reasons};
-use crate::preflight::requirements::{Facts, Need, Requirement};
+use super::universe::{Pick, Universe, Unsolvable};
+use crate::preflight::requirements::{ClusterFacts, Need, Requirement};
 use crate::resolve::{self, Request, Source};
 use crate::text;
 
@@ -20,15 +20,15 @@ const MAX_DECISIONS: usize = 200;
 /// The bundles to install for `request`, each after those that it requires.
 ///
 /// Of the request, only the package, the range and the channels count.
-pub fn solve(request: &Request, problem: &Problem) -> Result<Vec<Pick>, Unsolvable> {
-    let offers = Offers::new(problem);
-    let candidates = offers.requested(request);
-    if candidates.is_empty() {
-        return Err(nothing_matches(request, problem));
+pub fn solve(request: &Request, universe: &Universe) -> Result<Vec<Pick>, Unsolvable> {
+    let candidates = Candidates::new(universe);
+    let ids = candidates.requested(request);
+    if ids.is_empty() {
+        return Err(nothing_matches(request, universe));
     }
-    let mut search = Search::new(problem, &offers, request.range.is_some());
+    let mut search = Search::new(universe, &candidates, request.range.is_some());
     let state = search.start();
-    match search.try_each(&candidates, None, &state) {
+    match search.try_each(&ids, None, &state) {
         Ok(state) => Ok(state.done.iter().filter_map(|chosen| search.pick(request, chosen)).collect()),
         Err(Stop::Conflict(conflict)) => Err(Unsolvable(search.reasons.explain(&conflict.reasons))),
         Err(Stop::TooHard) => Err(Unsolvable(format!(
@@ -38,12 +38,12 @@ pub fn solve(request: &Request, problem: &Problem) -> Result<Vec<Pick>, Unsolvab
     }
 }
 
-fn nothing_matches(request: &Request, problem: &Problem) -> Unsolvable {
-    let mut sources: Vec<Source> = problem.sources.clone();
+fn nothing_matches(request: &Request, universe: &Universe) -> Unsolvable {
+    let mut sources: Vec<Source> = universe.sources.clone();
     sources.retain(|source| source.package.name == request.package);
     Unsolvable(match resolve::resolve(&Request { installed: None, ..request.clone() }, &sources) {
         Err(refusal) if sources.is_empty() => {
-            let known = problem.sources.iter().map(|source| source.package.name.as_str());
+            let known = universe.sources.iter().map(|source| source.package.name.as_str());
             refusal.to_string() + &text::suggestion(&request.package, known)
         }
         Err(refusal) => refusal.to_string(),
@@ -53,7 +53,7 @@ fn nothing_matches(request: &Request, problem: &Problem) -> Unsolvable {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Decision {
-    Bundle(OfferId),
+    Bundle(CandidateId),
     /// One alternative of a compound constraint. Each attempt has a number of its own.
     Branch(usize),
     /// The order in which bundles were picked. A failure that depends on it is not remembered.
@@ -65,7 +65,7 @@ enum Decision {
 struct Goal<'a> {
     requirement: &'a Requirement,
     wanted: bool,
-    owner: OfferId,
+    owner: CandidateId,
     /// The decision that brought it.
     cause: Decision,
 }
@@ -79,7 +79,7 @@ enum Task<'a> {
 
 #[derive(Clone, Copy)]
 struct Chosen<'a> {
-    id: OfferId,
+    id: CandidateId,
     goal: Option<Goal<'a>>,
     passed_over: Option<ReasonId>,
 }
@@ -112,14 +112,14 @@ enum Stop {
 }
 
 struct Search<'a> {
-    offers: &'a Offers<'a>,
-    facts: Facts,
+    candidates: &'a Candidates<'a>,
+    facts: ClusterFacts,
     knows_kubernetes: bool,
     /// The request names the versions that will do.
     has_range: bool,
     reasons: Reasons<'a>,
     /// For a bundle, the sets of other decisions beside which it has failed.
-    learned: HashMap<OfferId, Vec<Conflict>>,
+    learned: HashMap<CandidateId, Vec<Conflict>>,
     steps: usize,
 }
 
@@ -142,15 +142,15 @@ impl Conflict {
 }
 
 impl<'a> Search<'a> {
-    fn new(problem: &Problem, offers: &'a Offers<'a>, has_range: bool) -> Self {
-        let facts = Facts {
-            kubernetes: problem.kubernetes.clone().unwrap_or_default(),
-            apis: problem.served.clone(),
-            packages: problem.present.iter().map(|it| (it.package.clone(), it.version.clone())).collect(),
+    fn new(universe: &Universe, candidates: &'a Candidates<'a>, has_range: bool) -> Self {
+        let facts = ClusterFacts {
+            kubernetes: universe.kubernetes.clone().unwrap_or_default(),
+            apis: universe.served.clone(),
+            packages: universe.present.iter().map(|it| (it.package.clone(), it.version.clone())).collect(),
         };
-        let knows_kubernetes = problem.kubernetes.is_some();
+        let knows_kubernetes = universe.kubernetes.is_some();
         Self {
-            offers,
+            candidates,
             facts,
             knows_kubernetes,
             has_range,
@@ -160,16 +160,16 @@ impl<'a> Search<'a> {
         }
     }
 
-    fn offer(&self, id: OfferId) -> &'a Offer<'a> {
-        &self.offers.all[id]
+    fn candidate(&self, id: CandidateId) -> &'a CandidateBundle<'a> {
+        &self.candidates.all[id]
     }
 
     /// What existing extensions require, and have, must still hold in the end.
     fn start(&self) -> State<'a> {
-        let done = self.offers.present.iter().map(|&id| Chosen { id, goal: None, passed_over: None }).collect();
+        let done = self.candidates.present.iter().map(|&id| Chosen { id, goal: None, passed_over: None }).collect();
         let mut state = State { done, ..State::default() };
-        for &owner in &self.offers.present {
-            for requirement in self.offer(owner).requirements.iter().flatten() {
+        for &owner in &self.candidates.present {
+            for requirement in self.candidate(owner).requirements.iter().flatten() {
                 if self.holds(requirement, &state) {
                     state.tasks.push(Task::Meet(Goal {
                         requirement,
@@ -190,7 +190,7 @@ impl<'a> Search<'a> {
             Need::Any(parts) => parts.iter().any(|part| self.holds(part, state)),
             Need::Not(parts) => !parts.iter().any(|part| self.holds(part, state)),
             Need::Kubernetes(_) if !self.knows_kubernetes => true,
-            need => requirement.holds(&self.facts) || state.done.iter().any(|it| self.offer(it.id).meets(need)),
+            need => requirement.holds(&self.facts) || state.done.iter().any(|it| self.candidate(it.id).meets(need)),
         }
     }
 
@@ -248,16 +248,16 @@ impl<'a> Search<'a> {
     }
 
     fn provide(&mut self, goal: Goal<'a>, state: &State<'a>) -> Result<State<'a>, Stop> {
-        let candidates = self.offers.meeting(goal.requirement.need());
-        if candidates.is_empty() {
+        let ids = self.candidates.meeting(goal.requirement.need());
+        if ids.is_empty() {
             let conflict = self.nothing_meets(goal.requirement.need());
             return Err(self.unmet(goal, conflict));
         }
-        self.try_each(&candidates, Some(goal), state)
+        self.try_each(&ids, Some(goal), state)
     }
 
     /// Tries the candidates for a goal or, with none, for the request itself.
-    fn try_each(&mut self, ids: &[OfferId], goal: Option<Goal<'a>>, state: &State<'a>) -> Result<State<'a>, Stop> {
+    fn try_each(&mut self, ids: &[CandidateId], goal: Option<Goal<'a>>, state: &State<'a>) -> Result<State<'a>, Stop> {
         let mut all = Conflict::default();
         for &id in ids {
             // A catalog is missing. An older version most likely needs the same, and only fails to say so.
@@ -273,7 +273,7 @@ impl<'a> Search<'a> {
             let mut next = State { depth: state.depth + 1, ..state.clone() };
             next.open.push(Chosen { id, goal, passed_over: all.reasons.first().copied() });
             next.tasks.push(Task::Close);
-            let own = self.offer(id).requirements.iter().flatten().rev();
+            let own = self.candidate(id).requirements.iter().flatten().rev();
             next.tasks.extend(own.map(|requirement| Task::Meet(Goal { requirement, wanted: true, owner: id, cause })));
             match self.run(next) {
                 Err(Stop::Conflict(mut conflict)) if conflict.culprits.contains(&cause) => {
@@ -293,27 +293,27 @@ impl<'a> Search<'a> {
     }
 
     /// Why a bundle cannot join those that are chosen, as far as that shows without trying it.
-    fn obstacle(&mut self, id: OfferId, is_requested: bool, state: &State<'a>) -> Option<Conflict> {
-        let offer = self.offer(id);
-        if let Err(fault) = &offer.requirements {
+    fn obstacle(&mut self, id: CandidateId, is_requested: bool, state: &State<'a>) -> Option<Conflict> {
+        let candidate = self.candidate(id);
+        if let Err(fault) = &candidate.requirements {
             return Some(self.about(id, fault.clone(), []));
         }
-        if !is_requested && offer.needs_config() {
+        if !is_requested && candidate.needs_config() {
             return Some(self.about(id, "needs a watchNamespace; install it first, with a config".to_owned(), []));
         }
         // The requested package may have other extensions, each watching a namespace of its own.
-        let same = state.chosen().find(|it| !is_requested && self.offer(it.id).package == offer.package);
+        let same = state.chosen().find(|it| !is_requested && self.candidate(it.id).package == candidate.package);
         if let Some(same) = same {
             return Some(self.taken(id, same, state));
         }
         for other in state.chosen().map(|it| it.id) {
-            let shared = offer.kinds.intersection(&self.offer(other).kinds).next();
-            if let Some((group, kind)) = shared.filter(|_| self.offer(other).package != offer.package) {
+            let shared = candidate.kinds.intersection(&self.candidate(other).kinds).next();
+            if let Some((group, kind)) = shared.filter(|_| self.candidate(other).package != candidate.package) {
                 let says = format!("brings the CRD of {kind}.{group}, and so does {}", self.name(other));
                 return Some(self.about(id, says, [Decision::Bundle(other)]));
             }
         }
-        if let Some(ban) = state.bans.iter().find(|ban| offer.meets(ban.requirement.need())) {
+        if let Some(ban) = state.bans.iter().find(|ban| candidate.meets(ban.requirement.need())) {
             let says = format!("is ruled out: {} forbids {}", self.name(ban.owner), ban.requirement);
             return Some(self.about(id, says, [ban.cause]));
         }
@@ -323,9 +323,9 @@ impl<'a> Search<'a> {
     }
 
     /// The package of bundle `id` is there already, as `same`, which does not meet the goal or cannot yet.
-    fn taken(&mut self, id: OfferId, same: &Chosen<'a>, state: &State<'a>) -> Conflict {
-        let (culprit, version) = (Decision::Bundle(same.id), self.offer(same.id).version);
-        match (self.offer(same.id).extension, same.goal) {
+    fn taken(&mut self, id: CandidateId, same: &Chosen<'a>, state: &State<'a>) -> Conflict {
+        let (culprit, version) = (Decision::Bundle(same.id), self.candidate(same.id).version);
+        match (self.candidate(same.id).extension, same.goal) {
             (Some(extension), _) => self.about(
                 id,
                 format!("would do, but extension {extension} has {version}; change that first"),
@@ -337,8 +337,11 @@ impl<'a> Search<'a> {
                 self.about(id, says, circle.chain([Decision::Order]))
             }
             (None, Some(goal)) => {
-                let says =
-                    format!("is not the version picked for {}: {}", self.offer(goal.owner).package, goal.requirement);
+                let says = format!(
+                    "is not the version picked for {}: {}",
+                    self.candidate(goal.owner).package,
+                    goal.requirement
+                );
                 self.about(id, says, [culprit])
             }
             (None, None) => self.about(id, "is not the version that is being installed".to_owned(), [culprit]),
@@ -347,12 +350,14 @@ impl<'a> Search<'a> {
 
     fn ban(&mut self, goal: Goal<'a>, state: &mut State<'a>) -> Result<(), Stop> {
         let need = goal.requirement.need();
-        let there = state.chosen().find(|it| self.offer(it.id).meets(need)).copied();
+        let there = state.chosen().find(|it| self.candidate(it.id).meets(need)).copied();
         let conflict = match there {
             Some(Chosen { id, goal: its_goal, .. }) => {
-                let says = match (self.offer(id).extension, its_goal) {
+                let says = match (self.candidate(id).extension, its_goal) {
                     (Some(extension), _) => format!("is installed, as extension {extension}"),
-                    (None, Some(it)) => format!("is picked for {}: {}", self.offer(it.owner).package, it.requirement),
+                    (None, Some(it)) => {
+                        format!("is picked for {}: {}", self.candidate(it.owner).package, it.requirement)
+                    }
                     (None, None) => "is being installed".to_owned(),
                 };
                 self.about(id, says, [Decision::Bundle(id)])
@@ -370,14 +375,14 @@ impl<'a> Search<'a> {
         let says = match need {
             Need::Package { name, .. } => {
                 let listed: BTreeSet<_> =
-                    self.offers.of_package(name).iter().map(|id| self.offer(*id).version).collect();
+                    self.candidates.of_package(name).iter().map(|id| self.candidate(*id).version).collect();
                 let mut says = match text::list(listed.iter().rev(), ", ", 5) {
                     none if none.is_empty() => {
-                        format!("no catalog has package {name}{}", text::suggestion(name, self.offers.packages()))
+                        format!("no catalog has package {name}{}", text::suggestion(name, self.candidates.packages()))
                     }
                     versions => format!("the catalogs have only {versions}"),
                 };
-                for id in self.offers.present.iter().filter(|id| self.offer(**id).package == name) {
+                for id in self.candidates.present.iter().filter(|id| self.candidate(**id).package == name) {
                     says += &format!("; there is {}", self.name(*id));
                 }
                 says
@@ -387,14 +392,14 @@ impl<'a> Search<'a> {
             _ => "no catalog has a provider".to_owned(),
         };
         let is_clash = match need {
-            Need::Package { name, .. } => !self.offers.of_package(name).is_empty(),
+            Need::Package { name, .. } => !self.candidates.of_package(name).is_empty(),
             need => matches!(need, Need::Kubernetes(_)),
         };
         Conflict { is_clash, ..self.remark(says) }
     }
 
-    fn name(&self, id: OfferId) -> String {
-        let Offer { package, version, extension, .. } = self.offer(id);
+    fn name(&self, id: CandidateId) -> String {
+        let CandidateBundle { package, version, extension, .. } = self.candidate(id);
         format!("{package} {version}{}", extension.map(|name| format!(" (extension {name})")).unwrap_or_default())
     }
 
@@ -402,15 +407,15 @@ impl<'a> Search<'a> {
         Conflict { culprits: BTreeSet::new(), reasons: vec![self.reasons.add(None, says, Vec::new())], is_clash: true }
     }
 
-    fn about(&mut self, id: OfferId, says: String, culprits: impl IntoIterator<Item = Decision>) -> Conflict {
-        let Offer { package, version, .. } = self.offer(id);
+    fn about(&mut self, id: CandidateId, says: String, culprits: impl IntoIterator<Item = Decision>) -> Conflict {
+        let CandidateBundle { package, version, .. } = self.candidate(id);
         let reason = self.reasons.add(Some((package, version)), says, Vec::new());
         Conflict { culprits: culprits.into_iter().collect(), reasons: vec![reason], is_clash: true }
     }
 
     /// A goal fails, for the reasons in `conflict`.
     fn unmet(&mut self, goal: Goal<'a>, Conflict { mut culprits, reasons, is_clash }: Conflict) -> Stop {
-        let Offer { package, version, .. } = self.offer(goal.owner);
+        let CandidateBundle { package, version, .. } = self.candidate(goal.owner);
         let says = format!("{} {}", if goal.wanted { "requires" } else { "forbids" }, goal.requirement);
         culprits.insert(goal.cause);
         Stop::Conflict(Conflict {
@@ -422,12 +427,12 @@ impl<'a> Search<'a> {
 
     /// `None` for an extension that exists.
     fn pick(&self, request: &Request, chosen: &Chosen) -> Option<Pick> {
-        let offer = self.offer(chosen.id);
-        let (source, bundle) = offer.listed.filter(|_| offer.extension.is_none())?;
+        let candidate = self.candidate(chosen.id);
+        let (source, bundle) = candidate.listed.filter(|_| candidate.extension.is_none())?;
         let is_free = chosen.goal.is_some() || request.channels.is_empty();
-        let channel = offer.channels.iter().find(|name| is_free || request.channels.iter().any(|it| it == *name));
+        let channel = candidate.channels.iter().find(|name| is_free || request.channels.iter().any(|it| it == *name));
         Some(Pick {
-            package: offer.package.to_owned(),
+            package: candidate.package.to_owned(),
             catalog: source.catalog.clone(),
             channel: channel.map(|name| (*name).to_owned()),
             bundle: bundle.clone(),

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::fbc::{Gvk, PackageBuilder};
-use crate::preflight::requirements::{self, Facts};
+use crate::preflight::requirements::{self, ClusterFacts};
 use crate::resolve::{Request, Source};
 
 fn gvk(kind: &str) -> Value {
@@ -25,7 +25,7 @@ fn of(operator: &str, parts: &[Value]) -> Value {
 }
 
 /// A bundle is written `NAME MAJOR`, then any kinds that it provides and `@CHANNEL`. The default channel is `stable`.
-fn problem(bundles: &[(impl AsRef<str>, Vec<Value>)]) -> Problem {
+fn universe(bundles: &[(impl AsRef<str>, Vec<Value>)]) -> Universe {
     let mut packages: BTreeMap<&str, (PackageBuilder, BTreeMap<&str, Vec<Value>>)> = BTreeMap::new();
     for (words, constraints) in bundles {
         let words = Vec::from_iter(words.as_ref().split(' '));
@@ -48,13 +48,13 @@ fn problem(bundles: &[(impl AsRef<str>, Vec<Value>)]) -> Problem {
         }
         Source { catalog: "main".to_owned(), priority: 0, package: Arc::new(builder.finish().unwrap()) }
     });
-    Problem { sources: sources.collect(), ..Problem::default() }
+    Universe { sources: sources.collect(), ..Universe::default() }
 }
 
-fn with(mut problem: Problem, package: &str, version: &str) -> Problem {
+fn with(mut universe: Universe, package: &str, version: &str) -> Universe {
     let extension = format!("my-{package}");
-    problem.present.push(Present { extension, package: package.to_owned(), version: version.parse().unwrap() });
-    problem
+    universe.present.push(Present { extension, package: package.to_owned(), version: version.parse().unwrap() });
+    universe
 }
 
 fn app() -> Request {
@@ -62,8 +62,8 @@ fn app() -> Request {
 }
 
 /// The picks' bundle names, or the chain of reasons.
-fn outcome(problem: &Problem) -> String {
-    match solve(&app(), problem) {
+fn outcome(universe: &Universe) -> String {
+    match solve(&app(), universe) {
         Ok(picks) => Vec::from_iter(picks.iter().map(|pick| pick.bundle.name.as_str())).join(" "),
         Err(chain) => chain.to_string(),
     }
@@ -71,22 +71,22 @@ fn outcome(problem: &Problem) -> String {
 
 #[test]
 fn providers_come_first_each_at_the_highest_version_that_suits_all() {
-    let problem = problem(&[
+    let universe = universe(&[
         ("app 1", vec![package("lib", ">=1.0.0"), api("Mid")]),
         ("mid 1 Mid", vec![package("lib", "<3.0.0")]),
         ("lib 1", vec![]),
         ("lib 2", vec![]),
         ("lib 3", vec![]),
     ]);
-    assert_eq!(outcome(&problem), "lib.v2 mid.v1 app.v1");
-    let picks = solve(&app(), &problem).unwrap();
+    assert_eq!(outcome(&universe), "lib.v2 mid.v1 app.v1");
+    let picks = solve(&app(), &universe).unwrap();
     assert_eq!(picks[1].because.as_deref(), Some("app 1.0.0 requires API example.com/v1 Mid"));
     assert!(picks[0].passed_over.as_ref().unwrap().contains("mid 1.0.0 requires package lib <3.0.0"));
 }
 
 #[test]
 fn the_default_channel_is_preferred_and_another_is_named() {
-    let lib = |range| problem(&[("app 1", vec![package("lib", range)]), ("lib 1", vec![]), ("lib 2 @beta", vec![])]);
+    let lib = |range| universe(&[("app 1", vec![package("lib", range)]), ("lib 1", vec![]), ("lib 2 @beta", vec![])]);
     let channel = |range| solve(&app(), &lib(range)).unwrap()[0].channel.clone().unwrap();
     assert_eq!([channel(">=1.0.0"), channel(">=2.0.0")], ["stable", "beta"]);
 }
@@ -94,10 +94,10 @@ fn the_default_channel_is_preferred_and_another_is_named() {
 #[test]
 fn what_the_cluster_has_is_used_and_never_changed() {
     let catalog =
-        problem(&[("app 1", vec![package("lib", ">=2.0.0"), api("Db")]), ("lib 2", vec![]), ("db 1 Db", vec![])]);
+        universe(&[("app 1", vec![package("lib", ">=2.0.0"), api("Db")]), ("lib 2", vec![]), ("db 1 Db", vec![])]);
     let served = BTreeSet::from([serde_json::from_value::<Gvk>(gvk("Db")).unwrap()]);
     assert_eq!(catalog.apis(), served);
-    assert_eq!(outcome(&Problem { served, ..with(catalog.clone(), "lib", "2.5.0") }), "app.v1");
+    assert_eq!(outcome(&Universe { served, ..with(catalog.clone(), "lib", "2.5.0") }), "app.v1");
     assert_eq!(
         outcome(&with(catalog, "lib", "1.0.0")),
         "app 1.0.0 requires package lib >=2.0.0\n  lib 2.0.0 would do, but extension my-lib has 1.0.0; change that first"
@@ -106,7 +106,7 @@ fn what_the_cluster_has_is_used_and_never_changed() {
 
 #[test]
 fn an_existing_extension_keeps_out_what_it_forbids() {
-    let catalog = problem(&[
+    let catalog = universe(&[
         ("app 1", vec![api("Db")]),
         ("a 1 Db", vec![]),
         ("b 1 Db", vec![]),
@@ -118,14 +118,14 @@ fn an_existing_extension_keeps_out_what_it_forbids() {
 
 #[test]
 fn the_requested_package_steps_down_for_a_clash_but_not_for_a_missing_catalog() {
-    let newest = |need| problem(&[("app 1", vec![]), ("app 2", vec![need]), ("lib 1", vec![])]);
+    let newest = |need| universe(&[("app 1", vec![]), ("app 2", vec![need]), ("lib 1", vec![])]);
     assert_eq!(outcome(&newest(package("lib", ">=2.0.0"))), "app.v1");
     assert_eq!(outcome(&newest(api("Db"))), "app 2.0.0 requires API example.com/v1 Db\n  no catalog has a provider");
 }
 
 #[test]
 fn a_conflict_is_a_chain_of_reasons() {
-    let problem = problem(&[
+    let universe = universe(&[
         ("app 1", vec![package("lib", "<3.0.0"), package("mid", ">=1.0.0")]),
         ("mid 1", vec![package("lib", ">=3.0.0")]),
         ("mid 2", vec![package("lib", ">=3.0.0")]),
@@ -141,7 +141,7 @@ app 1.0.0 requires package lib <3.0.0
       no catalog has a provider
     mid (2.0.0, 1.0.0) requires package lib >=3.0.0
       lib 3.0.0 is not the version picked for app: package lib <3.0.0";
-    assert_eq!(outcome(&problem), chain);
+    assert_eq!(outcome(&universe), chain);
 }
 
 #[test]
@@ -158,7 +158,7 @@ fn each_dead_end_says_what_it_is() {
         (vec![("app 1 @beta", vec![])], "its default channel has no bundle"),
         (vec![("lib 1", vec![])], "no bundles found for package \"app\""),
     ] {
-        let chain = outcome(&problem(&bundles));
+        let chain = outcome(&universe(&bundles));
         assert!(chain.contains(words), "{chain}");
     }
 }
@@ -168,9 +168,9 @@ fn a_long_chain_of_many_versions_is_not_tried_in_every_combination() {
     let name = |level: usize| if level == 0 { "app".to_owned() } else { format!("p{level}") };
     let bundle = |level, major| (format!("{} {major}", name(level)), vec![package(&name(level + 1), ">0.0.0")]);
     let bundles = Vec::from_iter((0..10).flat_map(|level| (1..=40).map(move |major| bundle(level, major))));
-    assert!(outcome(&problem(&bundles)).contains("no catalog has package p10"));
+    assert!(outcome(&universe(&bundles)).contains("no catalog has package p10"));
     let deep = Vec::from_iter((0..300).map(|level| bundle(level, 1)));
-    assert!(outcome(&problem(&deep)).contains("not solved within"));
+    assert!(outcome(&universe(&deep)).contains("not solved within"));
 }
 
 #[test]
@@ -179,7 +179,7 @@ fn a_puzzle_is_given_up() {
     let mut bundles =
         vec![("app 1".to_owned(), Vec::from_iter((0..12).map(|at| package(&format!("p{at}"), ">0.0.0"))))];
     bundles.extend((0..12).flat_map(|at| (1..12).map(move |hole| (format!("p{at} {hole} K{hole}"), Vec::new()))));
-    assert!(outcome(&problem(&bundles)).contains("not solved within"));
+    assert!(outcome(&universe(&bundles)).contains("not solved within"));
 }
 
 const NAMES: [&str; 4] = ["app", "a", "b", "c"];
@@ -199,10 +199,10 @@ fn random_constraint(random: &mut fastrand::Rng, depth: u8) -> Value {
 
 /// Whether the controller's own check lets these bundles start one after another, and is still content with all there.
 fn works(bundles: &[(&str, &crate::fbc::Bundle)]) -> bool {
-    let facts = |part: &[(&str, &crate::fbc::Bundle)]| Facts {
+    let facts = |part: &[(&str, &crate::fbc::Bundle)]| ClusterFacts {
         apis: part.iter().flat_map(|(_, bundle)| &bundle.provides).map(|api| Gvk::clone(api)).collect(),
         packages: part.iter().map(|(name, bundle)| ((*name).to_owned(), bundle.version.clone())).collect(),
-        ..Facts::default()
+        ..ClusterFacts::default()
     };
     let all = facts(bundles);
     let is_met = |(at, (name, bundle)): (usize, &(&str, &crate::fbc::Bundle))| {
@@ -215,7 +215,7 @@ fn works(bundles: &[(&str, &crate::fbc::Bundle)]) -> bool {
 }
 
 /// What is required must be there `before`. What is forbidden must be absent from `all`.
-fn holds(requirement: &requirements::Requirement, before: &Facts, all: &Facts) -> bool {
+fn holds(requirement: &requirements::Requirement, before: &ClusterFacts, all: &ClusterFacts) -> bool {
     match requirement.need() {
         requirements::Need::All(parts) => parts.iter().all(|part| holds(part, before, all)),
         requirements::Need::Any(parts) => parts.iter().any(|part| holds(part, before, all)),
@@ -224,16 +224,16 @@ fn holds(requirement: &requirements::Requirement, before: &Facts, all: &Facts) -
     }
 }
 
-fn some_order_works<'a>(problem: &'a Problem, order: &mut Vec<(&'a str, &'a crate::fbc::Bundle)>) -> bool {
+fn some_order_works<'a>(universe: &'a Universe, order: &mut Vec<(&'a str, &'a crate::fbc::Bundle)>) -> bool {
     if order.last().is_some_and(|(name, _)| *name == "app") {
         return works(order);
     }
     let unused =
-        Vec::from_iter(problem.sources.iter().filter(|it| order.iter().all(|(name, _)| *name != it.package.name)));
+        Vec::from_iter(universe.sources.iter().filter(|it| order.iter().all(|(name, _)| *name != it.package.name)));
     unused.into_iter().any(|Source { package, .. }| {
         package.bundles.iter().any(|bundle| {
             order.push((&package.name, bundle));
-            let found = works(order) && some_order_works(problem, order);
+            let found = works(order) && some_order_works(universe, order);
             order.pop();
             found
         })
@@ -251,8 +251,8 @@ fn it_finds_a_solution_exactly_when_trying_everything_does() {
                 let count = random.usize(..3) + usize::from(*name == "app");
                 (format!("{name} {major}{kind}"), Vec::from_iter((0..count).map(|_| random_constraint(&mut random, 2))))
             }));
-        let problem = problem(&bundles);
-        match solve(&Request { range: "*".parse().ok(), ..app() }, &problem) {
+        let universe = universe(&bundles);
+        match solve(&Request { range: "*".parse().ok(), ..app() }, &universe) {
             Ok(picks) => {
                 assert!(
                     works(&Vec::from_iter(picks.iter().map(|pick| (&*pick.package, &*pick.bundle)))),
@@ -260,7 +260,7 @@ fn it_finds_a_solution_exactly_when_trying_everything_does() {
                 );
                 solved += 1;
             }
-            Err(chain) => assert!(!some_order_works(&problem, &mut Vec::new()), "seed {seed}: {chain}"),
+            Err(chain) => assert!(!some_order_works(&universe, &mut Vec::new()), "seed {seed}: {chain}"),
         }
     }
     assert!((300..1400).contains(&solved), "{solved} were solved, so the cases are too alike");
@@ -269,10 +269,10 @@ fn it_finds_a_solution_exactly_when_trying_everything_does() {
 #[test]
 fn a_spec_says_no_more_than_it_takes_to_get_the_pick() {
     let filter = |range: &str, catalogs: &[&str]| {
-        let mut problem = problem(&[("app 1", vec![package("lib", range)]), ("lib 1", vec![]), ("lib 2", vec![])]);
-        let lib = problem.sources[1].clone();
-        problem.sources.extend(catalogs.iter().map(|name| Source { catalog: (*name).to_owned(), ..lib.clone() }));
-        let Filter { version, catalog, .. } = Filter::of(&solve(&app(), &problem).unwrap()[0], None, &problem);
+        let mut universe = universe(&[("app 1", vec![package("lib", range)]), ("lib 1", vec![]), ("lib 2", vec![])]);
+        let lib = universe.sources[1].clone();
+        universe.sources.extend(catalogs.iter().map(|name| Source { catalog: (*name).to_owned(), ..lib.clone() }));
+        let Filter { version, catalog, .. } = Filter::of(&solve(&app(), &universe).unwrap()[0], None, &universe);
         [version, catalog].map(Option::unwrap_or_default)
     };
     assert_eq!(filter(">=1.0.0", &[]), ["", ""]);

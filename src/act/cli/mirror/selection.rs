@@ -24,7 +24,7 @@ use crate::preflight::requirements::{self, Need, Requirement};
 use crate::reference::Reference;
 use crate::resolve::audit::{self, Severity};
 use crate::resolve::{Approval, Request};
-use crate::solve::Problem;
+use crate::solve::Universe;
 use crate::{text, version};
 
 const PARALLEL_PULLS: usize = 4;
@@ -44,7 +44,7 @@ struct Selector<'a> {
     /// The catalogs that have been read, by name.
     opened: BTreeMap<String, Opened>,
     /// Every package, read when a requirement is first found lacking.
-    everything: Option<Problem>,
+    everything: Option<Universe>,
     stops: Vec<Stop>,
     /// The stops whose bundles are still to be read, each with how its extension renders it.
     unread: Vec<(Stop, RenderInput)>,
@@ -170,12 +170,12 @@ impl Selector<'_> {
         if lacking.is_empty() {
             return Ok(());
         }
-        let mut problem = match self.everything.take() {
-            Some(problem) => problem,
+        let mut universe = match self.everything.take() {
+            Some(universe) => universe,
             None => self.read_everything().await?,
         };
-        problem.served.extend(solving::served(None, requirements::apis(&lacking)).await?);
-        let (picks, unmet) = mirror::providers(stop, &lacking, &self.stops, &problem);
+        universe.served.extend(solving::served(None, requirements::apis(&lacking)).await?);
+        let (picks, unmet) = mirror::providers(stop, &lacking, &self.stops, &universe);
         for (requirement, why) in unmet {
             let message = format!("{} requires {requirement}, which cannot be mirrored:\n{why}", stop.bundle.name);
             // An API may come with the platform, but a package can come only from a catalog.
@@ -193,23 +193,23 @@ impl Selector<'_> {
             for other in self.picked.clone().iter().filter(|other| other.package == stop.package) {
                 let is_lower = version::compare(&other.bundle.version, &stop.bundle.version).is_lt();
                 let (from, to) = if is_lower { (other, &stop) } else { (&stop, other) };
-                let Some(journey) = Journey::between(from, to, &problem.sources) else { continue };
+                let Some(journey) = Journey::between(from, to, &universe.sources) else { continue };
                 journey.hops.iter().for_each(|hop| self.add(Stop::of_hop(&stop.package, hop), RenderInput::default()));
                 self.journeys.push(journey);
             }
             self.picked.push(stop.clone());
             self.add(stop, RenderInput::default());
         }
-        self.everything = Some(problem);
+        self.everything = Some(universe);
         Ok(())
     }
 
     /// A provider may come from a catalog that its dependent does not select.
-    async fn read_everything(&mut self) -> Result<Problem, Error> {
+    async fn read_everything(&mut self) -> Result<Universe, Error> {
         self.remember(self.list.open(None).await?.unwrap_or_default());
         let sources = self.opened.values().flat_map(|opened| solving::sources(std::slice::from_ref(opened))).collect();
-        let problem = Problem { sources, ..Problem::default() };
-        Ok(Problem { served: solving::served(None, problem.apis()).await?, ..problem })
+        let universe = Universe { sources, ..Universe::default() };
+        Ok(Universe { served: solving::served(None, universe.apis()).await?, ..universe })
     }
 
     /// One new catalog for each that has supplied a bundle.

@@ -1,4 +1,4 @@
-//! What an extension owes its neighbours once it runs: a report of what it lacks, and its turn in an uninstall.
+//! Dependencies after the install: reports a requirement that is lost, and uninstalls dependents before their provider.
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
@@ -7,11 +7,12 @@ use crate::api::conditions::Type;
 use crate::neighbours::Member;
 use crate::plan::notice::Notice;
 use crate::plan::{Maintained, Topic};
-use crate::preflight::requirements::{self, Need};
+use crate::preflight::requirements::{self, Need, explain};
 use crate::record::Record;
 use crate::{apply, text};
 
-/// One command deletes several extensions one after the other, so a provider waits this long for its dependents'.
+/// One command deletes several extensions one after the other, so a deleted provider waits this long to see whether
+/// its dependents are deleted too.
 const SAME_COMMAND: SignedDuration = SignedDuration::from_secs(3);
 
 /// Finds what the running release requires and no longer has.
@@ -24,8 +25,7 @@ pub async fn check_requirements(subject: &Subject<'_>, record: &Record, maintain
         maintained.unmet = Some(Vec::new());
         return;
     }
-    let groups = requirements::apis(&needs).into_iter().map(|api| Topic::ApiGroup(api.group));
-    maintained.wake.topics.extend(groups.chain(requirements::packages(&needs).into_iter().map(Topic::Package)));
+    maintained.wake.topics.extend(Topic::of_requirements(&needs));
     let packages = subject.neighbours().facts().packages;
     let Ok(facts) = apply::requirement_facts(&subject.context.shared.cluster, &needs, packages).await else {
         return maintained.wake.within(super::maintain::WAIT_INTERVAL);
@@ -33,8 +33,7 @@ pub async fn check_requirements(subject: &Subject<'_>, record: &Record, maintain
     let unmet: Vec<String> = requirements::unmet(&needs, &facts).iter().map(ToString::to_string).collect();
     let before = subject.extension.status.as_ref().and_then(|status| Type::RequirementsMet.find(&status.conditions));
     if !unmet.is_empty() && before.is_none_or(|before| before.status != "False") {
-        let message = format!("{} no longer has what it requires: {}", running.name, text::list(&unmet, "; ", 20));
-        subject.tell(Notice::warning("RequirementsNotMet", message));
+        subject.tell(Notice::warning("RequirementsNotMet", explain::lost(&running.name, &unmet)));
     }
     maintained.unmet = Some(unmet);
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::world::{Decided, Pods, World, pin};
 use crate::fleet::Fleet;
-use crate::preflight::requirements::{Facts, Need, Requirement};
+use crate::preflight::requirements::{ClusterFacts, Need, Requirement};
 use crate::record::Record;
 
 const CHAIN: &str = "stable: 1.0.0; 2.0.0 r=1.0.0; 3.0.0 r=2.0.0";
@@ -52,7 +52,7 @@ fn seeing(worlds: &[World], index: usize) -> World {
 
 fn is_met(worlds: &[World]) -> bool {
     let version = |it: &World| (it.record.package.clone(), it.record.running().unwrap().version.clone());
-    let facts = Facts { packages: worlds.iter().map(version).collect(), ..Default::default() };
+    let facts = ClusterFacts { packages: worlds.iter().map(version).collect(), ..Default::default() };
     worlds.iter().all(|it| it.record.running().unwrap().requirements.iter().all(|it| it.holds(&facts)))
 }
 

@@ -6,7 +6,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::api::{ClusterExtension, ClusterExtensionSpec, ClusterExtensionStatus, WayOut};
-use crate::plan::write::{self, Decision, Known, Live};
+use crate::plan::write::{self, Decision, KnownObject, Live};
 use crate::plan::*;
 use crate::preflight::requirements::{self, Requirement};
 use crate::record::tests::at;
@@ -153,12 +153,12 @@ impl World {
         if let Some(wanted) = &self.wanted() {
             let stamp = if self.has_drifted { "edited" } else { "applied" };
             let live = Some(Live { manifest: &self.deployed, stamp, is_deleting: false });
-            let known = Known {
+            let known = KnownObject {
                 wanted,
                 live,
                 stamp: Some("applied"),
                 in_step: self.record.pending.is_some(),
-                ..Known::default()
+                ..KnownObject::default()
             };
             match write::decide(&known) {
                 Decision::Write { .. } if self.spec.is_paused() => {}
@@ -234,7 +234,7 @@ impl World {
         let (is_hop, release) = (draft.hop().is_some(), &mut draft.step.release);
         let own = self.requirements.iter().filter(|(version, _)| *version == release.version);
         release.requirements = own.map(|(_, requirement)| requirement.clone()).collect();
-        let facts = requirements::Facts { packages: self.packages.clone(), ..Default::default() };
+        let facts = requirements::ClusterFacts { packages: self.packages.clone(), ..Default::default() };
         if is_hop && !requirements::unmet(&release.requirements, &facts).is_empty() {
             return Err(Problem::fault("waiting for what it requires").awaiting(&release.requirements, &facts));
         }

@@ -13,6 +13,7 @@ use super::schema::{Schema, is_meta};
 use crate::cel::Expression;
 use crate::text;
 
+/// Each with its direction: -1 for a lower bound, and 1 for an upper one.
 const BOUNDS: [(&str, f64); 8] = [
     ("minimum", -1.0),
     ("minLength", -1.0),

@@ -71,7 +71,7 @@ impl<'a> Probe<'a> {
         }
     }
 
-    /// The objects could not be read, so each suspect counts as guilty.
+    /// The objects could not be read, so each change that may hurt is taken to hurt.
     pub fn give_up(&mut self, why: &str) {
         for mut suspect in std::mem::take(&mut self.suspects) {
             suspect.severity = Severity::Unchecked;

@@ -1,12 +1,12 @@
 //! What to tell the user of a requirement that is not met.
 
-use super::{Facts, Need, Requirement};
+use super::{ClusterFacts, Need, Requirement};
 use crate::fbc::Package;
 use crate::text;
 use crate::version::SkipRange;
 
 /// The packages and APIs that are missing and would help to meet a requirement.
-pub fn missing<'a>(requirement: &'a Requirement, facts: &Facts) -> Vec<&'a Need> {
+pub fn missing<'a>(requirement: &'a Requirement, facts: &ClusterFacts) -> Vec<&'a Need> {
     match requirement.need() {
         _ if requirement.holds(facts) => Vec::new(),
         need @ (Need::Api(_) | Need::Package { .. }) => vec![need],
@@ -23,7 +23,7 @@ pub fn has_in_range(package: &Package, range: &str) -> bool {
 /// The requirement, with what is installed and what the catalogs offer.
 ///
 /// `offered` has each of its [`missing`] needs, with a package of the catalogs that would meet it.
-pub fn explain(requirement: &Requirement, facts: &Facts, offered: &[(&Need, Option<String>)]) -> String {
+pub fn explain(requirement: &Requirement, facts: &ClusterFacts, offered: &[(&Need, Option<String>)]) -> String {
     let describe = |(need, provider): &(&Need, Option<String>)| match (need, provider) {
         (Need::Package { name, .. }, _) => {
             let installed = facts.packages.iter().filter(|(package, _)| package == name).map(|(_, version)| version);
@@ -43,4 +43,9 @@ pub fn explain(requirement: &Requirement, facts: &Facts, offered: &[(&Need, Opti
         _ => text::list(offered.iter().map(describe), "; ", 5),
     };
     if notes.is_empty() { requirement.to_string() } else { format!("{requirement} ({})", text::printable(&notes)) }
+}
+
+/// What is said of a running bundle whose requirements were met when it was installed, and are not now.
+pub fn lost(bundle: &str, unmet: &[String]) -> String {
+    format!("{bundle} no longer has what it requires: {}", text::list(unmet, "; ", 20))
 }

@@ -45,7 +45,7 @@ pub enum Need {
 
 /// What a cluster has.
 #[derive(Clone, Debug, Default)]
-pub struct Facts {
+pub struct ClusterFacts {
     /// The API server's `gitVersion`.
     pub kubernetes: String,
     /// Those of [`apis`] that it serves.
@@ -124,7 +124,7 @@ pub fn packages(requirements: &[Requirement]) -> BTreeSet<String> {
     requirements.iter().flat_map(of).collect()
 }
 
-pub fn unmet<'a>(requirements: &'a [Requirement], facts: &Facts) -> Vec<&'a Requirement> {
+pub fn unmet<'a>(requirements: &'a [Requirement], facts: &ClusterFacts) -> Vec<&'a Requirement> {
     requirements.iter().filter(|requirement| !requirement.holds(facts)).collect()
 }
 
@@ -133,7 +133,7 @@ impl Requirement {
         &self.need
     }
 
-    pub fn holds(&self, facts: &Facts) -> bool {
+    pub fn holds(&self, facts: &ClusterFacts) -> bool {
         match &self.need {
             Need::Api(api) => facts.apis.contains(api),
             Need::Package { name, range } => range.parse::<SkipRange>().is_ok_and(|range| {

@@ -15,8 +15,8 @@ fn constrained(constraint: &str) -> Result<Vec<Requirement>, Error> {
     collect(&Sample::new().parse().unwrap(), &[Property { kind: "olm.constraint".to_owned(), value: yaml(constraint) }])
 }
 
-fn facts(api: bool, package: &str) -> Facts {
-    Facts {
+fn facts(api: bool, package: &str) -> ClusterFacts {
+    ClusterFacts {
         kubernetes: "v1.34.0-gke.1".to_owned(),
         apis: api.then(|| Gvk::deserialize(&yaml(A)["gvk"]).unwrap()).into_iter().collect(),
         packages: vec![("p".to_owned(), package.parse().unwrap()), ("q".to_owned(), Version::new(1, 0, 0))],
@@ -54,7 +54,10 @@ fn requirements_come_from_every_place_each_once() {
     );
     assert_eq!(apis(&found).len(), 4);
     assert_eq!(unmet(&found[..3], &facts(true, "1.0.1")), [&found[0]]);
-    assert!(unmet(&found[..1], &Facts { kubernetes: "v1.35.0-gke.1".to_owned(), ..Facts::default() }).is_empty());
+    assert!(
+        unmet(&found[..1], &ClusterFacts { kubernetes: "v1.35.0-gke.1".to_owned(), ..ClusterFacts::default() })
+            .is_empty()
+    );
 }
 
 #[test]

@@ -10,12 +10,12 @@ use crate::version::Version;
 
 /// What there is to choose from, and what is there already.
 #[derive(Clone, Debug, Default)]
-pub struct Problem {
+pub struct Universe {
     /// Every package of every catalog.
     pub sources: Vec<Source>,
     /// The other extensions.
     pub present: Vec<Present>,
-    /// Those of [`Problem::apis`] that the cluster serves.
+    /// Those of [`Universe::apis`] that the cluster serves.
     pub served: BTreeSet<Gvk>,
     /// The API server's `gitVersion`. If it is unknown, any `minKubeVersion` counts as met.
     pub kubernetes: Option<String>,
@@ -52,7 +52,7 @@ pub struct Pick {
 #[error("{0}")]
 pub struct Unsolvable(pub(super) String);
 
-impl Problem {
+impl Universe {
     /// Every API that some bundle requires or forbids.
     pub fn apis(&self) -> BTreeSet<Gvk> {
         let listed = self.sources.iter().flat_map(|Source { package, .. }| {

@@ -4,16 +4,16 @@ use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use super::problem::{Present, Problem};
+use super::universe::{Present, Universe};
 use crate::fbc::{Bundle, Gvk, Package};
 use crate::preflight::requirements::{self, Need, Requirement};
 use crate::resolve::{Request, Source};
 use crate::version::{SkipRange, Version};
 
-/// A place in [`Offers::all`].
-pub(super) type OfferId = usize;
+/// A place in [`Candidates::all`].
+pub(super) type CandidateId = usize;
 
-pub(super) struct Offer<'a> {
+pub(super) struct CandidateBundle<'a> {
     pub package: &'a str,
     pub version: &'a Version,
     /// Its catalog and entry. An installed bundle may have none.
@@ -28,18 +28,18 @@ pub(super) struct Offer<'a> {
     pub kinds: BTreeSet<(&'a str, &'a str)>,
 }
 
-pub(super) struct Offers<'a> {
-    pub all: Vec<Offer<'a>>,
-    /// The offers that stand for existing extensions.
-    pub present: Vec<OfferId>,
-    by_package: HashMap<&'a str, Vec<OfferId>>,
-    by_api: HashMap<&'a Gvk, Vec<OfferId>>,
+pub(super) struct Candidates<'a> {
+    pub all: Vec<CandidateBundle<'a>>,
+    /// The candidates that stand for existing extensions.
+    pub present: Vec<CandidateId>,
+    by_package: HashMap<&'a str, Vec<CandidateId>>,
+    by_api: HashMap<&'a Gvk, Vec<CandidateId>>,
 }
 
-impl<'a> Offer<'a> {
-    fn listed(problem: &Problem, source: &'a Source, bundle: &'a Arc<Bundle>, channels: Vec<&'a str>) -> Self {
+impl<'a> CandidateBundle<'a> {
+    fn listed(universe: &Universe, source: &'a Source, bundle: &'a Arc<Bundle>, channels: Vec<&'a str>) -> Self {
         let package = source.package.name.as_str();
-        let requirements = match problem.read.get(&bundle.image) {
+        let requirements = match universe.read.get(&bundle.image) {
             _ if bundle.image.is_empty() => Err("has no image".to_owned()),
             _ if bundle.summary.as_ref().is_some_and(|summary| summary.owns_api_services) => {
                 Err("owns APIServices, which ratline does not install".to_owned())
@@ -52,16 +52,16 @@ impl<'a> Offer<'a> {
         Self { package, version, listed, extension: None, channels, requirements, kinds }
     }
 
-    fn present(problem: &'a Problem, Present { extension, package, version }: &'a Present) -> Self {
-        let mut sources = problem.sources.iter().filter(|source| source.package.name == *package);
-        let offer = match sources.find_map(|source| Some((source, source.package.bundle_at(version)?))) {
-            Some((source, bundle)) => Self::listed(problem, source, bundle, Vec::new()),
+    fn present(universe: &'a Universe, Present { extension, package, version }: &'a Present) -> Self {
+        let mut sources = universe.sources.iter().filter(|source| source.package.name == *package);
+        let candidate = match sources.find_map(|source| Some((source, source.package.bundle_at(version)?))) {
+            Some((source, bundle)) => Self::listed(universe, source, bundle, Vec::new()),
             None => {
                 let (channels, requirements, kinds) = (Vec::new(), Ok(Vec::new()), BTreeSet::new());
                 Self { package, version, listed: None, extension: None, channels, requirements, kinds }
             }
         };
-        Self { extension: Some(extension), ..offer }
+        Self { extension: Some(extension), ..candidate }
     }
 
     /// Whether it is the package, or brings the API, that `need` names.
@@ -98,46 +98,51 @@ fn channels(package: &Package) -> HashMap<&str, Vec<&str>> {
     listing
 }
 
-impl<'a> Offers<'a> {
-    pub fn new(problem: &'a Problem) -> Self {
+impl<'a> Candidates<'a> {
+    pub fn new(universe: &'a Universe) -> Self {
         let mut all = Vec::new();
-        for source in &problem.sources {
+        for source in &universe.sources {
             let mut channels = channels(&source.package);
             all.extend(source.package.bundles.iter().rev().map(|bundle| {
-                Offer::listed(problem, source, bundle, channels.remove(bundle.name.as_str()).unwrap_or_default())
+                CandidateBundle::listed(
+                    universe,
+                    source,
+                    bundle,
+                    channels.remove(bundle.name.as_str()).unwrap_or_default(),
+                )
             }));
         }
         // The sort is stable, so each package's highest version stays first.
-        all.sort_by_key(|offer| {
+        all.sort_by_key(|candidate| {
             let rank = |(source, bundle): (&Source, &Arc<Bundle>)| {
                 (bundle.deprecation.is_some(), Reverse(source.priority), source.package.deprecation.is_some())
             };
-            (offer.listed.map(rank), !offer.is_in_default_channel(), offer.package)
+            (candidate.listed.map(rank), !candidate.is_in_default_channel(), candidate.package)
         });
-        let mut offers = Self { all, present: Vec::new(), by_package: HashMap::new(), by_api: HashMap::new() };
-        for (id, offer) in offers.all.iter().enumerate() {
-            offers.by_package.entry(offer.package).or_default().push(id);
-            for api in offer.listed.into_iter().flat_map(|(_, bundle)| &bundle.provides) {
-                offers.by_api.entry(api).or_default().push(id);
+        let mut candidates = Self { all, present: Vec::new(), by_package: HashMap::new(), by_api: HashMap::new() };
+        for (id, candidate) in candidates.all.iter().enumerate() {
+            candidates.by_package.entry(candidate.package).or_default().push(id);
+            for api in candidate.listed.into_iter().flat_map(|(_, bundle)| &bundle.provides) {
+                candidates.by_api.entry(api).or_default().push(id);
             }
         }
-        for present in &problem.present {
-            offers.present.push(offers.all.len());
-            offers.all.push(Offer::present(problem, present));
+        for present in &universe.present {
+            candidates.present.push(candidates.all.len());
+            candidates.all.push(CandidateBundle::present(universe, present));
         }
-        offers
+        candidates
     }
 
     pub fn packages(&self) -> impl Iterator<Item = &str> {
         self.by_package.keys().map(AsRef::as_ref)
     }
 
-    pub fn of_package(&self, package: &str) -> &[OfferId] {
+    pub fn of_package(&self, package: &str) -> &[CandidateId] {
         self.by_package.get(package).map_or(&[], Vec::as_slice)
     }
 
     /// The bundles that would meet a need for a package or an API, the best first.
-    pub fn meeting(&self, need: &Need) -> Vec<OfferId> {
+    pub fn meeting(&self, need: &Need) -> Vec<CandidateId> {
         match need {
             Need::Api(api) => self.by_api.get(api).cloned().unwrap_or_default(),
             Need::Package { name, .. } => {
@@ -148,15 +153,15 @@ impl<'a> Offers<'a> {
     }
 
     /// The bundles that a request allows, the best first. With no channel and no range, those of the default channel.
-    pub fn requested(&self, Request { package, range, channels, .. }: &Request) -> Vec<OfferId> {
-        let allowed = |offer: &Offer| {
+    pub fn requested(&self, Request { package, range, channels, .. }: &Request) -> Vec<CandidateId> {
+        let allowed = |candidate: &CandidateBundle| {
             let in_channel = match channels.as_slice() {
-                [] => range.is_some() || offer.is_in_default_channel(),
-                names => names.iter().any(|name| offer.channels.contains(&name.as_str())),
+                [] => range.is_some() || candidate.is_in_default_channel(),
+                names => names.iter().any(|name| candidate.channels.contains(&name.as_str())),
             };
-            in_channel && range.as_ref().is_none_or(|range| range.matches(offer.version))
+            in_channel && range.as_ref().is_none_or(|range| range.matches(candidate.version))
         };
-        let mut ids: Vec<OfferId> = self.of_package(package).to_vec();
+        let mut ids: Vec<CandidateId> = self.of_package(package).to_vec();
         ids.retain(|id| allowed(&self.all[*id]));
         if !channels.is_empty() {
             // The default channel has no precedence over those that were asked for.
