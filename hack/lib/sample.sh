@@ -15,15 +15,27 @@ push_folder() {
   quietly crane append --insecure --oci-empty-base -f "$1.tar" -t "$REGISTRY/sample/$2"
 }
 
+# write_bundle DIR VERSION PREVIOUS: the bundle of a version that migrates Widgets from the previous one.
+write_bundle() {
+  cp -r hack/sample/bundle "$1"
+  sed -i "s|@VERSION@|$2|; s|@PREVIOUS@|$3|; s|@IMAGE@|${OPERATOR_IMAGE:-widget-operator:e2e}|" "$1/manifests/csv.yaml"
+}
+
+# push_catalog DIR: pushes DIR, whose folder `configs` holds a catalog, as catalog:latest.
+push_catalog() {
+  # The polled tag never holds the image without its label.
+  push_folder "$1" catalog:unlabelled
+  quietly crane mutate --insecure "$REGISTRY/sample/catalog:unlabelled" -t "$REGISTRY/sample/catalog:latest" \
+    --label operators.operatorframework.io.index.configs.v1=/configs
+}
+
 # publish VERSION...: pushes a bundle of each version, and a catalog in which each replaces the one before.
 publish() {
   local work version previous='' entries=''
   work=$(mktemp -d)
   mkdir -p "$work/catalog/configs"
   for version in "$@"; do
-    cp -r hack/sample/bundle "$work/$version"
-    sed -i "s|@VERSION@|$version|; s|@PREVIOUS@|$previous|; s|@IMAGE@|${OPERATOR_IMAGE:-widget-operator:e2e}|" \
-      "$work/$version/manifests/csv.yaml"
+    write_bundle "$work/$version" "$version" "$previous"
     push_folder "$work/$version" "bundle:$version"
     cat >"$work/catalog/configs/$version.yaml" <<YAML
 schema: olm.bundle
@@ -45,10 +57,7 @@ package: widget-operator
 name: stable
 entries: [$entries]
 YAML
-  # The polled tag never holds the image without its label.
-  push_folder "$work/catalog" catalog:unlabelled
-  quietly crane mutate --insecure "$REGISTRY/sample/catalog:unlabelled" -t "$REGISTRY/sample/catalog:latest" \
-    --label operators.operatorframework.io.index.configs.v1=/configs
+  push_catalog "$work/catalog"
   rm -r "$work"
 }
 
