@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::object;
 
 /// What a package says of itself.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct About {
     pub display_name: String,
     pub keywords: Vec<String>,

@@ -6,6 +6,7 @@ mod rig;
 
 mod bundles;
 mod catalog_api;
+mod catalog_cache;
 mod catalog_faults;
 mod catalog_files;
 mod choosing;

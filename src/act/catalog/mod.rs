@@ -8,6 +8,7 @@
 //! No stage holds more than a few documents, and the index has a few entries for each package, however large it is.
 //! A file that cannot be parsed fails the catalog; a package that is malformed fails only itself.
 
+mod cache;
 pub(crate) mod connections;
 mod contents;
 mod error;
@@ -21,6 +22,7 @@ mod store;
 mod window;
 mod workers;
 
+pub use cache::{Cache, CacheEntry};
 pub use error::Error;
 pub use loaded::{Catalog, Filter};
 pub(crate) use store::Store;

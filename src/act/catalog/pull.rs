@@ -9,6 +9,7 @@ use super::contents::Contents;
 use super::error::{Error, LABEL};
 use super::spool::Spool;
 use crate::image::{self, Digest, Fault, Image, Puller, Tree, Wanted};
+use crate::limits::Limits;
 use crate::object;
 
 /// How many layers to remember as holding no catalog. Most catalog images bring a new one, opm's cache, with each build.
@@ -22,31 +23,38 @@ pub(super) async fn pull(
     base_layers: Option<PathBuf>,
 ) -> Result<Contents, Error> {
     let limits = puller.limits();
-    let unpack = move |image: Image<'_>| {
-        let Some(label) = image.label(LABEL)?.filter(|label| !label.is_empty()) else {
-            return Ok(Err(Error::Unlabelled(image.pinned.to_string())));
-        };
-        let root: PathBuf = image::normalize(Path::new(&label)).ok_or_else(|| Fault::Escape(label.clone().into()))?;
-        let marker = |layer: &Digest| Some(base_layers.as_ref()?.join(object::digest(format!("{layer} {label}"))));
-        let mut spool = Spool::new(&folder, limits)?;
-        let mut tree = Tree::new(vec![root], limits);
-        image.unpack(
-            &mut tree,
-            &mut |path, _, content| spool.add(path, content),
-            |layer| marker(layer).is_some_and(|marker| renew(&marker)),
-            // A marker that cannot be written costs only a download.
-            |layer| _ = marker(layer).map(|marker| mark(&marker)),
-        )?;
-        if tree.paths().next().is_none() {
-            return Ok(Err(Error::NoFiles { reference: image.pinned.to_string(), folder: label }));
-        }
-        Ok(spool.finish(tree.paths().map(|path| (path, tree.file(path).copied())).collect()))
+    puller.open(wanted, move |image| unpack(&image, limits, &folder, base_layers.as_deref())).await?
+}
+
+/// Blocks. The outer error is a fault of the pull, which a mirror may not have; the inner one is the catalog's own.
+pub(super) fn unpack(
+    image: &Image<'_>,
+    limits: Limits,
+    folder: &Path,
+    base_layers: Option<&Path>,
+) -> Result<Result<Contents, Error>, Fault> {
+    let Some(label) = image.label(LABEL)?.filter(|label| !label.is_empty()) else {
+        return Ok(Err(Error::Unlabelled(image.pinned.to_string())));
     };
-    puller.open(wanted, unpack).await?
+    let root: PathBuf = image::normalize(Path::new(&label)).ok_or_else(|| Fault::Escape(label.clone().into()))?;
+    let marker = |layer: &Digest| Some(base_layers?.join(object::digest(format!("{layer} {label}"))));
+    let mut spool = Spool::new(folder, limits)?;
+    let mut tree = Tree::new(vec![root], limits);
+    image.unpack(
+        &mut tree,
+        &mut |path, _, content| spool.add(path, content),
+        |layer| marker(layer).is_some_and(|marker| renew(&marker)),
+        // A marker that cannot be written costs only a download.
+        |layer| _ = marker(layer).map(|marker| mark(&marker)),
+    )?;
+    if tree.paths().next().is_none() {
+        return Ok(Err(Error::NoFiles { reference: image.pinned.to_string(), folder: label }));
+    }
+    Ok(spool.finish(tree.paths().map(|path| (path, tree.file(path).copied())).collect()))
 }
 
 /// Whether the marker exists. If so, it is now the newest.
-fn renew(marker: &Path) -> bool {
+pub(super) fn renew(marker: &Path) -> bool {
     File::open(marker).inspect(|file| _ = file.set_modified(SystemTime::now())).is_ok()
 }
 

@@ -94,7 +94,7 @@ impl Store {
 }
 
 /// Removes each entry of a folder, if there is one, whose name is not to be kept.
-fn sweep(folder: &Path, keep: impl Fn(&str) -> bool) -> io::Result<()> {
+pub(super) fn sweep(folder: &Path, keep: impl Fn(&str) -> bool) -> io::Result<()> {
     if !folder.exists() {
         return Ok(());
     }

@@ -7,11 +7,12 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::ResourceExt;
 use tokio::sync::OnceCell;
 
+use super::cache::CacheArgs;
 use super::connect::Connection;
 use super::pull::Pull;
 use super::{Error, live, output};
 use crate::api::ClusterCatalog;
-use crate::catalog::Catalog;
+use crate::catalog::{CacheEntry, Catalog};
 use crate::plan::{self, CatalogTerms, NoSources, Sources};
 use crate::resolve::Source;
 use crate::text;
@@ -27,17 +28,21 @@ pub struct CatalogArgs {
     pub connection: Connection,
     #[command(flatten)]
     pub pull: Pull,
+    #[command(flatten)]
+    cache: CacheArgs,
 }
 
 pub struct Opened {
     pub name: String,
     pub priority: i32,
     pub content: Arc<Catalog>,
+    /// `None` for a folder, or if no cache is in use.
+    pub cached: Option<CacheEntry>,
 }
 
 /// The catalogs to choose from. Each is pulled once, when it is first selected.
 pub struct CatalogList<'a> {
-    pull: &'a Pull,
+    args: &'a CatalogArgs,
     entries: Vec<Entry>,
 }
 
@@ -47,7 +52,7 @@ struct Entry {
     terms: Option<CatalogTerms>,
     /// `None` for a ClusterCatalog that is not being served.
     place: Option<String>,
-    content: OnceCell<Arc<Catalog>>,
+    content: OnceCell<(Arc<Catalog>, Option<CacheEntry>)>,
 }
 
 impl CatalogArgs {
@@ -72,7 +77,7 @@ impl CatalogArgs {
             let listed: Vec<ClusterCatalog> = live::all(&cluster).await.map_err(offline)?;
             listed.iter().map(|catalog| of_resource(catalog, None)).collect()
         };
-        Ok(CatalogList { pull: &self.pull, entries })
+        Ok(CatalogList { args: self, entries })
     }
 
     /// The selected catalogs, of which there must be one.
@@ -97,8 +102,8 @@ impl CatalogList<'_> {
         }
         let mut opened: Vec<Opened> = Vec::new();
         for (name, priority, entry) in selected {
-            let content = entry.content.get_or_try_init(|| self.read(entry)).await?.clone();
-            opened.push(Opened { name, priority, content });
+            let (content, cached) = entry.content.get_or_try_init(|| self.read(entry)).await?.clone();
+            opened.push(Opened { name, priority, content, cached });
         }
         Ok(Ok(opened))
     }
@@ -110,7 +115,7 @@ impl CatalogList<'_> {
 
     /// The package, from each selected catalog that has it.
     pub async fn sources(&self, selector: Option<&LabelSelector>, package: &str) -> Result<Sources, Error> {
-        let read = |Opened { name, priority, content }: Opened| match content.package(package) {
+        let read = |Opened { name, priority, content, .. }: Opened| match content.package(package) {
             Ok(found) => found.map(|package| Ok(Source { catalog: name, priority, package })),
             Err(error) => Some(Err(NoSources::Malformed { catalog: name, cause: text::causes(&error) })),
         };
@@ -125,12 +130,14 @@ impl CatalogList<'_> {
         }))
     }
 
-    async fn read(&self, Entry { name, terms, place, .. }: &Entry) -> Result<Arc<Catalog>, Error> {
-        let place = place.as_deref().unwrap_or_default();
-        if terms.is_none() {
-            return self.pull.catalog(place).await.map(Arc::new);
-        }
-        let pulled = Catalog::from_image(&self.pull.puller(), place).await;
-        Ok(Arc::new(pulled.map_err(|error| format!("catalog {name:?}: {}", text::causes(&error)))?))
+    async fn read(&self, entry: &Entry) -> Result<(Arc<Catalog>, Option<CacheEntry>), Error> {
+        let (CatalogArgs { pull, cache, .. }, place) = (self.args, entry.place.as_deref().unwrap_or_default());
+        let (catalog, cached) = if entry.terms.is_none() {
+            pull.catalog(place, cache).await?
+        } else {
+            let pulled = cache.pull(&pull.puller(), place).await;
+            pulled.map_err(|error| format!("catalog {:?}: {}", entry.name, text::causes(&error)))?
+        };
+        Ok((Arc::new(catalog), cached))
     }
 }

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use serde::Serialize;
 
 use super::Error;
+use super::cache::CacheArgs;
 use super::output::{self, Colour, Format};
 use super::pull::{self, Pull};
 use crate::resolve::audit::{self, Fault, Finding, Severity};
@@ -24,6 +25,8 @@ pub struct Args {
     output: Format,
     #[command(flatten)]
     pull: Pull,
+    #[command(flatten)]
+    cache: CacheArgs,
 }
 
 #[derive(Default, Serialize)]
@@ -35,7 +38,7 @@ struct Report {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode, Error> {
-    let catalog = args.pull.catalog(&args.catalog).await?;
+    let (catalog, _) = args.pull.catalog(&args.catalog, &args.cache).await?;
     let mut report = Report::default();
     for name in catalog.packages() {
         report.packages += 1;

@@ -5,6 +5,7 @@
 
 mod adopt;
 mod adopt_helm;
+mod cache;
 mod case;
 mod catalogs;
 mod check;

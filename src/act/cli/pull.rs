@@ -8,8 +8,9 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use serde_json::Value;
 
 use super::Error;
+use super::cache::CacheArgs;
 use crate::bundle::Files;
-use crate::catalog::{Catalog, Filter};
+use crate::catalog::{CacheEntry, Catalog, Filter};
 use crate::image::{self, Puller};
 use crate::limits::Limits;
 use crate::text;
@@ -43,11 +44,11 @@ impl Pull {
         Puller::for_cli(&self.options, self.limits, Box::new(report))
     }
 
-    pub async fn catalog(&self, place: &str) -> Result<Catalog, Error> {
+    pub async fn catalog(&self, place: &str, cache: &CacheArgs) -> Result<(Catalog, Option<CacheEntry>), Error> {
         if is_local(place)? {
-            return Ok(Catalog::from_dir(Path::new(place), &self.limits)?);
+            return Ok((Catalog::from_dir(Path::new(place), &self.limits)?, None));
         }
-        Ok(Catalog::from_image(&self.puller(), place).await?)
+        Ok(cache.pull(&self.puller(), place).await?)
     }
 
     pub async fn bundle(&self, place: &str) -> Result<Files, Error> {

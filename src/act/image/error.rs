@@ -50,6 +50,11 @@ impl Error {
         matches!(self, Self::Pull { attempts, .. } if attempts.iter().any(|attempt| attempt.fault.lies_in_content()))
     }
 
+    /// Whether what was pulled could not be written.
+    pub(crate) fn lies_in_disk(&self) -> bool {
+        matches!(self, Self::Pull { attempts, .. } if attempts.iter().any(|it| matches!(it.fault, Fault::Disk(_))))
+    }
+
     pub(super) fn configuration(path: impl Into<PathBuf>, cause: impl ToString) -> Self {
         Self::Configuration { path: path.into(), cause: cause.to_string() }
     }

@@ -34,6 +34,11 @@ pub(crate) struct Image<'a> {
 }
 
 impl Image<'_> {
+    /// Of this platform's manifest, which settles every byte of the image. `pinned` may name an index.
+    pub(crate) fn manifest_digest(&self) -> &Digest {
+        &self.manifest.digest
+    }
+
     pub(crate) fn label(&self, name: &str) -> Result<Option<String>, Fault> {
         Handle::current().block_on(self.manifest.label(self.session, name))
     }

@@ -96,6 +96,8 @@ pub fn root() -> &'static Path {
 pub fn ratline() -> Command {
     let mut command = Command::new(binary());
     command.env("KUBECONFIG", "/dev/null").env_remove("KUBERNETES_SERVICE_HOST");
+    // The user's own cache is left alone, and no test depends on what another has pulled.
+    command.env("RATLINE_CATALOG_CACHE_BYTES", "0");
     command
 }
 

@@ -1,97 +1,68 @@
-//! `ratline search`: the packages, channels and versions that exist, and which of them ratline can install.
+//! Reads a whole catalog for the little that a search needs of it. The result is small enough to keep in the cache.
 
 use std::collections::HashMap;
 use std::io::{self, BufRead, Read};
 use std::ops::Range;
-use std::process::ExitCode;
 use std::sync::Arc;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Error;
-use super::catalogs::{CatalogArgs, Opened};
-use super::output::{self, Format};
 use crate::catalog::scan::{Head, Scanner};
-use crate::catalog::{Catalog, Filter};
+use crate::catalog::{self, Catalog, Filter};
 use crate::fbc::{Bundle, Package, Summary};
-use crate::object;
-use crate::relevance::{self, About, Relevance};
-use crate::text;
+use crate::relevance::{self, About};
 use crate::version::Version;
+use crate::{object, text};
 
-#[derive(clap::Args)]
-pub struct Args {
-    /// Text to find in names, keywords and descriptions, in any case [default: all packages]
-    word: Option<String>,
-    /// List every version, as is done when one package matches
-    #[arg(long)]
-    versions: bool,
-    /// Output format
-    #[arg(long, short, value_enum, default_value_t)]
-    output: Format,
-    #[command(flatten)]
-    catalogs: CatalogArgs,
+#[derive(Serialize, Deserialize)]
+pub struct Surveyed {
+    pub name: String,
+    /// Or why the package cannot be read.
+    pub content: Result<(About, Offering), String>,
 }
 
-#[derive(Serialize)]
-struct Found {
-    packages: Vec<Listing>,
-}
-
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Listing {
-    name: String,
-    catalog: String,
-    matched: Relevance,
-    default_channel: Option<String>,
-    channels: Vec<String>,
-    deprecated: bool,
+pub struct Offering {
+    pub default_channel: Option<String>,
+    pub channels: Vec<String>,
+    pub deprecated: bool,
     /// Highest first.
-    versions: Vec<Listed>,
+    pub versions: Vec<Listed>,
 }
 
-#[derive(Serialize)]
-struct Listed {
-    version: Version,
+#[derive(Serialize, Deserialize)]
+pub struct Listed {
+    pub version: Version,
     bundle: String,
-    channels: Vec<String>,
-    deprecated: bool,
+    pub channels: Vec<String>,
+    pub deprecated: bool,
     /// `None` if the catalog does not tell.
-    installable: Option<bool>,
+    pub installable: Option<bool>,
     /// What prevents the install, or what it needs.
-    notes: Vec<String>,
+    pub notes: Vec<String>,
 }
 
-pub async fn run(args: Args) -> Result<ExitCode, Error> {
-    let word = args.word.as_deref().unwrap_or_default().to_lowercase();
-    let catalogs = args.catalogs.open(None).await?;
-    let mut packages: Vec<Listing> = Vec::new();
-    for Opened { name: catalog, content, .. } in &catalogs {
-        let lines = Lines::of(content)?;
-        for name in content.packages() {
-            match content.load(name) {
-                Ok(package) => {
-                    let about = if word.is_empty() { About::default() } else { lines.about(&package)? };
-                    if let Some(matched) = relevance::judge(&word, name, &about) {
-                        packages.push(list(&package, &lines.embedded(&package)?, catalog, matched));
-                    }
+/// The packages that match `query`, which all do if it is empty, and those that are malformed.
+pub fn survey(catalog: &Catalog, query: &str) -> io::Result<Vec<Surveyed>> {
+    let (lines, mut surveyed) = (Lines::of(catalog)?, Vec::new());
+    for name in catalog.packages() {
+        let content = match catalog.load(name) {
+            Ok(package) => {
+                let about = lines.about(&package)?;
+                if relevance::judge(query, name, &about).is_none() {
+                    continue;
                 }
-                Err(error) if name.to_lowercase().contains(&word) => output::note("warning", &text::causes(&error)),
-                _ => {}
+                Ok((about, offering(&package, &lines.embedded(&package)?)))
             }
-        }
+            // This says nothing of the package, and must not be remembered as if it did.
+            Err(catalog::Error::Cache(error)) => return Err(error),
+            Err(error) => Err(text::causes(&error)),
+        };
+        surveyed.push(Surveyed { name: name.to_owned(), content });
     }
-    if packages.is_empty() {
-        let hint = text::suggestion(&word, catalogs.iter().flat_map(|catalog| catalog.content.packages()));
-        return Err(format!("no package matches {word:?}{hint}").into());
-    }
-    packages.sort_by(|a, b| (a.matched, &a.name).cmp(&(b.matched, &b.name)));
-    let by_name = packages.partition_point(|package| package.matched <= Relevance::DisplayName);
-    let in_full = if args.versions { packages.len() } else { usize::from(by_name == 1 || packages.len() == 1) };
-    args.output.print(&Found { packages }, |found| table(&found.packages, in_full))?;
-    Ok(ExitCode::SUCCESS)
+    Ok(surveyed)
 }
 
 /// Where each package's and each bundle's line is. Asking the catalog for one would search all of its index each time.
@@ -150,12 +121,12 @@ impl<'a> Lines<'a> {
     }
 }
 
-fn list(package: &Package, embedded: &HashMap<String, Summary>, catalog: &str, matched: Relevance) -> Listing {
+fn offering(package: &Package, embedded: &HashMap<String, Summary>) -> Offering {
     let mut channels: HashMap<&str, Vec<String>> = HashMap::new();
     for (name, channel) in &package.channels {
         channel.entries.iter().for_each(|entry| channels.entry(&entry.name).or_default().push(name.clone()));
     }
-    let offer = |bundle: &Arc<Bundle>| -> Listed {
+    let listed = |bundle: &Arc<Bundle>| -> Listed {
         let (installable, notes) = judge(bundle, bundle.summary.as_ref().or(embedded.get(&bundle.name)));
         Listed {
             version: bundle.version.clone(),
@@ -166,14 +137,11 @@ fn list(package: &Package, embedded: &HashMap<String, Summary>, catalog: &str, m
             notes,
         }
     };
-    Listing {
-        name: package.name.clone(),
-        catalog: catalog.to_owned(),
-        matched,
+    Offering {
         default_channel: package.default_channel.clone(),
         channels: package.channels.keys().cloned().collect(),
         deprecated: package.deprecation.is_some(),
-        versions: package.bundles.iter().rev().map(offer).collect(),
+        versions: package.bundles.iter().rev().map(listed).collect(),
     }
 }
 
@@ -205,39 +173,4 @@ fn has_cel(constraint: &Value) -> bool {
     let nested =
         ["/all/constraints", "/any/constraints", "/not/constraints"].map(|list| object::items(constraint, list));
     !constraint["cel"].is_null() || nested.into_iter().flatten().any(has_cel)
-}
-
-fn verdict(package: &Listing, offer: &Listed) -> String {
-    let word = offer.installable.map_or("unknown", |installable| if installable { "yes" } else { "no" });
-    let deprecated = (package.deprecated || offer.deprecated).then_some("deprecated");
-    text::list([word].into_iter().chain(deprecated).chain(offer.notes.iter().map(String::as_str)), ", ", 4)
-}
-
-fn channel_names(package: &Listing, names: &[String]) -> String {
-    let is_default = |name: &&String| -> bool { Some(*name) == package.default_channel.as_ref() };
-    let default = names.iter().filter(is_default).map(|name| format!("{name}*"));
-    text::list(default.chain(names.iter().filter(|name| !is_default(name)).cloned()), ", ", 4)
-}
-
-/// A row for each version of the first `in_full` packages, and for each other the version that a first install takes.
-fn table(packages: &[Listing], in_full: usize) -> io::Result<String> {
-    let several_catalogs = packages.iter().any(|package| package.catalog != packages[0].catalog);
-    let (full, brief) = packages.split_at(in_full);
-    let full = full.iter().flat_map(|package| package.versions.iter().map(move |it| (package, it, &it.channels)));
-    let brief = brief.iter().filter_map(|package| {
-        let best = package.versions.iter().min_by_key(|offer| offer.deprecated)?;
-        Some((package, best, &package.channels))
-    });
-    let rows = full.chain(brief).map(|(package, offer, channels)| {
-        let catalog = if several_catalogs { package.catalog.clone() } else { String::new() };
-        [
-            package.name.clone(),
-            offer.version.to_string(),
-            channel_names(package, channels),
-            verdict(package, offer),
-            catalog,
-        ]
-    });
-    let version = if in_full == 0 { "LATEST" } else { "VERSION" };
-    output::table(["PACKAGE", version, "CHANNELS", "INSTALLABLE", if several_catalogs { "CATALOG" } else { "" }], rows)
 }
