@@ -141,13 +141,14 @@ fn images_are_listed_once_each_for_the_whole_path() {
     let helpers = |deployment: &mut Value| {
         let pod = &mut deployment["template"]["spec"];
         pod["initContainers"] = json!([{"name": "init", "image": "example.com/init:1"}]);
+        pod["containers"][0]["args"] = json!(["--agent-image=example.com/agent:1"]);
         pod["containers"][0]["env"] = json!([{"name": "RELATED_IMAGE_DB", "value": "example.com/db:1"}]);
     };
     let related = |csv: &mut Value| csv["spec"]["relatedImages"] = json!([{"image": "example.com/backup:1"}]);
     let hops =
         [op("2.0.0").replaces("1.0.0").edit_csv(related), op("3.0.0").replaces("2.0.0").edit_deployment(helpers)];
     let mut expected: Vec<_> =
-        ["backup:1", "db:1", "init:1", "op:2.0.0", "op:3.0.0"].map(|it| format!("example.com/{it}")).into();
+        ["agent:1", "backup:1", "db:1", "init:1", "op:2.0.0", "op:3.0.0"].map(|it| format!("example.com/{it}")).into();
     expected.extend(hops.iter().map(|bundle| format!("registry.test/{}", bundle.image_name())));
     let folder = folder([op("1.0.0")].into_iter().chain(hops));
     let (_, stdout, stderr) = run(&folder, &format!("{PLAN} --installed 1.0.0 --images --bundles bundles"));
@@ -313,6 +314,7 @@ fn run_examples(folder: &Path, blocks: Vec<Vec<Example>>) -> Vec<String> {
         let mut bash = Command::new("bash");
         bash.arg("-c").arg(format!("exec 2>&1\n{command}")).current_dir(folder).stdin(Stdio::null());
         bash.env("PATH", &path).env("KUBECONFIG", "/dev/null").env_remove("KUBERNETES_SERVICE_HOST");
+        bash.env("RATLINE_CATALOG_CACHE_DIR", folder.join("cache"));
         let printed = String::from_utf8(bash.output().unwrap().stdout).unwrap();
         if !fits(expected, &printed.lines().collect::<Vec<_>>()) {
             wrong += &format!("\n$ {command}\n{printed}");

@@ -199,6 +199,24 @@ fn files_are_planned_without_a_cluster_and_strict_fails_on_any_hop_ahead() {
 }
 
 #[test]
+fn one_extension_in_the_files_meets_what_another_requires() {
+    let scene = Scene::shared();
+    let library = scene.named("lib");
+    let api = json!({"group": format!("{library}.example.com"), "version": "v1", "kind": "Widget"});
+    let user = scene.bundle("1.0.0").property("olm.gvk.required", api.clone());
+    let user = user.property("olm.package.required", json!({"packageName": library, "versionRange": ">=1.0.0"}));
+    scene.publish([user, Bundle::sample(&library, "1.0.0").property("olm.gvk", api)]);
+    scene.apply(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": scene.name}}));
+    let extensions = [&scene.name, &library].map(|name| scene.extension_manifest(name, name, json!({})));
+    for (count, is_met) in [(1, false), (2, true)] {
+        let planned = plan(&scene, &format!("-f {} --strict -o json", save(&scene, &extensions[..count])));
+        let step = planned.json()["steps"][0].take();
+        let met = Vec::from_iter(items(&step["requirements"]).iter().map(|it| it["met"] == true));
+        assert_eq!((planned.code == 0, met), (is_met, vec![is_met; 2]), "{step} {}", planned.stderr);
+    }
+}
+
+#[test]
 fn a_file_gives_the_same_plan_however_it_is_saved() {
     let scene = Scene::on(&Cluster::shared());
     let reference = scene.push(scene.chain(&["1.0.0", "1.1.0"]));

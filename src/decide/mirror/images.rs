@@ -5,9 +5,19 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
+use crate::fbc::Bundle;
 use crate::reference::Reference;
 
-/// Adds the images in `object` to `found`, as they are written.
+/// Every image that a bundle needs, as it is written: its own, the related images of its catalog entry and of its
+/// ClusterServiceVersion, and those that its rendered `objects` name.
+pub fn images(bundle: &Bundle, objects: &[Value], related_images: &[String]) -> BTreeSet<String> {
+    let listed = [&bundle.image].into_iter().chain(&bundle.related_images).chain(related_images);
+    let mut found = listed.filter(|image| !image.is_empty()).cloned().collect();
+    objects.iter().for_each(|object| named_in(object, &mut found));
+    found
+}
+
+/// Adds the images in `object` to `found`.
 pub fn named_in(object: &Value, found: &mut BTreeSet<String>) {
     match object["kind"].as_str() {
         // A schema's examples and defaults are not in use.
@@ -46,7 +56,8 @@ fn in_container(container: &Value, found: &mut BTreeSet<String>) {
     for variable in items("env") {
         let [name, value] = ["name", "value"].map(|key| variable[key].as_str().unwrap_or_default());
         // By convention such a variable is an image, even one with no tag.
-        if name.starts_with("RELATED_IMAGE") && value.contains('/') && value.parse::<Reference>().is_ok() {
+        let is_related = name.starts_with("RELATED_IMAGE_") || name.starts_with("RELATED_IMAGE") && value.contains('/');
+        if is_related && value.parse::<Reference>().is_ok() {
             found.insert(value.to_owned());
         }
         in_setting(name, value, found);

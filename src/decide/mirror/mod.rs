@@ -6,7 +6,7 @@ mod needs;
 mod place;
 mod trim;
 
-pub use images::named_in;
+pub use images::{images, named_in};
 pub use needs::{Journey, Stop, lacking, providers};
 pub use place::{Heading, Mirror, repository};
 pub use trim::{CATALOG_LABEL, Trimmed, trim};

@@ -41,8 +41,7 @@ pub use draft::{Draft, Move};
 pub use gate::{Gate, GateKind};
 pub use hold::check_neighbours;
 pub use pipeline::{
-    Prepared, RenderInput, Rendered, check_contents, choose_names, desired, images, prepare, refuse_own_namespace,
-    render,
+    Prepared, RenderInput, Rendered, check_contents, choose_names, desired, prepare, refuse_own_namespace, render,
 };
 pub use planner::{Action, Planner};
 pub use preview::{Preview, Previewed, preview};

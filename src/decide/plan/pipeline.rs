@@ -7,7 +7,7 @@ use super::{Draft, Problem, ProblemKind};
 use crate::api::ClusterExtensionSpec;
 use crate::bundle::{Bundle, Config, Files, Rendering};
 use crate::desired::Desired;
-use crate::fbc::{self, Property};
+use crate::fbc::Property;
 use crate::limits::Limits;
 use crate::object::{self, DEPLOYMENT, ObjectKey};
 use crate::preflight::requirements::{self, Requirement};
@@ -165,21 +165,6 @@ pub fn check_contents(release: &Release, found: &Declared, record: &Record) -> R
         .map(|holds| format!("its image holds version {holds}, not {}", release.version));
     let mismatch = other_package.or(other_version);
     Ok(mismatch.map(|cause| Notice::warning("BundleMismatch", format!("{}: {cause}", release.name))))
-}
-
-/// The bundle's own image, its related ones, its containers', and those in their `RELATED_IMAGE_*` variables.
-pub fn images(bundle: &fbc::Bundle, objects: &[Value], related_images: &[String]) -> Vec<String> {
-    let deployments = objects.iter().filter(|object| object::text(object, "/kind") == DEPLOYMENT);
-    let lists = ["/spec/template/spec/initContainers", "/spec/template/spec/containers"];
-    let containers =
-        deployments.flat_map(move |deployment| lists.map(|list| object::items(deployment, list))).flatten();
-    let run = containers.flat_map(|container| {
-        let variables = object::items(container, "/env").iter();
-        let related = variables.filter(|variable| object::text(variable, "/name").starts_with("RELATED_IMAGE_"));
-        related.map(|variable| object::text(variable, "/value")).chain([object::text(container, "/image")])
-    });
-    let listed = [&bundle.image].into_iter().chain(&bundle.related_images).chain(related_images);
-    listed.map(String::as_str).chain(run).filter(|image| !image.is_empty()).map(str::to_owned).collect()
 }
 
 /// An operator in ratline's own namespace, or with rights there, could rewrite the records.

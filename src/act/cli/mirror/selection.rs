@@ -155,8 +155,7 @@ impl Selector<'_> {
                     (Vec::new(), Vec::new(), requirements::of_entry(&stop.package, &stop.bundle))
                 }
             };
-            self.selection.images.extend(plan::images(&stop.bundle, &objects, &related));
-            objects.iter().for_each(|object| mirror::named_in(object, &mut self.selection.images));
+            self.selection.images.extend(mirror::images(&stop.bundle, &objects, &related));
             match requirements {
                 Ok(requirements) => found.push((stop, requirements)),
                 Err(error) => self.fail("", format!("{}: {error}", stop.bundle.name)),

@@ -1,5 +1,7 @@
 //! From a preview to a plan: reading as many of its bundles, and making as many checks, as the flags ask for.
 
+use std::sync::Arc;
+
 use serde_json::Value;
 
 use super::crds::{Crds, Effect};
@@ -8,13 +10,13 @@ use super::listing::{ClosedGate, Needed, Plan, Step};
 use crate::cli::case::{Case, Live};
 use crate::cli::pull::Pull;
 use crate::cli::rehearsal::{Rehearsal, RenderArgs, Setback};
+use crate::fbc::{Bundle, Gvk};
 use crate::fleet::Fleet;
 use crate::plan::{self, Move, Prepared, Preview, Previewed};
 use crate::preflight::requirements::{self, Requirement};
 use crate::record::{Release, StepKind};
 use crate::resolve::{self, Deprecations, Hop, Outlook, OutlookReason};
-use crate::version::Version;
-use crate::{apply, records, text};
+use crate::{apply, mirror, records, text};
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Depth {
@@ -35,8 +37,8 @@ pub struct Examiner<'a> {
     pull: &'a Pull,
     /// Read on first use. It gains the objects of each plan, so that two extensions in the files can collide.
     fleet: Option<Fleet>,
-    /// The version at which each extension's plan ends, since one may be what another waits for.
-    coming: Vec<(String, Version)>,
+    /// The package and bundle at which each extension's plan ends, since one may be what another requires.
+    coming: Vec<(String, Arc<Bundle>)>,
 }
 
 /// One extension's plan while it is being made.
@@ -53,7 +55,7 @@ impl<'a> Examiner<'a> {
     pub fn new(depth: Depth, rendering: &'a RenderArgs, pull: &'a Pull, all: &[(&Case, Preview)]) -> Self {
         let end = |(case, preview): &(&Case, Preview)| {
             let last = preview.steps.iter().rev().filter(|step| !step.needs_edit).find_map(Previewed::hop)?;
-            Some((case.spec.package().to_owned(), last.bundle.version.clone()))
+            Some((case.spec.package().to_owned(), last.bundle.clone()))
         };
         Self { depth, rendering, pull, fleet: None, coming: all.iter().filter_map(end).collect() }
     }
@@ -108,7 +110,7 @@ impl<'a> Examiner<'a> {
         match (&preview.under_way, walk.plan.steps.first_mut()) {
             (Some(hop), Some(step)) => {
                 step.diff = diff.then(|| Diff::between(&walk.before, &after, Vec::new()));
-                walk.plan.images.extend(plan::images(&hop.bundle, &after, &related_images));
+                walk.plan.images.extend(mirror::images(&hop.bundle, &after, &related_images));
                 walk.pass(&after);
             }
             // The next step replaces this one, and prunes what either release has left.
@@ -125,19 +127,26 @@ impl<'a> Examiner<'a> {
         listed: usize,
         first_check: Option<bool>,
     ) -> Result<(), Setback> {
-        let prepared = walk.rehearsal.prepare(&previewed.to).await?;
+        let mut prepared = walk.rehearsal.prepare(&previewed.to).await?;
         let (mut refused, after) = (None, prepared.desired.objects());
-        let mut needed =
+        let mut needed: Vec<Needed> =
             requirements_of(&prepared).iter().map(|it| Needed { requirement: it.to_string(), met: None }).collect();
         if let Some(live) = &walk.case.live {
-            let fleet = self.fleet(live).await?;
-            needed = judge(requirements_of(&prepared), live, fleet.packages_beside(&walk.case.name)).await?;
-            if let (Some(is_first), Some(fleet)) = (first_check, &mut self.fleet) {
-                refused = walk.rehearsal.admit(&prepared, live, (fleet, &self.coming), is_first).await.err();
+            let unmet = self.unmet(requirements_of(&prepared), walk.case, live).await?;
+            for (needed, requirement) in needed.iter_mut().zip(requirements_of(&prepared)) {
+                needed.met = Some(!unmet.contains(requirement));
+            }
+            if let Some(is_first) = first_check {
+                // The controller's check sees only today's cluster, so it is spared what the other plans will meet.
+                let all = std::mem::replace(&mut prepared.draft.step.release.requirements, unmet);
+                let coming = Vec::from_iter(self.coming.iter().map(|(name, it)| (name.clone(), it.version.clone())));
+                refused =
+                    walk.rehearsal.admit(&prepared, live, (self.fleet(live).await?, &coming), is_first).await.err();
+                prepared.draft.step.release.requirements = all;
             }
         }
         if let Some(hop) = previewed.hop().filter(|_| !previewed.needs_edit) {
-            walk.plan.images.extend(plan::images(&hop.bundle, &after, &prepared.related_images));
+            walk.plan.images.extend(mirror::images(&hop.bundle, &after, &prepared.related_images));
         }
         let mut findings = Vec::new();
         if self.depth.diff || self.depth.strict {
@@ -161,7 +170,18 @@ impl<'a> Examiner<'a> {
         Ok(())
     }
 
-    async fn fleet(&mut self, live: &Live) -> Result<&Fleet, Setback> {
+    /// The requirements that the cluster would not meet even once the other extensions' plans had run.
+    async fn unmet(&mut self, all: &[Requirement], case: &Case, live: &Live) -> Result<Vec<Requirement>, Setback> {
+        let installed = self.fleet(live).await?.packages_beside(&case.name);
+        let mut facts = apply::requirement_facts(&live.cluster, all, installed).await.map_err(unread)?;
+        for (package, bundle) in self.coming.iter().filter(|(package, _)| package != case.spec.package()) {
+            facts.packages.push((package.clone(), bundle.version.clone()));
+            facts.apis.extend(bundle.provides.iter().map(|api| Gvk::clone(api)));
+        }
+        Ok(requirements::unmet(all, &facts).into_iter().cloned().collect())
+    }
+
+    async fn fleet(&mut self, live: &Live) -> Result<&mut Fleet, Setback> {
         let fleet = match self.fleet.take() {
             Some(fleet) => fleet,
             None => records::read_fleet(&live.cluster, &live.controller_namespace).await.map_err(unread)?,
@@ -200,12 +220,6 @@ fn unread(error: crate::cluster::Error) -> Setback {
 
 fn requirements_of(prepared: &Prepared) -> &[Requirement] {
     if prepared.draft.hop().is_some() { &prepared.draft.step.release.requirements } else { &[] }
-}
-
-async fn judge(all: &[Requirement], live: &Live, packages: Vec<(String, Version)>) -> Result<Vec<Needed>, Setback> {
-    let facts = apply::requirement_facts(&live.cluster, all, packages).await.map_err(unread)?;
-    let unmet = requirements::unmet(all, &facts);
-    Ok(all.iter().map(|it| Needed { requirement: it.to_string(), met: Some(!unmet.contains(&it)) }).collect())
 }
 
 /// The plan as far as the catalogs alone tell it.
