@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::rig::{Bundle, Extension, NAMESPACE, Scene, text, until};
 
-fn inline(config: Value) -> Value {
+pub fn inline(config: Value) -> Value {
     json!({"config": {"configType": "Inline", "inline": config}})
 }
 

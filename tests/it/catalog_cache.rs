@@ -110,7 +110,7 @@ fn a_clusters_catalog_is_cached_too() {
     let blobs = || scene.pulls().iter().filter(|request| request.path.contains("/catalog/blobs/")).count();
     let downloads = || {
         let (before, mut graph) = (blobs(), scene.ratline());
-        graph.args(["graph", "-e", &scene.name, "--plain-http", &scene.registry_proxy.address]);
+        graph.args(["graph", &scene.name, "-e", &scene.name, "--plain-http", &scene.registry_proxy.address]);
         graph.env("RATLINE_CATALOG_CACHE_DIR", folder.path()).env_remove("RATLINE_CATALOG_CACHE_BYTES");
         assert!(output(&mut graph).contains("1.1.0"));
         blobs() > before
@@ -177,7 +177,8 @@ fn a_damaged_file_is_made_again() {
     let user = User::new();
     user.push("a", "1.0.0");
     assert!(user.downloads(&mut user.search("a"), "1.0.0"));
-    let damages: [fn(&[u8]) -> Vec<u8>; 3] = [
+    type Damage = fn(&[u8]) -> Vec<u8>;
+    let damages: [Damage; 3] = [
         |bytes| bytes.iter().map(|byte| if *byte == b'1' { b'7' } else { *byte }).collect(),
         |bytes| bytes[..bytes.len() / 2].to_vec(),
         |_| Vec::new(),

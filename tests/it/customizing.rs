@@ -4,11 +4,8 @@ use k8s_openapi::jiff::tz::Offset;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
+use crate::bundles::inline;
 use crate::rig::{self, Bundle, Extension, Scene};
-
-fn inline(config: Value) -> Value {
-    json!({"config": {"configType": "Inline", "inline": config}})
-}
 
 fn install_at(scene: &Scene, version: &str, mut spec: Value) -> Extension {
     rig::merge(&mut spec, json!({"source": {"catalog": {"version": version}}}));

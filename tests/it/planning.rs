@@ -189,6 +189,8 @@ fn files_are_planned_without_a_cluster_and_strict_fails_on_any_hop_ahead() {
     assert!(table.stdout.contains("Hop 2, to 1.2.0 (gated)"), "{}", table.stdout);
 
     assert_eq!(plan(json!({}), "--installed 1.2.0 -o json").json(), json!({"steps": []}));
+    let left_empty = json!({"schedule": "0 1 * * *", "durationMinutes": 60, "timeZone": null});
+    assert_eq!(plan(json!({"upgrade": {"windows": [left_empty]}}), "-o json").code, 0);
     for (spec, words) in [
         (json!({"upgrade": {"aproval": "Manual"}}), "unknown field spec.upgrade.aproval"),
         (json!({"namespace": "A"}), "DNS1123"),

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::Error;
 use super::cache::CacheArgs;
-use super::output::{self, Colour, Format};
+use super::output::{self, Colour, Format, count};
 use super::pull::{self, Pull};
 use crate::resolve::audit::{self, Fault, Finding, Severity};
 use crate::text;
@@ -75,7 +75,6 @@ fn describe(Report { packages, channels, bundles, findings }: &Report) -> io::Re
         out += &format!("{label}: {}\n", text::printable(&format!("{package}{channel}: {message}")));
     }
     let errors = findings.iter().filter(|finding| finding.severity == Severity::Error).count();
-    let count = |count: usize, noun: &str| -> String { format!("{count} {noun}{}", if count == 1 { "" } else { "s" }) };
     let size = [count(*packages, "package"), count(*channels, "channel"), count(*bundles, "bundle")];
     Ok(format!("{out}{}: {}, {}\n", size.join(", "), count(errors, "error"), count(findings.len() - errors, "warning")))
 }

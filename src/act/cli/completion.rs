@@ -6,6 +6,7 @@ use super::{Error, output};
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// The shell to write the script for
     shell: clap_complete::Shell,
 }
 

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::manifests::{self, Format};
 use super::{Error, output};
-use crate::convert::{self};
+use crate::convert;
 use crate::limits::Limits;
 
 #[derive(clap::Args)]

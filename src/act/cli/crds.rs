@@ -2,12 +2,11 @@
 
 use std::process::ExitCode;
 
-use super::{Error, output};
-use crate::{api, document};
+use super::Error;
+use super::manifests::Format;
+use crate::api;
 
 pub fn run() -> Result<ExitCode, Error> {
-    for definition in api::definitions()? {
-        output::print(&format!("---\n{}", document::to_yaml(&definition)?))?;
-    }
+    Format::Yaml.print(api::definitions()?)?;
     Ok(ExitCode::SUCCESS)
 }

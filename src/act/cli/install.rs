@@ -96,7 +96,7 @@ fn request_of(extension: &ClusterExtension) -> Result<Request, Error> {
     let next = status.upgrade.and_then(|upgrade| upgrade.path.into_iter().next());
     match next.or(status.install.map(|install| install.bundle)) {
         Some(bundle) => (request.range, request.channels) = (Some(bundle.version.parse()?), Vec::new()),
-        // With no channel in its spec it follows all, not only the default one.
+        // With neither range nor channel the solver would keep to the default channel, but an extension follows all.
         None if request.range.is_none() => request.range = Some(">=0.0.0-0".parse()?),
         None => {}
     }

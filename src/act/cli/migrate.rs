@@ -34,6 +34,7 @@ pub struct Args {
     /// Check everything, and store nothing
     #[arg(long)]
     dry_run: bool,
+    /// Output format
     #[arg(short, long, value_enum, default_value_t)]
     output: Format,
     #[command(flatten)]
@@ -74,7 +75,8 @@ pub async fn run(args: Args) -> Result<ExitCode, Error> {
             }
             None => migrate::migrate(&cluster, &writer, &target.name, &waived).await,
         };
-        // Anyone's next write would lose the values, so storage moves back wherever nothing was rewritten yet.
+        // At the new storage version, the next write by anyone would lose those values. So it is moved back, for this
+        // CRD and for those that have not had their turn.
         if matches!(migrated, Err(migrate::Error::Loss { .. })) && !args.dry_run {
             for (name, version) in targets[at..].iter().filter_map(|left| Some((&left.name, left.moves_from.as_ref()?)))
             {

@@ -1,10 +1,9 @@
-//! The commands. Each is a file with its `Args` and a `run`, over the same functions that the controller uses.
+//! The commands. Each is a module with its `Args` and a `run`, over the same functions that the controller uses.
 //!
 //! Results go to stdout; progress, warnings and errors to stderr. The exit code is 0, 1 for a failure or a refusal,
 //! and 2 for wrong usage.
 
 mod adopt;
-mod adopt_helm;
 mod cache;
 mod case;
 mod catalogs;
@@ -15,7 +14,6 @@ mod convert;
 mod crds;
 mod error;
 mod graph;
-mod hand_edits;
 mod install;
 mod live;
 mod manifests;
@@ -35,7 +33,6 @@ mod solving;
 mod status;
 mod wait;
 
-use std::io;
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -111,7 +108,7 @@ impl Command {
 }
 
 /// Runs a short-lived command.
-pub fn block_on(command: impl Future<Output = Result<ExitCode, Error>>) -> Result<ExitCode, Error> {
+fn block_on(command: impl Future<Output = Result<ExitCode, Error>>) -> Result<ExitCode, Error> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(command)
 }
@@ -122,9 +119,6 @@ pub fn main() -> ExitCode {
     let command = Cli::command().bin_name(if plugin { "kubectl ratline" } else { "ratline" });
     let cli = Cli::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit());
     cli.command.run().unwrap_or_else(|error| {
-        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
-            return ExitCode::SUCCESS;
-        }
         output::note("error", &text::causes(&*error));
         ExitCode::FAILURE
     })

@@ -69,6 +69,11 @@ pub fn note(label: &str, message: &str) {
     let _ = writeln!(io::stderr(), "{label}{}", lines.join("\n  "));
 }
 
+/// Such as `1 image` or `2 images`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
 /// Columns as kubectl aligns them.
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> io::Result<String> {
     let mut writer: TabWriter<Vec<u8>> = TabWriter::new(Vec::new()).padding(3);

@@ -29,7 +29,7 @@ pub struct Args {
     query: Query,
 }
 
-/// The rights, and for whom they are by default.
+/// The rights, and the account that gets them unless `--service-account` names another.
 struct Needs {
     rights: Rights,
     namespace: String,

@@ -3,13 +3,14 @@
 use std::fs::File;
 use std::io::{self, BufRead, Read};
 use std::path::Path;
+use std::sync::OnceLock;
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use serde_json::Value;
 
 use super::Error;
 use super::cache::CacheArgs;
-use crate::bundle::Files;
+use crate::bundle::{Bundle, Files};
 use crate::catalog::{CacheEntry, Catalog, Filter};
 use crate::image::{self, Puller};
 use crate::limits::Limits;
@@ -24,10 +25,17 @@ pub struct Pull {
     pub options: image::Options,
     #[command(flatten)]
     pub limits: Limits,
+    #[arg(skip)]
+    puller: OnceLock<Puller>,
 }
 
 impl Pull {
+    /// The same for the whole command, so that it runs each credential helper once, and reuses tokens and connections.
     pub fn puller(&self) -> Puller {
+        self.puller.get_or_init(|| self.new_puller()).clone()
+    }
+
+    fn new_puller(&self) -> Puller {
         let bar = progress_bar();
         let report = move |image: &str, done: u64, total: u64| {
             if done >= total {
@@ -49,6 +57,11 @@ impl Pull {
             return Ok((Catalog::from_dir(Path::new(place), &self.limits)?, None));
         }
         Ok(cache.pull(&self.puller(), place).await?)
+    }
+
+    /// Unlike [`bundle`](Self::bundle), it never reads a folder, so `image` may come from a catalog or a cluster.
+    pub async fn parsed_bundle(&self, image: &str) -> Result<Bundle, Error> {
+        Ok(Bundle::parse(&self.puller().bundle(image).await?.files, &self.limits)?)
     }
 
     pub async fn bundle(&self, place: &str) -> Result<Files, Error> {

@@ -12,9 +12,11 @@ use super::live::{self, Records};
 use super::rehearsal::RenderArgs;
 use super::{Error, output, resources};
 use crate::api::{Approval, ClusterExtension, ClusterExtensionSpec, InstallStatus, UpgradeConstraintPolicy};
+use crate::apply::Watches;
 use crate::cluster::Cluster;
 use crate::fbc::Bundle;
 use crate::fleet::Fleet;
+use crate::neighbours::Neighbours;
 use crate::record::{Record, Release};
 use crate::records;
 use crate::resolve::Source;
@@ -53,7 +55,8 @@ pub struct Query {
     records: Records,
 }
 
-fn exact(text: &str) -> Result<Version, semver::Error> {
+/// Parses a version flag.
+pub fn exact(text: &str) -> Result<Version, semver::Error> {
     text.strip_prefix('v').unwrap_or(text).parse()
 }
 
@@ -153,71 +156,83 @@ impl Query {
             output::note("warning", &format!("{name} is paused, so it takes no hop until spec.paused is cleared"));
         }
         let sources = catalogs.sources(spec.source.catalog.selector.as_ref(), spec.package()).await?;
-        let mut record = Record::new(spec.package(), &spec.namespace);
-        let (mut kubernetes, mut live) = (self.kubernetes_version.clone(), None);
-        let mut fleet = Fleet::default();
-        if let Some((cluster, existing)) = on_cluster {
-            if let Some(existing) = existing {
-                check_immutable(&existing.spec, &extension.spec)?;
-                record = self.records.trusted(cluster, existing).await?;
-            }
-            match records::read_fleet(cluster, &self.records.controller_namespace).await {
-                Ok(read) => fleet = read,
-                Err(error) => output::note("warning", &format!("planning without its neighbours: {error}")),
-            }
-            kubernetes = kubernetes.or(version::of_kubernetes(&cluster.version().await?));
-            let (controller_namespace, status) =
-                (self.records.controller_namespace.clone(), existing.and_then(|it| it.status.clone()));
-            live = Some(Live { cluster: cluster.clone(), controller_namespace, status });
-        }
-
-        let listed = sources.as_deref().unwrap_or_default();
-        let from_flags = self.start(spec.package(), listed)?;
-        let scope = reported(extension).filter(|_| from_flags.is_none()).and_then(|it| it.watch_namespace.clone());
-        let start = match from_flags {
-            Some(start) => Some(start),
-            None => reported(extension).map(start_of_status).transpose()?,
-        };
-        let assumed =
-            start.filter(|start| record.installed.as_ref().is_none_or(|installed| installed.name != start.name));
-        let scope = scope.or_else(|| Some(record.installed.as_ref()?.watch_namespace.clone()));
-        let (is_assumed, is_scope_known) = (assumed.is_some(), scope.is_some());
-        if let Some(mut start) = assumed {
-            let entry = listed.iter().find_map(|source| source.package.bundle(&start.name));
-            if let Some(entry) = entry.filter(|_| start.image.is_empty()) {
-                start.image.clone_from(&entry.image);
-            }
-            start.catalog = record.installed.as_ref().and_then(|installed| installed.catalog.clone());
-            (start.config, start.watch_namespace) = (spec.inline_config().cloned(), scope.unwrap_or_default());
-            let (installed, healthy_since) = (Some(start), Some(Timestamp::UNIX_EPOCH));
-            record = Record {
-                installed,
-                healthy_since,
-                pending: None,
-                rolled_back: None,
-                trial: Default::default(),
-                ..record.fully_pruned()
-            };
-        }
-        let catalogs = catalogs.open(spec.source.catalog.selector.as_ref()).await?.unwrap_or_default();
-        if let Some(live) = live.as_ref().filter(|_| record.running().is_none()) {
-            let crds = crate::apply::Watches::new(&live.cluster, |_, _, _| {});
-            record.trial.kept_version = crds.kept_version(spec.package()).await?;
-        }
-        let neighbours = fleet.neighbours_of(&name);
-        Ok(Case {
+        let mut case = Case {
+            record: Record::new(spec.package(), &spec.namespace),
+            catalogs: catalogs.open(spec.source.catalog.selector.as_ref()).await?.unwrap_or_default(),
+            fleet: Fleet::default(),
+            neighbours: Neighbours::default(),
+            kubernetes: self.kubernetes_version.clone(),
+            is_assumed: false,
+            is_scope_known: false,
+            live: None,
             name,
             spec,
-            record,
             sources,
-            catalogs,
-            fleet,
-            neighbours,
-            kubernetes,
-            is_assumed,
-            is_scope_known,
-            live,
-        })
+        };
+        if let Some((cluster, existing)) = on_cluster {
+            existing.map(|existing| check_immutable(&existing.spec, &extension.spec)).transpose()?;
+            self.read_cluster(&mut case, cluster, existing).await?;
+        }
+        self.assume_start(&mut case, reported(extension))?;
+        if let Some(live) = case.live.as_ref().filter(|_| case.record.running().is_none()) {
+            let crds = Watches::new(&live.cluster, |_, _, _| {});
+            case.record.trial.kept_version = crds.kept_version(case.spec.package()).await?;
+        }
+        Ok(case)
+    }
+
+    /// Adds what the cluster tells: the record of the `existing` extension, its neighbours, and Kubernetes' version.
+    async fn read_cluster(
+        &self,
+        case: &mut Case,
+        cluster: &Cluster,
+        existing: Option<&ClusterExtension>,
+    ) -> Result<(), Error> {
+        let controller_namespace = self.records.controller_namespace.clone();
+        if let Some(existing) = existing {
+            case.record = self.records.trusted(cluster, existing).await?;
+        }
+        match records::read_fleet(cluster, &controller_namespace).await {
+            Ok(fleet) => (case.neighbours, case.fleet) = (fleet.neighbours_of(&case.name), fleet),
+            Err(error) => output::note("warning", &format!("planning without its neighbours: {error}")),
+        }
+        if case.kubernetes.is_none() {
+            case.kubernetes = version::of_kubernetes(&cluster.version().await?);
+        }
+        let status = existing.and_then(|it| it.status.clone());
+        case.live = Some(Live { cluster: cluster.clone(), controller_namespace, status });
+        Ok(())
+    }
+
+    /// If the flags, or else the `reported` status in a file, name another installed bundle than the record does, makes
+    /// up a record in which that bundle is installed and has long been healthy.
+    fn assume_start(&self, case: &mut Case, reported: Option<&InstallStatus>) -> Result<(), Error> {
+        let (sources, recorded) = (case.sources.as_deref().unwrap_or_default(), case.record.installed.as_ref());
+        let (start, scope) = match (self.start(case.spec.package(), sources)?, reported) {
+            (None, Some(status)) => (Some(start_of_status(status)?), status.watch_namespace.clone()),
+            (from_flags, _) => (from_flags, None),
+        };
+        let scope = scope.or_else(|| Some(recorded?.watch_namespace.clone()));
+        case.is_scope_known = scope.is_some();
+        let Some(mut start) = start.filter(|start| recorded.is_none_or(|recorded| recorded.name != start.name)) else {
+            return Ok(());
+        };
+        let entry = sources.iter().find_map(|source| source.package.bundle(&start.name));
+        if let Some(entry) = entry.filter(|_| start.image.is_empty()) {
+            start.image.clone_from(&entry.image);
+        }
+        start.catalog = recorded.and_then(|recorded| recorded.catalog.clone());
+        (start.config, start.watch_namespace) = (case.spec.inline_config().cloned(), scope.unwrap_or_default());
+        case.is_assumed = true;
+        case.record = Record {
+            installed: Some(start),
+            healthy_since: Some(Timestamp::UNIX_EPOCH),
+            pending: None,
+            rolled_back: None,
+            trial: Default::default(),
+            ..case.record.clone().fully_pruned()
+        };
+        Ok(())
     }
 
     fn lay_over(&self, spec: &mut ClusterExtensionSpec) {
@@ -274,7 +289,7 @@ fn start_of_status(InstallStatus { bundle, image, .. }: &InstallStatus) -> Resul
     Ok(Release::new(&bundle.name, version, image.as_deref().unwrap_or_default()))
 }
 
-/// The API server would refuse to apply the file.
+/// Fails if the API server would refuse to apply `wanted` over `live`.
 fn check_immutable(live: &ClusterExtensionSpec, wanted: &ClusterExtensionSpec) -> Result<(), String> {
     let fields = [
         ("namespace", Some(live.namespace.as_str()), Some(wanted.namespace.as_str())),

@@ -59,7 +59,7 @@ pub struct Rehearsal<'a> {
     is_scope_known: bool,
     /// Any scope that a bundle supports will do, as when only its images are wanted.
     pub any_scope: bool,
-    /// Every generated name is taken to be held by another extension.
+    /// Give every generated name the suffix that it gets when another extension holds it.
     pub suffixes_all: bool,
 }
 
@@ -98,7 +98,7 @@ impl<'a> Rehearsal<'a> {
         !release.image.is_empty() || self.folder.is_some()
     }
 
-    /// Renders the installed or the pending release. What an assumed record lacks is learnt from it.
+    /// Renders the installed or the pending release. A record that was made up from flags learns its scope from it.
     pub async fn recorded(&mut self, release: &Release) -> Result<Recorded, Setback> {
         let (files, _) = self.read(release, !self.case.is_assumed).await?;
         let mut input =
@@ -171,7 +171,8 @@ impl<'a> Rehearsal<'a> {
         self.is_scope_known = true;
     }
 
-    /// A bundle's files, with its image by digest if that becomes known.
+    /// A bundle's files, with its image by digest if that becomes known. `is_stored` says that the controller may have
+    /// kept them on the cluster.
     async fn read(&self, release: &Release, is_stored: bool) -> Result<(Files, String), Setback> {
         let read = async {
             if let Some(Live { cluster, controller_namespace, .. }) = self.case.live.as_ref().filter(|_| is_stored)

@@ -50,13 +50,19 @@ pub fn read(files: &[PathBuf], limits: &Limits) -> Result<(Vec<ClusterExtension>
 
 /// A field that is left empty in YAML is null, which the API server takes as absent.
 fn drop_nulls(value: &mut Value) {
-    if let Value::Object(fields) = value {
-        fields.retain(|_, field| !field.is_null());
-        fields.iter_mut().filter(|(name, _)| *name != "inline").for_each(|(_, field)| drop_nulls(field));
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            // `inline` has no schema, so the API server keeps what is in it.
+            fields.iter_mut().filter(|(name, _)| *name != "inline").for_each(|(_, field)| drop_nulls(field));
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
     }
 }
 
-/// A misspelled field of the spec is an error, as it is for kubectl. It shows by not coming back from the type.
+/// A misspelled field of the spec is an error, as it is for kubectl. It is found by decoding and encoding
+/// the resource: what is missing afterwards is unknown.
 fn decode<T: DeserializeOwned + Serialize>(document: &Value) -> Result<T, String> {
     let resource: T = serde_path_to_error::deserialize(document).map_err(|error| error.to_string())?;
     let kept = json!(resource);

@@ -56,7 +56,7 @@ struct Summary {
     name: String,
     package: String,
     namespace: String,
-    /// Of the present spec, and as a running controller says.
+    /// `Ready` is true for the present spec, and a controller is running to keep that up to date.
     ready: bool,
     deprecated: bool,
     installed: Option<BundleId>,
@@ -118,7 +118,7 @@ pub async fn run(args: Args) -> Result<ExitCode, Error> {
 }
 
 /// The holder's clock may differ from ours, so a Lease that seems to have run out is watched for one more renewal.
-/// Someone who may not read the Lease is told nothing.
+/// If the Lease may not be read, a controller is assumed to run.
 async fn has_leader(cluster: &Cluster, namespace: &str) -> bool {
     let key = ObjectKey::new("coordination.k8s.io", "Lease", namespace, "ratline");
     let read = async || cluster.get::<Lease>(&key).await.map(|lease| lease.and_then(|lease| lease.spec));
@@ -176,7 +176,8 @@ impl Summary {
             _ if Reason::RollingOut.is_of(progress) && edits.is_empty() => return None,
             (_, Some(unhealthy)) if Reason::Succeeded.is_of(progress) => (unhealthy, false),
             (gate, None) if Reason::Succeeded.is_of(progress) => (gate?, true),
-            // A gate makes the extension retry if the range does not hold what is installed. Any fault adds a line.
+            // An extension that is outside its range says `Retrying` even if it only waits behind a gate. A real fault
+            // would add a second line to the message.
             (Some(_), None) if Reason::Retrying.is_of(progress) => {
                 (progress, !self.is_in_range(extension) && progress.message.lines().count() == 1)
             }

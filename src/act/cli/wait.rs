@@ -11,8 +11,8 @@ use crate::api::{self, ClusterExtension};
 use crate::cluster::Cluster;
 
 pub const POLL: Duration = Duration::from_millis(250);
-const UNSEEN: &str = "no controller has looked at it; is `ratline run` running?";
-/// A controller that runs has answered by then.
+pub const UNSEEN: &str = "no controller has looked at it; is `ratline run` running?";
+/// How long an extension may go without a status before the user is told. A running controller is quicker.
 const SILENCE: Duration = Duration::from_secs(5);
 /// Reasons of `Progressing` that waiting does not end.
 const FINAL: [Reason; 5] = [

@@ -22,10 +22,12 @@ impl Memory {
     }
 }
 
+/// What earlier requests have shown of one repository.
 #[derive(Clone, Default)]
 pub(super) struct KnownRepository {
     pub(super) challenge: Option<Challenge>,
     pub(super) grant: Option<Grant>,
+    /// The status that came with a `Retry-After`, and when that wait ends.
     pub(super) busy: Option<(StatusCode, Instant)>,
     /// `/v2/` was asked, and wanted no credentials.
     pub(super) open: bool,

@@ -154,6 +154,7 @@ fn send_blocks(blob: &mut Blob<'_>, sender: &SyncSender<io::Result<Vec<u8>>>) ->
     }
 }
 
+/// The tar stream, as it arrives from the thread that decompresses it.
 struct Blocks {
     blocks: Receiver<io::Result<Vec<u8>>>,
     current: Cursor<Vec<u8>>,

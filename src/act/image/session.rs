@@ -336,6 +336,7 @@ impl Session {
         let origin = response.url().origin();
         match (response.status(), auth::retry_after(response.headers(), SystemTime::now())) {
             (status, _) if status.is_success() => Ok(response),
+            // `manifests/v1` becomes `manifest v1`.
             (StatusCode::NOT_FOUND, _) => Err(Fault::NotFound(what.replacen("s/", " ", 1))),
             (status, _) if auth::is_denial(status) && origin != *home => {
                 Err(Fault::Storage { origin: origin.ascii_serialization(), status })

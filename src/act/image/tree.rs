@@ -79,7 +79,7 @@ impl<T: Clone> Tree<T> {
         Ok(relevant)
     }
 
-    /// Refuses on the header's word, before the content is read.
+    /// Charges an entry to the limits by the size in its header, so that a refusal comes before the content is read.
     fn count(&mut self, entry: &Entry<'_, impl Read>, header_bytes: u64) -> Result<(), Fault> {
         let names = entry.path_bytes().len() + entry.link_name_bytes().map_or(0, |name| name.len());
         self.files += 1 + names / PATH_BYTES_PER_FILE;
@@ -155,6 +155,7 @@ pub(crate) fn normalize(path: &Path) -> Option<PathBuf> {
     Some(normal)
 }
 
+/// A reader that fails once it has used up its allowance, which bounds what the tar reader takes for one header.
 struct Allowed<'a> {
     tar: &'a mut dyn Read,
     allowance: &'a Cell<u64>,

@@ -5,15 +5,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use futures::TryStreamExt;
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::error::Error;
 use super::find::{find, placed};
 use crate::api::marks;
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Selection};
 use crate::helm::{self, Fate, Release};
 use crate::limits::Limits;
 use crate::object::{self, ObjectKey};
@@ -61,7 +63,7 @@ impl Chart {
         Error::Refused(format!("Helm release {self}"), why)
     }
 
-    /// By number.
+    /// The revisions whose Secrets have this `owner` label, by number.
     async fn revisions(&self, cluster: &Cluster, owner: &str) -> Result<BTreeMap<u64, Revision>, Error> {
         let found = find(cluster, ("", "Secret"), &self.namespace, &format!("owner={owner}")).await?;
         let own = found.into_iter().filter(|(_, metadata)| label(metadata, "name") == Some(&self.name));
@@ -164,8 +166,8 @@ impl Chart {
         for (key, deployment) in self.own(installed, Fate::Stop) {
             let mut sets = find(cluster, ("apps", "ReplicaSet"), &key.namespace, "").await?;
             sets.retain(|(_, set)| is_owned(set, deployment));
-            let pods = find(cluster, ("", "Pod"), &key.namespace, "").await?;
-            if pods.iter().any(|(_, pod)| sets.iter().any(|(_, set)| is_owned(pod, set))) {
+            let pods = unfinished_pods(cluster, &key.namespace).await?;
+            if pods.iter().any(|pod| sets.iter().any(|(_, set)| is_owned(pod, set))) {
                 return Ok(Some(key));
             }
         }
@@ -196,6 +198,22 @@ impl Chart {
         }
         Ok(Vec::from_iter(BTreeSet::from_iter(doomed.into_values())))
     }
+}
+
+/// A pod that was evicted, or has otherwise ended, stays listed even after its Deployment has gone to zero.
+async fn unfinished_pods(cluster: &Cluster, namespace: &str) -> Result<Vec<ObjectMeta>, Error> {
+    #[derive(Deserialize)]
+    struct Pod {
+        metadata: ObjectMeta,
+        #[serde(default)]
+        status: Value,
+    }
+    let Some(kind) = cluster.kind("", "Pod").await? else { return Ok(Vec::new()) };
+    let pods = cluster.list(&kind, Selection { namespace, ..Selection::default() });
+    let unfinished = async |Pod { metadata, status }| {
+        Ok((!["Failed", "Succeeded"].contains(&object::text(&status, "/phase"))).then_some(metadata))
+    };
+    Ok(pods.try_filter_map(unfinished).try_collect().await?)
 }
 
 /// Takes from a CRD's objects their ownerReferences to `owners`, by UID, or the garbage collector would delete them.

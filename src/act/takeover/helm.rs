@@ -13,7 +13,7 @@ const LABEL: &str = "olm.operatorframework.io/";
 
 /// One bundle as OLM knew it.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Known {
+pub struct OlmBundle {
     pub name: String,
     pub version: Version,
     /// `None` if only a catalog can tell.
@@ -23,7 +23,7 @@ pub struct Known {
 /// One revision of a release.
 #[derive(Debug)]
 pub(super) struct Revision {
-    pub bundle: Known,
+    pub bundle: OlmBundle,
     pub objects: Vec<ObjectKey>,
 }
 
@@ -44,7 +44,7 @@ impl Revision {
             version.build = release.parse().map_err(|error| format!("its release is invalid: {error}"))?;
         }
         let bundle =
-            Known { name: label("bundle-name")?.clone(), version, image: label("bundle-reference").ok().cloned() };
+            OlmBundle { name: label("bundle-name")?.clone(), version, image: label("bundle-reference").ok().cloned() };
         let objects = document::parse(stored.manifest.as_bytes(), limits).map_err(|error| error.to_string())?;
         Ok(Self { bundle, objects: objects.iter().map(ObjectKey::of).collect() })
     }
@@ -54,7 +54,11 @@ impl Revision {
 ///
 /// The release lags when a bundle renders as the one before it did, since that writes no revision. The status lags
 /// when OLM was stopped just after a revision; it then names `previous`, the bundle of the revision before.
-pub(super) fn installed(status: Option<Known>, deployed: Option<&Known>, previous: Option<&Known>) -> Option<Known> {
+pub(super) fn installed(
+    status: Option<OlmBundle>,
+    deployed: Option<&OlmBundle>,
+    previous: Option<&OlmBundle>,
+) -> Option<OlmBundle> {
     let (Some(status), Some(deployed)) = (&status, deployed) else { return status.or(deployed.cloned()) };
     let is_past = previous.is_some_and(|previous| previous.name == status.name);
     let is_ahead =
@@ -70,8 +74,8 @@ mod tests {
 
     use super::*;
 
-    fn known(version: &str) -> Known {
-        Known { name: format!("db.v{version}"), version: version.parse().unwrap(), image: None }
+    fn known(version: &str) -> OlmBundle {
+        OlmBundle { name: format!("db.v{version}"), version: version.parse().unwrap(), image: None }
     }
 
     fn gzip(release: &serde_json::Value) -> Vec<u8> {

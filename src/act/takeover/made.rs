@@ -11,6 +11,7 @@ pub(super) const CSV: &str = "ClusterServiceVersion";
 /// The kinds through which OLM v1 gets webhook certificates.
 pub(super) const ISSUANCE: [(&str, &str); 2] = [("cert-manager.io", "Certificate"), ("cert-manager.io", "Issuer")];
 
+/// Whether the ClusterServiceVersion of this name is among an object's owners.
 pub(super) fn owns(csv: &str, metadata: &ObjectMeta) -> bool {
     metadata.owner_references.iter().flatten().any(|owner| owner.kind == CSV && owner.name == csv)
 }

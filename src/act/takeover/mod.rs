@@ -19,6 +19,6 @@ pub mod v1;
 pub use chart::{Chart, Installed};
 pub use error::Error;
 pub use finish::finish;
-pub use helm::Known;
+pub use helm::OlmBundle;
 pub use predecessor::Predecessor;
 pub use seize::seize;

@@ -6,7 +6,7 @@ use futures::future::try_join_all;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::Value;
 
-use super::helm::Known;
+use super::helm::OlmBundle;
 use super::made;
 use crate::apply;
 use crate::cluster::Cluster;
@@ -19,9 +19,9 @@ use crate::record::{Origin, PodAnnotations};
 #[derive(Debug)]
 pub struct Predecessor {
     pub origin: Origin,
-    pub installed: Option<Known>,
+    pub installed: Option<OlmBundle>,
     /// A bundle that OLM had begun to apply.
-    pub pending: Option<Known>,
+    pub pending: Option<OlmBundle>,
     /// The image of a bundle that renders as the installed one does.
     pub spare_image: Option<String>,
     /// Empty for all namespaces.

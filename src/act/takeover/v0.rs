@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::error::Error;
 use super::find::find;
-use super::helm::Known;
+use super::helm::OlmBundle;
 use super::made::{CSV, owns};
 use super::predecessor::Predecessor;
 use crate::api::marks;
@@ -142,8 +142,8 @@ impl Install {
             Error::Refused(own.to_string(), format!("{csv} has the version {version:?}: {error}"))
         };
         let image = self.image(cluster).await?;
-        let installed: Option<Known> =
-            Some(Known { name: csv.name.clone(), version: version.parse().map_err(invalid)?, image });
+        let installed: Option<OlmBundle> =
+            Some(OlmBundle { name: csv.name.clone(), version: version.parse().map_err(invalid)?, image });
         let condition: Option<Value> = cluster.get(&key("OperatorCondition", &csv.namespace, &csv.name)).await?;
         let said = condition.as_ref().map(veto::statements).map(Box::new);
         let origin = Origin::OlmV0 { subscription: own.name, csv: csv.name, said };

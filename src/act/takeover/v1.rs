@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::error::Error;
 use super::find::{find, placed};
-use super::helm::{self, Known, Revision};
+use super::helm::{self, OlmBundle, Revision};
 use super::made::ISSUANCE;
 use super::predecessor::Predecessor;
 use crate::api::{ClusterExtensionSpec, GROUP, InstallStatus, marks};
@@ -37,7 +37,8 @@ struct Index {
     key: ObjectKey,
 }
 
-/// Only OLM's own namespaces are looked in: a release names an image to install, so it must not be open to forgery.
+/// The revisions of an extension's release, oldest first. Only OLM's own namespaces, `homes`, are looked in:
+/// a release names an image to install, so it must not be open to forgery.
 async fn indexes(cluster: &Cluster, homes: &[String], extension: &str) -> Result<Vec<Index>, Error> {
     let labels = format!("owner=operator-controller,type=index,name={extension}");
     let index = |(key, metadata): (ObjectKey, ObjectMeta)| {
@@ -120,8 +121,8 @@ pub async fn survey(
     let deployed = revision(cluster, current, limits).await?;
     let pending = revision(cluster, indexes.last().filter(is_later), limits).await?;
 
-    let status: Option<Known> = install.and_then(|InstallStatus { bundle, .. }| {
-        Some(Known { name: bundle.name.clone(), version: bundle.version.parse().ok()?, image: None })
+    let status: Option<OlmBundle> = install.and_then(|InstallStatus { bundle, .. }| {
+        Some(OlmBundle { name: bundle.name.clone(), version: bundle.version.parse().ok()?, image: None })
     });
     let helms = deployed.as_ref().map(|revision| &revision.bundle);
     let disagree = status.as_ref().zip(helms).is_some_and(|(status, helms)| status.name != helms.name);

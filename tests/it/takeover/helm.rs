@@ -135,6 +135,14 @@ impl Case<'_> {
         unreachable!()
     }
 
+    /// The pod stays listed, and its ReplicaSet never deletes it.
+    fn evict_pod(&self) {
+        let is_ready = |pod: &Value| pod["status"]["containerStatuses"][0]["ready"] == true;
+        let pod = rig::eventually("a ready pod", || self.scene.list("Pod", &self.name, "").into_iter().find(is_ready));
+        let status = self.within(&format!("{}/status", rig::text(&pod["metadata"]["name"])));
+        self.scene.try_patch("Pod", &status, json!({"status": {"phase": "Failed", "reason": "Evicted"}})).unwrap();
+    }
+
     fn secrets(&self, owner: &str) -> usize {
         self.scene.list("Secret", &self.name, &format!("owner={owner}")).len()
     }
@@ -203,6 +211,9 @@ fn releases_of_helm_3_and_4_are_handed_over_with_their_data() {
             assert_eq!(scene.object("Deployment", &case.within("chart"))["spec"]["replicas"], 0);
             assert!(scene.exists("ClusterRole", &case.name));
             scene.kubelet.release(&case.name, &format!("/{}:1.0.0", case.name));
+        }
+        if at == 3 {
+            case.evict_pod();
         }
         let done = if at == 2 { case.adopt_cut_off() } else { case.adopt(&["--yes"]) };
         assert!(done.status.success(), "{}", said(&done));

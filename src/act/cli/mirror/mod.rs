@@ -76,7 +76,7 @@ pub async fn run(args: Args) -> Result<ExitCode, Error> {
         None => {
             let Selection { images, catalogs, failures } = Selection::of(&args.files, &args.query).await?;
             let mut cargo = copier.gather(&images, &catalogs).await?;
-            // A bundle that could not be read has mostly failed in the survey too, which is said once.
+            // A bundle that could not be read has usually failed in `gather` too. One error for it is enough.
             let surveyed = BTreeSet::from_iter(cargo.failures.iter().map(|failure| failure.image.clone()));
             cargo.failures.extend(failures.into_iter().filter(|failure| !surveyed.contains(&failure.image)));
             cargo

@@ -47,8 +47,12 @@ impl<'a> Report<'a> {
     pub fn describe(&self) -> io::Result<String> {
         let rows = self.images.iter().map(|listed| [listed.image.to_string(), HumanBytes(listed.bytes).to_string()]);
         let mut out = output::table(["IMAGE", "SIZE"], rows)?;
-        let plural = if self.images.len() == 1 { "" } else { "s" };
-        out += &format!("\n{} image{plural}, {} ({} bytes)", self.images.len(), HumanBytes(self.bytes), self.bytes);
+        out += &format!(
+            "\n{}, {} ({} bytes)",
+            output::count(self.images.len(), "image"),
+            HumanBytes(self.bytes),
+            self.bytes
+        );
         out += &match self.blobs {
             Some(Counts { copied, bytes, mounted }) => {
                 format!("; blobs copied: {copied} ({}), mounted: {mounted}\n", HumanBytes(bytes))

@@ -41,6 +41,16 @@ pub struct Examiner<'a> {
     coming: Vec<(String, Arc<Bundle>)>,
 }
 
+/// Which of the controller's checks on the cluster a step gets.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Check {
+    /// All of them.
+    First,
+    /// All but that of the live CRDs, which the steps before it will have changed.
+    Later,
+    Skip,
+}
+
 /// One extension's plan while it is being made.
 struct Walk<'a> {
     case: &'a Case,
@@ -76,13 +86,17 @@ impl<'a> Examiner<'a> {
         let offset = usize::from(preview.under_way.is_some());
         for (number, step) in preview.steps.iter().enumerate() {
             // The first step of a live extension is always checked, since the controller may be refusing it now.
-            let is_checked = strict || (number == 0 && case.live.is_some());
+            let check = match number {
+                0 if strict || case.live.is_some() => Check::First,
+                _ if strict => Check::Later,
+                _ => Check::Skip,
+            };
             let is_needed = !step.needs_edit && (diff || images || strict);
-            if !(is_needed || is_checked || diff) {
+            if !is_needed && !diff && check == Check::Skip {
                 break;
             }
             let listed = offset + number;
-            if let Err(setback) = self.rehearse(&mut walk, step, listed, is_checked.then_some(number == 0)).await {
+            if let Err(setback) = self.rehearse(&mut walk, step, listed, check).await {
                 walk.give_up(setback, Some(listed), is_needed);
                 break;
             }
@@ -119,13 +133,13 @@ impl<'a> Examiner<'a> {
         Ok(())
     }
 
-    /// `first_check` is set if the step is to be checked on the cluster, and says whether it is the first.
+    /// Renders a step, checks it, and fills in the plan's entry number `listed`.
     async fn rehearse(
         &mut self,
         walk: &mut Walk<'_>,
         previewed: &Previewed,
         listed: usize,
-        first_check: Option<bool>,
+        check: Check,
     ) -> Result<(), Setback> {
         let mut prepared = walk.rehearsal.prepare(&previewed.to).await?;
         let (mut refused, after) = (None, prepared.desired.objects());
@@ -136,12 +150,15 @@ impl<'a> Examiner<'a> {
             for (needed, requirement) in needed.iter_mut().zip(requirements_of(&prepared)) {
                 needed.met = Some(!unmet.contains(requirement));
             }
-            if let Some(is_first) = first_check {
+            if check != Check::Skip {
                 // The controller's check sees only today's cluster, so it is spared what the other plans will meet.
                 let all = std::mem::replace(&mut prepared.draft.step.release.requirements, unmet);
                 let coming = Vec::from_iter(self.coming.iter().map(|(name, it)| (name.clone(), it.version.clone())));
-                refused =
-                    walk.rehearsal.admit(&prepared, live, (self.fleet(live).await?, &coming), is_first).await.err();
+                refused = walk
+                    .rehearsal
+                    .admit(&prepared, live, (self.fleet(live).await?, &coming), check == Check::First)
+                    .await
+                    .err();
                 prepared.draft.step.release.requirements = all;
             }
         }
@@ -152,8 +169,9 @@ impl<'a> Examiner<'a> {
         if self.depth.diff || self.depth.strict {
             findings = walk.crds.advance(&after).await.map_err(|error| Setback::Unread(text::causes(&*error)))?;
         }
-        // The controller's own check has judged the first step, and a way back leaves an unsafe CRD as it is.
-        if previewed.hop().is_some() && (first_check != Some(true) || walk.case.live.is_none()) {
+        // On a cluster, `admit` has judged the CRDs of the first step already. A step back is never refused for an
+        // unsafe CRD: it leaves that CRD as it is.
+        if previewed.hop().is_some() && (check != Check::First || walk.case.live.is_none()) {
             let unsafe_ones = findings.iter().filter(|it| it.effect == Effect::Refused).map(|it| it.finding.clone());
             let problem =
                 apply::unsafe_crds(&Vec::from_iter(unsafe_ones), &walk.case.name, &walk.case.spec.crd_safety());

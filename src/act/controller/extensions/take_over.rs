@@ -21,7 +21,7 @@ use crate::plan::recovery::{self, Found};
 use crate::plan::{self, NoSources, Problem, ProblemKind, RenderInput, Sources};
 use crate::record::{Origin, Record, Release, Step, StepKind};
 use crate::records::RecordHandle;
-use crate::takeover::{self, Known, Predecessor, v0, v1};
+use crate::takeover::{self, OlmBundle, Predecessor, v0, v1};
 
 /// A bundle as OLM ran it.
 struct Inherited {
@@ -181,7 +181,7 @@ async fn check(
 async fn read_bundle(
     subject: &Subject<'_>,
     fetcher: &mut Fetcher,
-    known: &Known,
+    known: &OlmBundle,
     predecessor: &Predecessor,
     sources: &Sources,
 ) -> Result<Inherited, Problem> {

@@ -1,4 +1,4 @@
-//! An OCI image layout: the folder that crosses the gap.
+//! An OCI image layout: the folder that is carried across an air gap.
 //!
 //! ```text
 //! index.json   each image under its name at the source, and what is needed to name the catalogs on the far side
@@ -181,7 +181,7 @@ impl Layout {
     }
 }
 
-/// The check of a blob after the content of a file, unless that is absent or already wrong.
+/// A [`Check`] that has been fed the file's content. `None` if there is no such file, or it is known not to be the blob.
 async fn checked(path: &Path, blob: &Descriptor) -> Option<Check> {
     let (mut file, mut check) = (tokio::fs::File::open(path).await.ok()?, Check::new(blob));
     let mut buffer = vec![0; 256 << 10];

@@ -1,4 +1,4 @@
-//! One name at the source, with all that it stands for.
+//! The unit of a copy: one tag or digest at the source, with every manifest and blob that it leads to.
 
 use std::collections::HashMap;
 use std::io::{self, Write};

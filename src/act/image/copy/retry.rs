@@ -1,4 +1,4 @@
-//! Tries a step of a copy again where that can help. Nobody else would: a command has no later reconcile.
+//! Tries a step of a copy again where that can help. Unlike the controller, a command has no later pass.
 
 use std::time::Duration;
 
@@ -9,7 +9,8 @@ const FIRST_PAUSE: Duration = Duration::from_millis(250);
 /// A registry that asks for more patience than this has run out of quota, which the user should hear of.
 const LONGEST_WAIT: Duration = Duration::from_secs(120);
 
-/// `step` is given the number of the attempt. After any fault at the source, each of its `places` gets one.
+/// `step` is given the number of the attempt, which picks one of the source's `places`. Whatever the fault at the source,
+/// each place is tried once. Beyond that, only a fault that may pass is retried.
 pub(super) async fn retry<T>(places: usize, step: impl AsyncFn(usize) -> Result<T, Fault>) -> Result<T, Fault> {
     let mut attempt = 0;
     loop {

@@ -1,7 +1,10 @@
-//! `ratline adopt`: hand an OLM v0 Subscription over to a new extension. `--helm` is in [`super::adopt_helm`].
+//! `ratline adopt`: hand an OLM v0 Subscription over to a new extension. `--helm` is in [`helm`].
 //!
 //! The command writes one object, the extension, with an annotation that names the Subscription. The controller does
 //! the rest, and touches OLM v0's objects only once it holds the bundle. So the command can be stopped at any time.
+
+mod hand_edits;
+mod helm;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -10,11 +13,10 @@ use std::time::{Duration, Instant};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::adopt_helm::Handover;
 use super::catalogs::CatalogArgs;
 use super::output::say;
-use super::wait::POLL;
-use super::{Error, hand_edits, output};
+use super::wait::{POLL, UNSEEN};
+use super::{Error, output, query};
 use crate::api::{GROUP, marks};
 use crate::cluster::Cluster;
 use crate::convert::{self, Converted};
@@ -23,6 +25,7 @@ use crate::object::{self, CRD, ObjectKey};
 use crate::takeover::Chart;
 use crate::takeover::v0::{self, Install};
 use crate::version::Version;
+use helm::Handover;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,7 +39,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME", conflicts_with = "subscription")]
     package: Option<String>,
     /// With --helm: the version to start at [default: the chart's appVersion]
-    #[arg(long, value_parser = |text: &str| text.trim_start_matches('v').parse::<Version>(), conflicts_with = "subscription")]
+    #[arg(long, value_parser = query::exact, conflicts_with = "subscription")]
     version: Option<Version>,
     /// With --helm: a file that holds the extension's spec.config.inline
     #[arg(long, value_name = "FILE", conflicts_with = "subscription")]
@@ -95,6 +98,7 @@ pub async fn run(args: Args) -> Result<ExitCode, Error> {
     Ok(ExitCode::SUCCESS)
 }
 
+/// Prints what the handover will do and, if `yes`, creates or annotates the extension `to`.
 async fn start(
     cluster: &Cluster,
     catalogs: &CatalogArgs,
@@ -153,6 +157,7 @@ async fn start(
     Ok(())
 }
 
+/// The extension that stands for the Subscription.
 async fn translate(cluster: &Cluster, install: &Install) -> Result<Value, Error> {
     let namespace = object::text(&install.subscription, "/metadata/namespace");
     let mut group = v0::operator_group(cluster, namespace).await?;
@@ -179,7 +184,7 @@ async fn translate(cluster: &Cluster, install: &Install) -> Result<Value, Error>
     Ok(extension)
 }
 
-/// The controller removes the annotation last.
+/// Waits until the controller has removed the annotation, which is the last thing that it does in a takeover.
 async fn wait(cluster: &Cluster, key: &ObjectKey, patience: Duration) -> Result<(), Error> {
     let (start, mut shown) = (Instant::now(), String::new());
     while start.elapsed() < patience {
@@ -194,6 +199,6 @@ async fn wait(cluster: &Cluster, key: &ObjectKey, patience: Duration) -> Result<
         }
         tokio::time::sleep(POLL).await;
     }
-    let why = if shown.is_empty() { "no controller has looked at it; is `ratline run` running?" } else { &shown };
+    let why = if shown.is_empty() { UNSEEN } else { &shown };
     Err(format!("{key} has not taken over yet, and keeps trying: {why}").into())
 }

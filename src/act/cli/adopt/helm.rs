@@ -11,13 +11,13 @@ use std::time::Duration;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::catalogs::CatalogArgs;
-use super::output::say;
-use super::solving::{self, Asked};
-use super::{Error, live, output, render, wait};
 use crate::api::{self, ClusterExtension, CrdUpgradeSafety, marks};
 use crate::apply::crd_safety;
-use crate::bundle::{Bundle, Config};
+use crate::bundle::Config;
+use crate::cli::catalogs::CatalogArgs;
+use crate::cli::output::say;
+use crate::cli::solving::{self, Asked};
+use crate::cli::{Error, live, output, render, wait};
 use crate::cluster::Cluster;
 use crate::helm::{Fate, Release, Values};
 use crate::object::{self, CRD, ObjectKey};
@@ -94,10 +94,7 @@ impl Handover<'_> {
         };
         let Values { config, lost } = Values::carry(&installed.release, given);
         let (pick, filter) = self.pick(&installed.release, &config).await?;
-        let bundle = Bundle::parse(
-            &self.catalogs.pull.puller().bundle(&pick.bundle.image).await?.files,
-            &self.catalogs.pull.limits,
-        )?;
+        let bundle = self.catalogs.pull.parsed_bundle(&pick.bundle.image).await?;
         let (namespace, parsed) = (&self.chart.namespace, Config::parse(Some(&config))?);
         let watch = bundle.watch_scope(&parsed, namespace, None)?;
         let objects = bundle.render(namespace, &watch, &parsed)?.objects;

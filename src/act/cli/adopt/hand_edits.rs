@@ -3,9 +3,9 @@
 use futures::TryStreamExt;
 use serde_json::{Value, json};
 
-use super::catalogs::CatalogArgs;
-use super::{Error, output};
-use crate::bundle::{Bundle, Config};
+use crate::bundle::Config;
+use crate::cli::catalogs::CatalogArgs;
+use crate::cli::{Error, output};
 use crate::cluster::{Cluster, Selection};
 use crate::customize::drift::Difference;
 use crate::customize::{HandEdits, hand_edits};
@@ -69,14 +69,15 @@ async fn rendered(
             image.ok_or_else(|| format!("no catalog has {name}"))?
         }
     };
-    let bundle = Bundle::parse(&catalogs.pull.puller().bundle(&image).await?.files, &catalogs.pull.limits)?;
+    let bundle = catalogs.pull.parsed_bundle(&image).await?;
     let (namespace, config) =
         (object::text(extension, "/spec/namespace"), Config::parse(extension.pointer("/spec/config/inline"))?);
     let watch = bundle.watch_scope(&config, namespace, install.watch.as_deref())?;
     Ok(bundle.render(namespace, &watch, &config)?.objects)
 }
 
-/// The replicas in the live ClusterServiceVersion, and the data that OLM v0 put into the objects that this owns.
+/// What OLM v0 declared, as far as the cluster tells: the replicas in the ClusterServiceVersion, and the data that OLM
+/// put into the ConfigMaps and Secrets that the ClusterServiceVersion owns.
 async fn as_olm_wrote(cluster: &Cluster, install: &Install) -> Result<Vec<Value>, Error> {
     let namespace = object::text(&install.csv, "/metadata/namespace");
     let deployment = |it: &Value| {
