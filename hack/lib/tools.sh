@@ -4,6 +4,9 @@
 tools=${XDG_CACHE_HOME:-$HOME/.cache}/ratline/tools
 PATH=${KUBEBUILDER_ASSETS:+$KUBEBUILDER_ASSETS:}$PATH:$tools/bin
 
+# No script leaves catalogs in the cache of the user who runs it.
+export RATLINE_CATALOG_CACHE_BYTES=0
+
 kubernetes_release=v1.34.3
 etcd_release=v3.6.5
 kustomize_release=v5.8.1
