@@ -165,8 +165,13 @@ pub fn carry(manifest: &mut Value, live: &Value) {
     let ours = marks_of(manifest).into_iter().chain(cas);
     let ours: Vec<(Vec<String>, Value)> =
         ours.filter_map(|pointer| Some((split(&pointer)?, manifest.pointer(&pointer)?.clone()))).collect();
-    // Last first, so that removing an item does not renumber those still to come.
-    for path in paths_of(manifest).iter().rev() {
+    let mut paths = paths_of(manifest);
+    // By number, where /args/2 comes before /args/10.
+    paths.sort_by_cached_key(|path| Vec::from_iter(path.iter().map(|token| token.parse::<usize>().ok())));
+    let is_live = |path: &Vec<String>| path.iter().try_fold(live, |parent, token| child(parent, token)).is_some();
+    let (present, absent): (Vec<_>, Vec<_>) = paths.into_iter().partition(is_live);
+    // Items are appended first to last and removed last to first, so that neither renumbers those still to come.
+    for path in present.iter().chain(absent.iter().rev()) {
         copy(manifest, Some(live), path);
     }
     for (path, value) in ours {

@@ -132,6 +132,20 @@ fn ignored_fields_take_their_live_values_whatever_the_order_of_a_list() {
 }
 
 #[test]
+fn several_ignored_items_of_a_list_without_keys_are_all_appended_or_removed() {
+    let carried = |declared: usize, ignored: &[usize], live: usize| {
+        let object = |length: usize| json!({"kind": "Thing", "args": Vec::from_iter(0..length)});
+        let (mut manifest, paths) = (object(declared), Vec::from_iter(ignored.iter().map(|at| format!("/args/{at}"))));
+        ignore::annotate(&[serde_json::from_value(json!({"paths": paths})).unwrap()], &mut manifest);
+        ignore::carry(&mut manifest, &object(live));
+        manifest["args"].clone()
+    };
+    assert_eq!(carried(2, &[2, 3], 4), json!([0, 1, 2, 3]));
+    assert_eq!(carried(9, &[9, 10], 11), json!(Vec::from_iter(0..11)));
+    assert_eq!(carried(11, &[9, 10], 9), json!(Vec::from_iter(0..9)));
+}
+
+#[test]
 fn marks_follow_the_release_even_inside_an_ignored_map() {
     let mut manifest = ignoring(&["/metadata/annotations"]);
     manifest["metadata"]["annotations"]["ratline/manifest"] = json!("new");
