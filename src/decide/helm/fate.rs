@@ -4,6 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use crate::api::marks;
 use crate::object::{DEPLOYMENT, ObjectKey, RBAC};
+use crate::ownership::{annotation, label, must_be_kept};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fate {
@@ -29,16 +30,13 @@ impl Fate {
 
     /// Whether the object is deleted in the end. Helm's own mark for objects that outlive a release is obeyed.
     pub fn prunes(self, live: &ObjectMeta) -> bool {
-        let policy = live.annotations.as_ref().and_then(|annotations| annotations.get("helm.sh/resource-policy"));
-        matches!(self, Self::Stop | Self::Prune) && policy.is_none_or(|policy| policy != "keep")
+        matches!(self, Self::Stop | Self::Prune) && !must_be_kept(live)
     }
 }
 
 /// Whether a live object is still that release's: it has Helm's marks for it, and no extension's.
 pub fn is_of_release(live: &ObjectMeta, namespace: &str, name: &str) -> bool {
-    let has =
-        |key: &str, value: &str| live.annotations.as_ref().and_then(|all| all.get(key)).is_some_and(|it| it == value);
-    has("meta.helm.sh/release-name", name)
-        && has("meta.helm.sh/release-namespace", namespace)
-        && !live.labels.as_ref().is_some_and(|labels| labels.contains_key(marks::OWNER_NAME))
+    annotation(live, "meta.helm.sh/release-name") == Some(name)
+        && annotation(live, "meta.helm.sh/release-namespace") == Some(namespace)
+        && label(live, marks::OWNER_NAME).is_none()
 }

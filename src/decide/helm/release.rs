@@ -69,11 +69,7 @@ impl Release {
                 documents.extend(document::parse(&bytes, limits).map_err(|error| format!("{name}: {error}"))?);
             }
         }
-        let unlisted = |mut document: Value| match document.get_mut("items").map(Value::take) {
-            Some(Value::Array(items)) if object::text(&document, "/kind").ends_with("List") => items,
-            _ => vec![document],
-        };
-        let objects = documents.into_iter().flat_map(unlisted).filter(|it| it["kind"].is_string()).collect();
+        let objects = documents.into_iter().flat_map(document::unlist).filter(|it| it["kind"].is_string()).collect();
         Ok(Self { app_version: object::text(&chart.metadata, "/appVersion").to_owned(), values: config, objects })
     }
 

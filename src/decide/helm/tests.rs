@@ -17,7 +17,7 @@ fn decode(stored: &Value) -> Result<Release, String> {
 #[test]
 fn objects_come_from_the_manifest_its_lists_and_the_crds_folder() {
     let named = |name: &str| json!({"kind": "Thing", "metadata": {"name": name}});
-    let list = json!({"kind": "List", "items": [named("b")]});
+    let list = json!({"kind": "List", "items": [{"kind": "ThingList", "items": [{"metadata": {"name": "b"}}]}]});
     let file = |path: &str, name: &str| json!({"name": path, "data": BASE64_STANDARD.encode(named(name).to_string())});
     let files = [file("crds/c.yaml", "c"), file("crds/README.md", "x"), file("examples/y.yaml", "y")];
     let manifest = format!("---\r\n# Source: empty\r\n---\r\n{}\r\n---\r\n{list}\r\n", named("a"));
