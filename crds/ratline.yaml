@@ -240,7 +240,7 @@ spec:
                     - Inline
                     type: string
                   inline:
-                    description: "`watchNamespace` and `deploymentConfig`. ratline checks them against the bundle."
+                    description: "`watchNamespace`, `deploymentConfig`, `patches` and other settings. ratline checks them against the bundle."
                     minProperties: 1
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
@@ -555,7 +555,7 @@ spec:
             description: What is installed, where it is going, and why it is not there yet.
             properties:
               conditions:
-                description: "`Ready`, `Installed`, `Progressing`, `Available`, `UpgradeAvailable`, and four on deprecation."
+                description: "`Ready`, `Installed`, `Progressing`, `Available`, `UpgradeAvailable`, `RequirementsMet`, and four on deprecation."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

@@ -22,9 +22,9 @@ use crate::pattern::Patterns;
 use crate::text;
 
 const MAX_SOURCE_BYTES: usize = 8 << 10;
-/// Evaluation recurses, with large frames.
-/// The failure of an expression that has a value of another type.
+/// The failure of an expression whose value is no boolean.
 pub const NO_VERDICT: &str = "gives neither true nor false";
+/// Evaluation recurses, with large frames.
 const MAX_DEPTH: usize = 24;
 /// What one evaluation may spend. A value costs one, and text one more for each [`BYTES_PER_UNIT`].
 const BUDGET: usize = 200_000;
@@ -191,7 +191,10 @@ fn charge_for(tree: &mut IdedExpr) {
 }
 
 fn is_supported(call: &CallExpr) -> bool {
-    let is_short = |repeated: &IdedExpr| matches!(&repeated.expr, Expr::Literal(LiteralValue::String(text)) if text.inner().len() <= MAX_REPEATED_BYTES);
+    let is_short = |repeated: &IdedExpr| match &repeated.expr {
+        Expr::Literal(LiteralValue::String(text)) => text.inner().len() <= MAX_REPEATED_BYTES,
+        _ => false,
+    };
     match call.func_name.as_str() {
         "replace" => call.args.get(1).is_some_and(is_short),
         "join" => call.args.first().is_none_or(is_short),

@@ -66,8 +66,7 @@ impl Material {
 
         let ca = CertifiedIssuer::self_signed(ca, KeyPair::generate()?)?;
         let key = KeyPair::generate()?;
-        let serving: Pair =
-            Pair { certificate: leaf.signed_by(&key, &ca)?.pem().into(), key: key.serialize_pem().into() };
+        let serving = Pair { certificate: leaf.signed_by(&key, &ca)?.pem().into(), key: key.serialize_pem().into() };
         let expires = expiry(&serving.certificate).unwrap_or(now);
         Ok(Self { serving, trusted: ca.pem().into(), staged: None, expires })
     }
@@ -110,7 +109,7 @@ impl Material {
             return Ok(None);
         }
         let next = Self::issue(service, namespace, now)?;
-        // The CA before the serving one has signed nothing that is still in use.
+        // Only the serving certificate's CA stays: any older one has signed nothing that is still in use.
         let serving_ca = first_block(&self.trusted);
         let trusted = [&next.trusted, serving_ca, b"\n"].concat();
         Ok(Some(Self { trusted, staged: Some(next.serving), ..self.clone() }))

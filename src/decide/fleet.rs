@@ -25,7 +25,7 @@ pub struct Fleet {
 #[derive(Default)]
 struct Entry {
     claims: Vec<u64>,
-    /// The claims of objects that it is removing as their last holder.
+    /// The claims of objects that it is removing as their last holder, which nobody may join meanwhile.
     closed: BTreeSet<u64>,
     installed: Option<(String, Version)>,
     member: Option<Arc<Member>>,
@@ -62,7 +62,7 @@ impl Fleet {
         of_key.map(|(_, holder)| &**holder).filter(move |holder| *holder != extension)
     }
 
-    /// Those of them whose records name a bundle, for each of these objects that has any.
+    /// For each of these objects, the other extensions that hold it and run a bundle. An object with none is left out.
     pub fn holders<'a>(&self, extension: &str, keys: impl IntoIterator<Item = &'a ObjectKey>) -> Holders {
         let member = |name: &str| self.extensions.get(name)?.member.clone();
         let of = |key: &ObjectKey| (key.clone(), Vec::from_iter(self.others(extension, key).filter_map(member)));

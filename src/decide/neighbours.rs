@@ -94,7 +94,8 @@ impl Neighbours {
     pub fn objections<'a>(&'a self, provider: &'a Member, path: &[Offer]) -> Vec<Objection<'a>> {
         let (Some(end), true) = (path.last(), self.dependents(provider).next().is_some()) else { return Vec::new() };
         let mut prospects: Prospects = self.iter().map(|member| (member, member.held.iter().collect())).collect();
-        // Another provider counts only where its own dependents would let it go. Each round drops an offer or is the last.
+        // Other held providers may have to move too before a dependent is freed. Their offers count only if their own
+        // dependents would accept them, so each round drops those that are objected to, until none is.
         loop {
             let all = [prospects.clone(), vec![(provider, vec![end])]].concat();
             let mut has_dropped = false;

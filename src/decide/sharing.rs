@@ -10,6 +10,7 @@ use std::sync::Arc;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use crate::api::marks;
+use crate::bundle::watched;
 use crate::desired::Manifest;
 use crate::neighbours::Member;
 use crate::object::ObjectKey;
@@ -19,7 +20,7 @@ use crate::preflight::crd::Crd;
 use crate::record::Release;
 use crate::version::{self, Version};
 
-/// The other extensions that hold each of a step's objects, or the name that one would have had without a suffix.
+/// By object, the other extensions that hold it. An object whose name got a suffix is also looked up without it.
 pub type Holders = BTreeMap<ObjectKey, Vec<Arc<Member>>>;
 
 /// What a step does with an object that another extension holds.
@@ -33,12 +34,12 @@ pub enum Share {
 
 /// Two operators of one package would fight over the objects in a namespace that both watch.
 pub fn check_scopes(package: &str, release: &Release, holders: &Holders) -> Result<(), Problem> {
-    let (ours, is_all) = (release.watch_namespace.split(','), release.watch_namespace.is_empty());
+    let ours = &release.watch_namespace;
     let all = holders.iter().flat_map(|(key, members)| members.iter().map(move |member| (key, member)));
     for (key, other) in all.filter(|(_, other)| other.package == package) {
-        let common = match ours.clone().find(|name| other.watched.split(',').any(|theirs| theirs == *name)) {
+        let common = match watched(ours).find(|name| watched(&other.watched).any(|theirs| theirs == *name)) {
             _ if other.watched.is_empty() => "which watches all namespaces".to_owned(),
-            _ if is_all => "and this one would watch all namespaces".to_owned(),
+            _ if ours.is_empty() => "and this one would watch all namespaces".to_owned(),
             Some(name) => format!("which also watches namespace {name}"),
             None => continue,
         };

@@ -6,26 +6,29 @@ use serde_json::json;
 use crate::api::{self, ClusterExtensionSpec, TakeOver, WayOut};
 use crate::object::{CRD, ObjectKey, RBAC};
 use crate::ownership::{self, annotation, label};
-use crate::version::{Range, Version};
+use crate::version::Version;
 
 /// What a step to `version` may take. Without a pin, any later bundle could take what the user has never seen.
 pub fn scope(spec: &ClusterExtensionSpec, version: &Version) -> Option<TakeOver> {
-    let pin = spec.source.catalog.version.as_deref()?.parse::<Range>().ok()?.exact()?;
+    let pin = spec.pin()?;
     spec.take_over().filter(|_| pin.cmp_precedence(version).is_eq())
 }
 
+/// Whether a step with this [`scope`] may adopt the object.
 pub fn allows(scope: Option<TakeOver>, key: &ObjectKey, live: &ObjectMeta) -> bool {
     let is_in_scope = scope.is_some_and(|scope| scope == TakeOver::All || key.kind == CRD);
     let is_free = ownership::extension(live).is_none() && live.deletion_timestamp.is_none();
     is_in_scope && is_free && !is_ratlines(key, live) && !is_kubernetes(key, live)
 }
 
+/// Whether the object is a part of ratline's own install.
 fn is_ratlines(key: &ObjectKey, live: &ObjectMeta) -> bool {
     (key.kind == CRD && key.name.split_once('.').is_some_and(|(_, group)| group == api::GROUP))
         || (key.group == RBAC && key.namespace.is_empty() && key.name.split(['-', ':']).next() == Some("ratline"))
         || label(live, "app.kubernetes.io/name") == Some("ratline")
 }
 
+/// Whether the object comes with Kubernetes, or with the cluster's own add-ons.
 fn is_kubernetes(key: &ObjectKey, live: &ObjectMeta) -> bool {
     let is_built_in = match (key.kind.as_str(), key.name.as_str()) {
         ("ServiceAccount", "default") | ("ConfigMap", "kube-root-ca.crt") => true,

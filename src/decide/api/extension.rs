@@ -1,12 +1,14 @@
 //! `ClusterExtension`: an operator that the user wants installed.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, LabelSelector};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::{CustomResource, KubeSchema};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
+use super::extension_status::ClusterExtensionStatus;
 use super::rules::{self, rule};
+use crate::version::{Range, Version};
 
 /// The operator to install, and how to upgrade and remove it.
 #[derive(CustomResource, KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -170,7 +172,7 @@ pub struct CrdUpgradeSafety {
 }
 
 impl CrdUpgradeSafety {
-    /// The paths that are excused in one CRD. `None` excuses the root.
+    /// The paths that are excused in one CRD. With `enforcement: None` that is the root, and so everything.
     pub fn waived(&self, crd: &str) -> Vec<&str> {
         match self.enforcement {
             Enforcement::None => vec!["^"],
@@ -202,7 +204,7 @@ pub struct Waiver {
 pub struct ExtensionConfig {
     /// Always `Inline`.
     pub config_type: ConfigType,
-    /// `watchNamespace` and `deploymentConfig`. ratline checks them against the bundle.
+    /// `watchNamespace`, `deploymentConfig`, `patches` and other settings. ratline checks them against the bundle.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "any_object")]
     pub inline: Option<Value>,
@@ -305,74 +307,6 @@ pub enum UninstallPolicy {
     Orphan,
 }
 
-/// What is installed, where it is going, and why it is not there yet.
-#[derive(KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct ClusterExtensionStatus {
-    /// The generation of the spec that this status describes.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub observed_generation: Option<i64>,
-    /// `Ready`, `Installed`, `Progressing`, `Available`, `UpgradeAvailable`, and four on deprecation.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[x_kube(merge_strategy = ListMerge::Map(vec!["type".into()]))]
-    pub conditions: Vec<Condition>,
-    /// The bundle that the release record names as installed.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub install: Option<InstallStatus>,
-    /// The hops that are still to be taken.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub upgrade: Option<UpgradeStatus>,
-    /// While it is stuck or waits: edits of which any one would let it go on or come to rest.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub ways_out: Vec<WayOut>,
-}
-
-#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct WayOut {
-    /// What the edit does, such as `approve it`.
-    pub to: String,
-    /// A JSON merge patch for this resource. It is text, because the API server would drop its nulls.
-    pub patch: String,
-}
-
-impl WayOut {
-    /// `spec` is a merge patch for the spec.
-    pub fn new(to: impl Into<String>, spec: Value) -> Self {
-        Self { to: to.into(), patch: json!({"spec": spec}).to_string() }
-    }
-}
-
-#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct InstallStatus {
-    /// The installed bundle.
-    pub bundle: BundleId,
-    /// Its image, by digest.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub image: Option<String>,
-    /// The namespace that the operator watches; empty for all.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub watch_namespace: Option<String>,
-}
-
-#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct BundleId {
-    /// The bundle's name in its catalog.
-    pub name: String,
-    /// Its version, with any release as build metadata.
-    pub version: String,
-}
-
-#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct UpgradeStatus {
-    /// The bundle at the end of the path.
-    pub target: BundleId,
-    /// How many hops are left.
-    pub hops: i32,
-    /// The first 20 of them.
-    pub path: Vec<BundleId>,
-}
-
 impl ClusterExtensionSpec {
     pub fn package(&self) -> &str {
         &self.source.catalog.package_name
@@ -384,6 +318,11 @@ impl ClusterExtensionSpec {
 
     pub fn inline_config(&self) -> Option<&Value> {
         self.config.as_ref()?.inline.as_ref()
+    }
+
+    /// The one version that `spec.source.catalog.version` allows, if it is that narrow.
+    pub fn pin(&self) -> Option<Version> {
+        self.source.catalog.version.as_deref()?.parse::<Range>().ok()?.exact()
     }
 
     pub fn take_over(&self) -> Option<TakeOver> {

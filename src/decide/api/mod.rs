@@ -5,10 +5,12 @@
 mod catalog;
 pub mod conditions;
 mod extension;
+mod extension_status;
 mod rules;
 
 pub use catalog::*;
 pub use extension::*;
+pub use extension_status::*;
 use kube::CustomResourceExt;
 pub use rules::violations;
 use serde_json::Value;

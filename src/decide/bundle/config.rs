@@ -55,18 +55,9 @@ impl fmt::Display for ConfigError {
 }
 
 impl Config {
-    /// The inline configuration that asks for a watch scope.
-    pub fn watching(scope: &str) -> Value {
-        if scope.contains(',') {
-            serde_json::json!({"watchNamespaces": Vec::from_iter(scope.split(','))})
-        } else {
-            serde_json::json!({"watchNamespace": scope})
-        }
-    }
-
     pub fn parse(inline: Option<&Value>) -> Result<Self, ConfigError> {
         let mut config = Self::default();
-        let mut check: Check = Check { problems: Vec::new() };
+        let mut check = Check { problems: Vec::new() };
         for (field, value) in check.fields("spec.config.inline", inline.unwrap_or(&Value::Null)) {
             match field.as_str() {
                 "watchNamespace" => config.watch_namespace = check.namespace(value),

@@ -58,7 +58,7 @@ impl Permission {
             "apiVersion": RBAC,
             "kind": format!("{kind}Binding"),
             "metadata": {"name": name},
-            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": kind, "name": name},
+            "roleRef": {"apiGroup": object::RBAC, "kind": kind, "name": name},
             "subjects": [{"kind": "ServiceAccount", "name": self.account(), "namespace": namespace}],
         });
         [role, binding].map(|mut object| {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::kinds::ADMISSION;
 use super::placement::{Placement, watched};
 use super::{names, tidy};
-use crate::object;
+use crate::{api, object};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 pub(super) enum Type {
@@ -110,7 +110,7 @@ pub(super) fn forbidden(webhook: &Value) -> BTreeSet<String> {
     let mut found: BTreeSet<String> = BTreeSet::new();
     for rule in object::items(webhook, "/rules") {
         let listed = |list: &str| object::items(rule, list).iter().filter_map(Value::as_str);
-        let groups = listed("/apiGroups").filter(|group| ["*", "olm.operatorframework.io"].contains(group));
+        let groups = listed("/apiGroups").filter(|group| ["*", api::GROUP].contains(group));
         found.extend(groups.map(|group| format!("API group {group:?}")));
         if listed("/apiGroups").any(|group| group == "admissionregistration.k8s.io") {
             let resources = listed("/resources").filter(|resource| {

@@ -38,7 +38,8 @@ pub(super) fn check(csv: &Csv, manifests: &Manifests, faults: &mut Faults) {
     let mut services: BTreeMap<String, &str> = BTreeMap::new();
     let mut targets: BTreeMap<(&str, u16), Value> = BTreeMap::new();
     for definition in &csv.webhooks {
-        let (webhook, deployment): (_, &str) = (|| definition.generate_name.clone(), &definition.deployment_name);
+        let webhook = || definition.generate_name.clone();
+        let deployment = definition.deployment_name.as_str();
         if !names::is_subdomain(definition.name()) {
             report(Defect::InvalidName { what: "webhook", name: webhook() });
         } else if !seen.insert((definition.r#type, definition.name())) {

@@ -99,22 +99,28 @@ impl<'a> Draft<'a> {
         self.set(&["source", "type"], "Image");
         self.set(&["source", "image", "ref"], reference);
         if let Some(interval) = interval {
-            match interval.as_str().and_then(|text| text.parse::<SignedDuration>().ok()) {
-                None => return Err(self.fail(format!("the poll interval {interval} is not a duration such as 10m"))),
-                Some(_) if digest.is_some() => self.warn("the poll interval is left out, as a digest never changes"),
-                Some(duration) if !duration.is_positive() => self.warn("the poll interval is left out, as it is zero"),
-                Some(duration) => {
-                    let is_whole = duration == SignedDuration::from_mins(duration.as_mins());
-                    let minutes = duration.as_mins() + i64::from(!is_whole);
-                    if !is_whole {
-                        self.warn(&format!("the poll interval {interval} is rounded up to {minutes}m"));
-                    }
-                    self.set(&["source", "image", "pollIntervalMinutes"], minutes);
-                }
-            }
+            self.poll(&interval, digest.is_some())?;
         }
         self.carry(&["/priority"], &["priority"]);
         self.finish::<ClusterCatalog>("ClusterCatalog")
+    }
+
+    /// Sets `pollIntervalMinutes` from a Go duration.
+    fn poll(&mut self, interval: &Value, is_by_digest: bool) -> Result<(), Error> {
+        match interval.as_str().and_then(|text| text.parse::<SignedDuration>().ok()) {
+            None => return Err(self.fail(format!("the poll interval {interval} is not a duration such as 10m"))),
+            Some(_) if is_by_digest => self.warn("the poll interval is left out, as a digest never changes"),
+            Some(duration) if !duration.is_positive() => self.warn("the poll interval is left out, as it is zero"),
+            Some(duration) => {
+                let is_whole = duration == SignedDuration::from_mins(duration.as_mins());
+                let minutes = duration.as_mins() + i64::from(!is_whole);
+                if !is_whole {
+                    self.warn(&format!("the poll interval {interval} is rounded up to {minutes}m"));
+                }
+                self.set(&["source", "image", "pollIntervalMinutes"], minutes);
+            }
+        }
+        Ok(())
     }
 
     fn finish<T: DeserializeOwned + CustomResourceExt>(mut self, kind: &str) -> Result<Converted<Value>, Error> {

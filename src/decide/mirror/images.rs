@@ -33,13 +33,11 @@ pub fn named_in(object: &Value, found: &mut BTreeSet<String>) {
 }
 
 fn in_containers(value: &Value, found: &mut BTreeSet<String>) {
-    let list = |value: &'_ Value| value.as_array().cloned().unwrap_or_default();
     for (key, value) in value.as_object().into_iter().flatten() {
+        let items = value.as_array().into_iter().flatten();
         match key.as_str() {
-            "containers" | "initContainers" => list(value).iter().for_each(|container| in_container(container, found)),
-            "volumes" => {
-                found.extend(list(value).iter().filter_map(|it| Some(it["image"]["reference"].as_str()?.to_owned())))
-            }
+            "containers" | "initContainers" => items.for_each(|container| in_container(container, found)),
+            "volumes" => found.extend(items.filter_map(|it| Some(it["image"]["reference"].as_str()?.to_owned()))),
             _ => in_containers(value, found),
         }
     }

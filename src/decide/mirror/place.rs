@@ -8,6 +8,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::api;
 use crate::reference::{DOCKER_HUB, Digest, Reference, Target};
 
 /// What a ClusterCatalog keeps in the mirror, so that extensions select and rank it as before.
@@ -84,7 +85,7 @@ impl Mirror {
         }
         let source = json!({"type": "Image", "image": {"ref": self.catalog(heading).at(digest.clone())}});
         json!({
-            "apiVersion": "olm.operatorframework.io/v1", "kind": "ClusterCatalog", "metadata": metadata,
+            "apiVersion": api::VERSION, "kind": "ClusterCatalog", "metadata": metadata,
             "spec": {"priority": heading.priority, "source": source},
         })
     }

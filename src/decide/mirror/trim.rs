@@ -15,7 +15,7 @@ pub const CATALOG_LABEL: &str = "operators.operatorframework.io.index.configs.v1
 /// A catalog for the mirror.
 pub struct Trimmed {
     pub heading: Heading,
-    /// One JSON document on each.
+    /// One JSON document on each line.
     pub lines: String,
 }
 

@@ -18,7 +18,9 @@
 mod draft;
 mod gate;
 mod hold;
+mod notes;
 pub mod notice;
+mod outlook;
 mod pipeline;
 mod planner;
 mod preview;
@@ -40,9 +42,7 @@ pub mod write;
 pub use draft::{Draft, Move};
 pub use gate::{Gate, GateKind};
 pub use hold::check_neighbours;
-pub use pipeline::{
-    Prepared, RenderInput, Rendered, check_contents, choose_names, desired, prepare, refuse_own_namespace, render,
-};
+pub use pipeline::{Prepared, RenderInput, Rendered, choose_names, desired, prepare, refuse_own_namespace, render};
 pub use planner::{Action, Planner};
 pub use preview::{Preview, Previewed, preview};
 pub use problem::{Problem, ProblemKind};

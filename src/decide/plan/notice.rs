@@ -58,6 +58,7 @@ impl Notice {
         })
     }
 
+    /// The bundle gives rights to accounts outside its namespace.
     pub fn of_strangers(bundle: &str, objects: &[Value], namespace: &str) -> Option<Self> {
         let grants = text::list(bundle::strangers(objects, namespace), "; ", 5);
         let message = format!("{bundle} gives rights to accounts outside its namespace: {grants}");

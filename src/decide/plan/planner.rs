@@ -3,7 +3,9 @@
 use k8s_openapi::jiff::SignedDuration;
 
 use super::trial::{self, Verdict};
-use super::{Draft, Facts, Gate, Health, Move, ProblemKind, Route, Situation, Standing, Turn, gate, hold, route};
+use super::{
+    Draft, Facts, Gate, Health, Move, ProblemKind, Route, Situation, Standing, Turn, gate, hold, notes, route,
+};
 use crate::api::OnFailure;
 use crate::record::{Record, Release, RolledBack, Step, StepKind, StepOutcome, digest};
 use crate::resolve::Hop;
@@ -40,13 +42,13 @@ impl<'a> Planner<'a> {
 
     pub fn next(&self, facts: &Facts) -> Action {
         match self.next_for_itself(facts) {
-            stay @ Action::Stay(_) => {
-                hold::notes(&self.route, &self.situation, facts).map_or(stay, |record| Action::Amend(Box::new(record)))
-            }
+            stay @ Action::Stay(_) => notes::updated(&self.route, &self.situation, facts)
+                .map_or(stay, |record| Action::Amend(Box::new(record))),
             action => action,
         }
     }
 
+    /// The next action, apart from keeping the notes for other extensions.
     fn next_for_itself(&self, facts: &Facts) -> Action {
         let Situation { spec, record, .. } = self.situation;
         if record.pending.as_ref().is_some_and(|step| step.paused_at.is_some() != spec.is_paused()) {
@@ -82,7 +84,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Whether the next hop is the one that was rolled back, with the same content.
-    pub fn is_next_rolled_back(&self, facts: &Facts) -> bool {
+    fn is_next_rolled_back(&self, facts: &Facts) -> bool {
         let failed = self.situation.record.rolled_back.as_ref();
         failed
             .zip(self.route.next())
@@ -97,8 +99,9 @@ impl<'a> Planner<'a> {
         })
     }
 
+    /// The next action while a step is pending.
     fn during(&self, step: &Step, facts: &Facts) -> Action {
-        if matches!(self.route.turn, Turn::Divert | Turn::GoBack) {
+        if self.route.turn.rules_out_pending() {
             return self.leave_pending(facts);
         }
         let (cause, settled_at) = &match trial::judge(&self.situation, facts) {
@@ -187,6 +190,7 @@ impl<'a> Planner<'a> {
         Action::Stay(Standing::Failed(message))
     }
 
+    /// The next action while a bundle is installed and no step is pending.
     fn between(&self, installed: &Release, facts: &Facts) -> Action {
         let Situation { spec, record, .. } = self.situation;
         let is_healthy = facts.health == Health::Healthy;
@@ -239,7 +243,8 @@ impl<'a> Planner<'a> {
         message
     }
 
-    pub fn hop_beyond_rolled_back(&self) -> Option<&Hop> {
+    /// The hop that `Continue` would reach by passing through the one that was rolled back.
+    pub(super) fn hop_beyond_rolled_back(&self) -> Option<&Hop> {
         let (failed, [first, fix, ..]) = (self.situation.record.rolled_back.as_ref()?, &self.route.hops[..]) else {
             return None;
         };
@@ -251,7 +256,7 @@ impl<'a> Planner<'a> {
         self.begin(Move::Hop(self.route.next().filter(|_| may_begin)?.clone()), facts)
     }
 
-    /// Not after a rollback, since the spec's config may be what failed.
+    /// Applies the spec's config if it is new, but not after a rollback, since it may be what failed.
     fn begin_reconfigure(&self, running: &Release, facts: &Facts) -> Option<Action> {
         let Situation { spec, record, .. } = self.situation;
         let is_due = running.config.as_ref() != spec.inline_config() && record.rolled_back.is_none();

@@ -1,7 +1,7 @@
 //! What the controller will do from here on, if every step gets healthy and nothing else changes.
 
 use super::{
-    Action, Facts, Gate, Health, Move, Planner, Problem, ProblemKind, Route, Situation, Standing, Turn, gate, route,
+    Action, Facts, Gate, Health, Move, Planner, Problem, ProblemKind, Route, Situation, Standing, gate, route,
 };
 use crate::api::ClusterExtensionSpec;
 use crate::record::{Record, StepOutcome};
@@ -32,7 +32,7 @@ pub struct Previewed {
     pub refusal: Option<Problem>,
 }
 
-/// `facts.health` is of the running release as it is now. A pause is looked past.
+/// `facts.health` is of the running release as it is now. `spec.paused` is ignored.
 pub fn preview(situation: Situation, facts: &Facts) -> Preview {
     let spec = &ClusterExtensionSpec { paused: None, ..situation.spec.clone() };
     let (mut record, mut facts) = (situation.record.clone(), facts.clone());
@@ -56,9 +56,7 @@ pub fn preview(situation: Situation, facts: &Facts) -> Preview {
                 continue;
             }
             Action::Commit(outcome) => outcome,
-            Action::Stay(_)
-                if record.pending.is_some() && matches!(planner.route.turn, Turn::GoOn | Turn::Overtake) =>
-            {
+            Action::Stay(_) if record.pending.is_some() && !planner.route.turn.rules_out_pending() => {
                 StepOutcome::Healthy
             }
             action => {

@@ -20,7 +20,7 @@ pub struct Problem {
     pub ways_out: Vec<WayOut>,
     /// Changes elsewhere in the cluster that may end it.
     pub topics: Vec<Topic>,
-    /// If the problem is only that some are not met: the bundle's requirements, each with whether it is.
+    /// If unmet requirements are all that is wrong: each of the bundle's requirements, with whether it is met.
     pub awaited: Box<[(Requirement, bool)]>,
 }
 

@@ -9,7 +9,7 @@ use super::{Problem, ProblemKind};
 use crate::api::{ClusterExtensionSpec, InstallStatus, UpgradeConstraintPolicy, WayOut};
 use crate::object::{self, ObjectKey};
 use crate::record::{Record, Release, Stored, Unreadable};
-use crate::version::{self, Range, Version};
+use crate::version::{self, Version};
 
 /// A record's Secret as it was read.
 #[derive(Clone, Debug)]
@@ -17,7 +17,7 @@ pub struct Found {
     /// Its resource version, which the next write must name.
     pub version: String,
     pub record: Result<Record, Unreadable>,
-    /// The plain keys agree with the record.
+    /// The Secret's plain keys, which repeat parts of the record for people and scripts, agree with it.
     pub consistent: bool,
     /// The plain key `packageName`, which may outlive damage to the record.
     pub package: Option<String>,
@@ -121,7 +121,7 @@ pub fn stop(secret: &ObjectKey, fault: &str, likely: Option<&Version>) -> Proble
     );
     problem.ways_out.extend(likely.map(|version| {
         let catalog = json!({"version": version, "upgradeConstraintPolicy": "SelfCertified"});
-        WayOut::new(format!("go on from {version}"), json!({"source": {"catalog": catalog}}))
+        WayOut::of_filter(format!("go on from {version}"), catalog)
     }));
     problem
 }
@@ -146,10 +146,9 @@ pub fn config_for_scope(spec: &ClusterExtensionSpec, watched: &str) -> Option<se
     Some(config)
 }
 
+/// Whether the user has said which version is to run: an exact one, with `SelfCertified`.
 fn is_certified(spec: &ClusterExtensionSpec) -> bool {
-    let filter = &spec.source.catalog;
-    let is_pinned = filter.version.as_ref().and_then(|range| range.parse::<Range>().ok()?.exact()).is_some();
-    is_pinned && filter.upgrade_constraint_policy == UpgradeConstraintPolicy::SelfCertified
+    spec.pin().is_some() && spec.source.catalog.upgrade_constraint_policy == UpgradeConstraintPolicy::SelfCertified
 }
 
 impl Evidence<'_> {

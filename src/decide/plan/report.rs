@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::{Facts, GateKind, Health, Planner, Problem, ProblemKind, Standing, Topic, route, trial, ways_out};
+use super::{Facts, GateKind, Health, Planner, Problem, ProblemKind, Standing, Topic, outlook, route, trial, ways_out};
 use crate::api::WayOut;
 use crate::api::conditions::Reason;
 use crate::program::operands;
 use crate::record::Record;
-use crate::resolve::{self, Deprecations, Hop, Outlook, OutlookReason, Path};
+use crate::resolve::{self, Deprecations, Hop};
 
 /// Timers do not follow the wall clock through a suspend or a correction, so a far time is approached by the hour.
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
@@ -88,7 +88,7 @@ impl Default for Advanced {
             problem: None,
             obstacle: None,
             hops: Vec::new(),
-            outlook: (Reason::CatalogsUnreadable, "the catalogs were not consulted; see Progressing".to_owned()),
+            outlook: outlook::unknown(),
             deprecations: None,
             ways_out: Vec::new(),
             wake: Wake::default(),
@@ -105,18 +105,18 @@ impl Advanced {
     /// The planner has said to stay.
     pub fn staying(standing: Standing, planner: &Planner, facts: &Facts) -> Self {
         let mut wake = Wake::default();
-        match &standing {
-            Standing::RollingOut(_, Some(until)) => wake.at(*until, facts.now),
+        let until = match &standing {
+            Standing::RollingOut(_, Some(until)) => Some(*until),
             // A gate may also keep a hop from overtaking a pending step.
-            _ => planner.gate(facts).and_then(|gate| gate.until).into_iter().for_each(|until| {
-                if until > facts.now {
-                    wake.at(until, facts.now);
-                }
-            }),
+            _ => planner.gate(facts).and_then(|gate| gate.until).filter(|until| *until > facts.now),
+        };
+        if let Some(until) = until {
+            wake.at(until, facts.now);
         }
-        trial::next_look(&planner.situation, facts, planner.route.next().is_some())
-            .inspect(|pause| wake.within(*pause));
-        let outlook = outlook(&standing, planner);
+        if let Some(pause) = trial::next_look(&planner.situation, facts, planner.route.next().is_some()) {
+            wake.within(pause);
+        }
+        let outlook = outlook::of(&standing, planner);
         if outlook.0 == Reason::NeedsNewerKubernetes {
             wake.within(KUBERNETES_INTERVAL);
         }
@@ -174,7 +174,8 @@ impl Report {
     }
 }
 
-/// With a hop ahead, it is the next bundle that must define each kind of operand. That is checked when the hop begins.
+/// A kind in `spec.upgrade.operands` that the running bundle does not define. With a hop ahead it is the next bundle
+/// that must define it, and that is checked when the hop begins.
 fn unknown_operand(standing: &Standing, planner: &Planner, facts: &Facts) -> Option<Problem> {
     let kinds = facts.program.kinds.as_ref().filter(|_| *standing == Standing::Reached)?;
     operands::check(&planner.situation.spec.upgrade().operands, kinds).err().map(Problem::from)
@@ -195,36 +196,6 @@ fn unsatisfied(standing: &Standing, Planner { situation, route }: &Planner) -> O
         ),
     };
     Some(Problem::fault(format!("{state}; {}", gate.message)))
-}
-
-fn outlook(standing: &Standing, Planner { situation, route }: &Planner) -> (Reason, String) {
-    let (request, sources) = match (route::request_in(situation, situation.record.running()), situation.sources) {
-        (Ok(request), Ok(sources)) => (request, sources),
-        (_, Err(why)) => return (Reason::CatalogsUnreadable, why.to_string()),
-        (Err(_), _) => return Advanced::default().outlook,
-    };
-    let path = Path {
-        catalog: route.catalog.clone().unwrap_or_default(),
-        hops: route.all_hops().cloned().collect(),
-        awaiting_approval: route.unapproved.last().map(|hop| hop.bundle.clone()),
-    };
-    let Outlook { reason, message } = match standing {
-        Standing::Gated(gate) if !matches!(gate.kind, GateKind::Settling | GateKind::Approval) => {
-            return (gate.kind.reason(), gate.message.clone());
-        }
-        _ if path.hops.is_empty() && path.awaiting_approval.is_none() => resolve::outlook(&request, sources),
-        _ => resolve::outlook_along(&request, sources, &path),
-    };
-    let reason = match reason {
-        OutlookReason::Upgrading => Reason::Upgrading,
-        OutlookReason::AwaitingApproval => Reason::AwaitingApproval,
-        OutlookReason::NeedsNewerKubernetes => Reason::NeedsNewerKubernetes,
-        OutlookReason::OutsideRange => Reason::OutsideRange,
-        OutlookReason::OtherChannel => Reason::OtherChannel,
-        OutlookReason::NoPath => Reason::NoPath,
-        OutlookReason::UpToDate => Reason::UpToDate,
-    };
-    (reason, message)
 }
 
 fn deprecations(Planner { situation, route }: &Planner) -> Option<Deprecations> {

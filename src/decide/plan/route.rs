@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::{NoSources, Problem, Situation};
 use crate::api::{self, ClusterExtensionSpec, UpgradeConstraintPolicy};
 use crate::fbc::Bundle;
-use crate::record::{Offer, Release, StepKind};
+use crate::record::{Offer, Release, Step, StepKind};
 use crate::resolve::{self, Approval, Edge, Hop, Installed, Path, Request, Source};
 use crate::version::{self, Range, Version};
 use crate::window::Windows;
@@ -28,7 +28,7 @@ pub struct Route {
     pub obstacle: Option<Problem>,
     /// The catalog that the resolver chose, if it found a path.
     pub catalog: Option<String>,
-    /// The user has selected other channels, and has not left the running bundle behind by that.
+    /// The user has selected other channels without ruling the running bundle out, so its record should note them.
     pub follows_new_channels: bool,
 }
 
@@ -38,7 +38,7 @@ pub struct Hold {
     pub hops: Vec<Hop>,
     /// The reason, with the edit that overrides it.
     pub why: Problem,
-    /// Where the route could end, if they did not.
+    /// What each hop of the whole route would offer the dependents, if they did not object.
     pub offers: Vec<Offer>,
 }
 
@@ -54,6 +54,18 @@ pub enum Turn {
     Divert,
     /// The user has ruled the pending bundle out, and the installed one must run again first.
     GoBack,
+}
+
+impl Turn {
+    /// Whether the user has ruled the pending bundle out.
+    pub(super) fn rules_out_pending(self) -> bool {
+        matches!(self, Self::Divert | Self::GoBack)
+    }
+
+    /// The turn of a route whose hops may not begin: nothing is left that could replace the pending step.
+    pub(super) fn without_hops(self) -> Self {
+        if self.rules_out_pending() { Self::GoBack } else { Self::GoOn }
+    }
 }
 
 /// What the resolver is asked for this spec, starting from `start`.
@@ -103,40 +115,41 @@ pub(super) fn listing<'a>(sources: &'a [Source], bundle: &Installed) -> Option<(
 
 impl Route {
     pub fn of(situation: &Situation) -> Self {
-        let record = situation.record;
-        let pending = record.pending.as_ref().filter(|step| step.is_hop()).map(|step| &step.release);
-        let route = || -> Result<Self, version::Error> {
-            let from_installed = request_in(situation, record.installed.as_ref())?;
-            let from_running = request_in(situation, record.running())?;
-            let sources = match situation.sources {
-                Ok(sources) => sources,
-                Err(why) => return Ok(Self::without_catalogs(&from_installed, &from_running, pending.is_some(), why)),
-            };
-            let mut route = match (&record.installed, pending) {
-                (Some(_), Some(_)) => Self::in_mid_hop(&from_installed, &from_running, sources),
-                (Some(_), None) => Self::resolved(&from_running, sources),
-                (None, _) => {
-                    let pending = from_running.installed.as_ref();
-                    let kept = record.trial.kept_version.as_ref();
-                    let resumed =
-                        kept.and_then(|kept| Self::from_kept_data(kept, &from_installed, pending.is_some(), sources));
-                    resumed.unwrap_or_else(|| Self::first_install(from_installed, pending, sources))
-                }
-            };
-            route.follows_new_channels = from_running.chosen_under.as_ref().is_some_and(|before| {
-                before.channels != from_running.channels && !from_running.has_left_channel(sources)
-            });
-            Ok(route)
-        };
-        let mut route = route().unwrap_or_else(|error| Self::blocked(error.into()));
+        let mut route = Self::by_catalogs(situation).unwrap_or_else(|error| Self::blocked(error.into()));
         if let Err(error) = Windows::parse(&situation.spec.upgrade().windows) {
-            let turn = if matches!(route.turn, Turn::Divert | Turn::GoBack) { Turn::GoBack } else { Turn::GoOn };
-            route = Self { turn, catalog: route.catalog, ..Self::blocked(error.into()) };
+            route = Self { turn: route.turn.without_hops(), catalog: route.catalog, ..Self::blocked(error.into()) };
         }
         if route.turn == Turn::GoOn {
             route.under_way = hop_under_way(situation);
         }
         route
+    }
+
+    /// Fails only if the spec's range does not parse.
+    fn by_catalogs(situation: &Situation) -> Result<Self, version::Error> {
+        let record = situation.record;
+        let is_in_hop = record.pending.as_ref().is_some_and(Step::is_hop);
+        let from_installed = request_in(situation, record.installed.as_ref())?;
+        let from_running = request_in(situation, record.running())?;
+        let sources = match situation.sources {
+            Ok(sources) => sources,
+            Err(why) => return Ok(Self::without_catalogs(&from_installed, &from_running, is_in_hop, why)),
+        };
+        let mut route = match &record.installed {
+            Some(_) if is_in_hop => Self::in_mid_hop(&from_installed, &from_running, sources),
+            Some(_) => Self::resolved(&from_running, sources),
+            None => {
+                let (pending, kept) = (from_running.installed.as_ref(), record.trial.kept_version.as_ref());
+                let resumed =
+                    kept.and_then(|kept| Self::from_kept_data(kept, &from_installed, pending.is_some(), sources));
+                resumed.unwrap_or_else(|| Self::first_install(from_installed, pending, sources))
+            }
+        };
+        route.follows_new_channels = from_running
+            .chosen_under
+            .as_ref()
+            .is_some_and(|before| before.channels != from_running.channels && !from_running.has_left_channel(sources));
+        Ok(route)
     }
 
     pub fn next(&self) -> Option<&Hop> {
@@ -169,7 +182,7 @@ impl Route {
     }
 
     /// `request` as it will be once these hops are taken.
-    fn request_at_end(&self, request: &Request) -> Request {
+    pub(super) fn request_at_end(&self, request: &Request) -> Request {
         match self.hops.last() {
             Some(last) => Request { installed: Some(last.arrival()), chosen_under: None, ..request.clone() },
             None => request.clone(),
@@ -242,6 +255,7 @@ impl Route {
         route
     }
 
+    /// During an upgrade: weighs the route onward from the pending bundle against a fresh one from the installed bundle.
     fn in_mid_hop(from_installed: &Request, from_pending: &Request, sources: &[Source]) -> Self {
         let onward = Self::resolved(from_pending, sources);
         let afresh = Self::resolved(from_installed, sources);

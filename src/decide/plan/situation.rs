@@ -26,7 +26,7 @@ pub struct Facts {
     pub now: Timestamp,
     /// Of the running release as a whole. It is not healthy before all of it is applied.
     pub health: Health,
-    /// The image by digest that [`Planner::image_to_check`](super::Planner::image_to_check) stands for now.
+    /// What [`Planner::image_to_check`](super::Planner::image_to_check) resolves to now, by digest.
     pub checked_image: Option<String>,
     pub program: Observed,
     pub refused: Refused,
@@ -55,7 +55,7 @@ impl Facts {
 }
 
 impl Refused {
-    /// The one to tell of.
+    /// The refusal that the status names.
     pub fn first(&self) -> Option<&Problem> {
         self.hop.as_ref().or(self.back.as_ref()).or(self.config.as_ref())
     }

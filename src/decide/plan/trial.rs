@@ -16,7 +16,7 @@ pub(super) enum Verdict {
     Passed,
     /// Record this first.
     Note(Box<Trial>),
-    /// It counts towards the step's deadline.
+    /// It does not work yet, for this cause. The time counts towards the step's deadline.
     Unmet(String),
     /// All is well, but has to stay so until then.
     Settling(String, Timestamp),
@@ -68,8 +68,8 @@ fn has_operands(Situation { spec, record, .. }: &Situation) -> bool {
     record.trial.operands.iter().any(|noted| operands.iter().any(|operand| operand.kind == noted.kind))
 }
 
-/// The trial with the time of leading counted afresh, if these holders are new. With no Lease to go by, the time is
-/// still given to an install that found data, and to an operator that may want to object.
+/// The trial with the time of leading counted afresh, if these holders are new. Two kinds of release get that time even
+/// with no Lease: a first install that found kept data, and an operator that may set its OperatorCondition.
 fn count_from_now(situation: &Situation, holders: &BTreeSet<String>, now: Timestamp) -> Option<Trial> {
     let (record, trial) = (situation.record, &situation.record.trial);
     let may_object = record.running().is_some_and(|release| release.has_operator_condition());

@@ -7,35 +7,21 @@ use serde_json::json;
 use super::{Facts, Health, Planner, ProblemKind, Route, Situation, Standing, Turn};
 use crate::api::{CatalogFilter, OnFailure, UpgradeConstraintPolicy, WayOut, marks};
 use crate::record::{Record, Step, StepKind};
-use crate::version::{self, Version};
+use crate::version::{self, Version, pin};
 
 /// How many channels are tried, and how many catalogs offered, in place of the selected ones.
 const MOST_TRIED: usize = 10;
 
 pub(super) fn of(standing: &Standing, planner: &Planner, facts: &Facts) -> Vec<WayOut> {
-    let (Situation { spec, record, .. }, refusal) = (planner.situation, facts.refused.first());
+    let refusal = facts.refused.first();
     let mut ways: Vec<WayOut> = refusal.iter().flat_map(|problem| problem.ways_out.clone()).collect();
     if refusal.is_some_and(|problem| problem.kind == ProblemKind::InvalidConfiguration) {
         ways.extend(former_config(planner));
     }
-    let go_on = || WayOut::new("go on past this hop", json!({"upgrade": {"onFailure": "Continue"}}));
     match standing {
         Standing::Paused => ways.push(WayOut::new("resume", json!({"paused": false}))),
         Standing::Gated(gate) => ways.extend(gate.way_out.clone()),
-        Standing::Failed(_) => {
-            let is_hop = record.pending.as_ref().is_some_and(Step::is_hop);
-            ways.extend(is_hop.then(|| stay(planner)).flatten());
-            let is_return = record.pending.as_ref().is_some_and(|step| step.kind == StepKind::Return);
-            ways.extend(match is_return {
-                true => any_version(planner).filter(|_| planner.route.next().is_none()),
-                false => former_config(planner),
-            });
-            let can_roll_back = record.pending.as_ref().is_some_and(|it| it.kind == StepKind::Upgrade && !it.one_way);
-            if ways.is_empty() && can_roll_back && spec.upgrade().on_failure != OnFailure::Rollback {
-                ways.push(WayOut::new("roll it back", json!({"upgrade": {"onFailure": "Rollback"}})));
-            }
-            ways.extend(planner.may_continue().then(go_on).or_else(|| earlier_first_install(planner)));
-        }
+        Standing::Failed(_) => after_failure(planner, &mut ways),
         Standing::RolledBack(_) => {
             ways.extend(stay(planner).filter(|_| planner.route.next().is_some()).or_else(|| former_config(planner)));
             ways.extend(planner.hop_beyond_rolled_back().map(|_| go_on()));
@@ -55,23 +41,41 @@ pub(super) fn of(standing: &Standing, planner: &Planner, facts: &Facts) -> Vec<W
     ways
 }
 
+/// Adds the ways out of a pending step that has failed. A rollback is offered only if `ways` has nothing better.
+fn after_failure(planner: &Planner, ways: &mut Vec<WayOut>) {
+    let Situation { spec, record, .. } = planner.situation;
+    let pending = record.pending.as_ref();
+    if pending.is_some_and(Step::is_hop) {
+        ways.extend(stay(planner));
+    }
+    if pending.is_some_and(|step| step.kind == StepKind::Return) {
+        ways.extend(any_version(planner).filter(|_| planner.route.next().is_none()));
+    } else {
+        ways.extend(former_config(planner));
+    }
+    let can_roll_back = pending.is_some_and(|step| step.kind == StepKind::Upgrade && !step.one_way);
+    if ways.is_empty() && can_roll_back && spec.upgrade().on_failure != OnFailure::Rollback {
+        ways.push(WayOut::new("roll it back", json!({"upgrade": {"onFailure": "Rollback"}})));
+    }
+    ways.extend(planner.may_continue().then(go_on).or_else(|| earlier_first_install(planner)));
+}
+
+fn go_on() -> WayOut {
+    WayOut::new("go on past this hop", json!({"upgrade": {"onFailure": "Continue"}}))
+}
+
 /// The route under an edited `spec.source.catalog`, if it has no obstacle and would not endanger the data.
 fn try_edit(Planner { situation, .. }: &Planner, edit: impl FnOnce(&mut CatalogFilter)) -> Option<Route> {
     let mut spec = situation.spec.clone();
     edit(&mut spec.source.catalog);
     let route = (spec != *situation.spec).then(|| Route::of(&Situation { spec: &spec, ..*situation }))?;
-    let is_safe = !is_one_way(situation.record) || !matches!(route.turn, Turn::Divert | Turn::GoBack);
+    let is_safe = !is_one_way(situation.record) || !route.turn.rules_out_pending();
     ((route.obstacle.is_none() || route.turn == Turn::GoBack) && is_safe).then_some(route)
 }
 
-/// After such a step, an older operator may not be able to read the data.
+/// Whether the pending step has changed how data is stored, so that an older operator may not be able to read it.
 fn is_one_way(record: &Record) -> bool {
     record.pending.as_ref().is_some_and(|step| step.one_way)
-}
-
-/// A version as a range takes it. Ranges ignore the release.
-fn pin(version: &Version) -> String {
-    Version { build: Default::default(), ..version.clone() }.to_string()
 }
 
 /// Pins the installed version, if that calls off what is pending or next.
@@ -111,27 +115,29 @@ fn earlier_first_install(planner: &Planner) -> Option<WayOut> {
     let pending = planner.situation.record.pending.as_ref().filter(|step| step.kind == StepKind::Install)?;
     let route = try_edit(planner, |filter| filter.version = Some(format!("<{}", pin(&pending.release.version))))?;
     let version = pin(&route.next()?.bundle.version);
-    Some(WayOut::new(format!("install {version} instead"), json!({"source": {"catalog": {"version": version}}})))
+    Some(WayOut::of_filter(format!("install {version} instead"), json!({"version": version})))
 }
 
+/// Pins the version that the catalogs lead to if the range is dropped.
 fn any_version(planner: &Planner) -> Option<WayOut> {
     let route = try_edit(planner, |filter| filter.version = None)?;
     let version = pin(&route.hops.last()?.bundle.version);
-    Some(WayOut::new(format!("go to {version}"), json!({"source": {"catalog": {"version": version}}})))
+    Some(WayOut::of_filter(format!("go to {version}"), json!({"version": version})))
 }
 
 /// For a spec that no route leads to.
 fn other_routes(planner: &Planner) -> Vec<WayOut> {
     let Situation { spec, record, sources, .. } = planner.situation;
     let (sources, mut ways) = (sources.as_deref().unwrap_or_default(), Vec::new());
-    let catalog = |to: String, patch| WayOut::new(to, json!({"source": {"catalog": patch}}));
 
     if try_edit(planner, |filter| filter.channels.clear()).is_some() {
         let channels = sources.iter().flat_map(|source| source.package.channels.keys()).take(MOST_TRIED);
         let mut channels = channels.map(|name| vec![name.clone()]);
         ways.push(match channels.find(|names| try_edit(planner, |it| it.channels.clone_from(names)).is_some()) {
-            Some(names) => catalog(format!("follow channel {:?}", names.concat()), json!({"channels": names})),
-            None => catalog("follow all channels".to_owned(), json!({"channels": null})),
+            Some(names) => {
+                WayOut::of_filter(format!("follow channel {:?}", names.concat()), json!({"channels": names}))
+            }
+            None => WayOut::of_filter("follow all channels", json!({"channels": null})),
         });
     }
     // A selector would also settle a tie between catalogs.
@@ -139,19 +145,19 @@ fn other_routes(planner: &Planner) -> Vec<WayOut> {
         let alone = Ok(vec![source.clone()]);
         if Route::of(&Situation { sources: &alone, ..planner.situation }).obstacle.is_none() {
             let selector = json!({"selector": {"matchLabels": {marks::CATALOG_NAME: source.catalog}}});
-            ways.push(catalog(format!("use catalog {:?} alone", source.catalog), selector));
+            ways.push(WayOut::of_filter(format!("use catalog {:?} alone", source.catalog), selector));
         }
     }
     let certified = try_edit(planner, |it| it.upgrade_constraint_policy = UpgradeConstraintPolicy::SelfCertified);
     let is_up = |to: &&Version| record.running().is_some_and(|running| version::compare(to, &running.version).is_gt());
     if let Some(version) = certified.as_ref().and_then(Route::next).map(|hop| &hop.bundle.version).filter(is_up) {
         let patch = json!({"version": pin(version), "upgradeConstraintPolicy": "SelfCertified"});
-        ways.push(catalog(format!("go to {version} although no edge leads there"), patch));
+        ways.push(WayOut::of_filter(format!("go to {version} although no edge leads there"), patch));
     }
     if let Some(pending) = record.pending.as_ref().filter(|step| step.is_hop()) {
         let version = pin(&pending.release.version);
         if try_edit(planner, |filter| filter.version = Some(version.clone())).is_some() {
-            ways.push(catalog(format!("stay on {version}"), json!({"version": version})));
+            ways.push(WayOut::of_filter(format!("stay on {version}"), json!({"version": version})));
         }
     }
     ways.extend(stay(planner));

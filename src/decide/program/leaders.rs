@@ -63,7 +63,7 @@ impl Lease {
         self.holder.starts_with(&pod.name)
     }
 
-    /// Whether it has not been free long enough to be given up.
+    /// Whether it was renewed so lately that a step should still wait for someone to hold it.
     pub fn is_recent(&self, now: Timestamp) -> bool {
         self.renewed.is_some_and(|at| now.duration_since(at) < PATIENCE + SignedDuration::from_secs(self.seconds))
     }

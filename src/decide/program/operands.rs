@@ -11,6 +11,7 @@ use crate::text;
 pub const MAX_READY: usize = 30_000;
 /// The last 48 bits of a UID, all of them random.
 const ID_LENGTH: usize = 12;
+/// How many unready operands a message names.
 const NAMED: usize = 10;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]

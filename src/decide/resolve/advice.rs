@@ -33,7 +33,7 @@ pub(super) fn refusal(request: &Request, sources: &[Source], stuck: &Stuck) -> R
         }
         Stuck::Nothing if sources.is_empty() => vec!["no selected catalog has this package".to_owned()],
         Stuck::Nothing => {
-            let request: &Request = &Request { approval: Approval::Automatic, ..request.clone() };
+            let request = &Request { approval: Approval::Automatic, ..request.clone() };
             let reach = request.installed.as_ref().map(|installed| reach(request, sources, installed));
             [unknown_channels(request, sources), reach, Some(way_out(request, sources)), unusable(sources)]
                 .into_iter()
@@ -71,7 +71,7 @@ fn way_out(request: &Request, sources: &[Source]) -> String {
     if let Some(cause) = needs_newer_kubernetes(request, sources) {
         return cause;
     }
-    let anywhere: Request = Request { channels: Vec::new(), ..request.clone() };
+    let anywhere = Request { channels: Vec::new(), ..request.clone() };
     if let Ok(path) = walk::path(&anywhere, sources) {
         let edit = match path.hops.last() {
             Some(last) => {
@@ -126,7 +126,7 @@ pub(super) fn needs_newer_kubernetes(request: &Request, sources: &[Source]) -> O
 /// Says why the existing bundle of `hop` is out of reach, and what would install it anyway.
 fn no_edge(request: &Request, sources: &[Source], hop: &Hop, first: &str) -> String {
     let wanted: &Version = &hop.bundle.version;
-    let pinned: Request = Request { range: wanted.to_string().parse().ok(), ..request.clone() };
+    let pinned = Request { range: wanted.to_string().parse().ok(), ..request.clone() };
     let hops = walk::path(&pinned, sources).map(|path| path.hops).unwrap_or_default();
     if let Some(barred) = hops.iter().map(|hop| &hop.bundle.version).find(|version| request.avoids(version)) {
         return format!(
@@ -156,8 +156,7 @@ pub(super) fn channel_of<'a>(request: &Request, sources: &'a [Source], hop: &Hop
 /// The edit to `channels` that opens `path`, which was found with no channel selected.
 pub(super) fn select_channels(request: &Request, sources: &[Source], path: &Path) -> String {
     let arrives = |channels: &[&str]| -> bool {
-        let request: Request =
-            Request { channels: channels.iter().map(|&name| name.to_owned()).collect(), ..request.clone() };
+        let request = Request { channels: channels.iter().map(|&name| name.to_owned()).collect(), ..request.clone() };
         let end = |path: &Path| path.hops.last().map(|hop| hop.bundle.version.clone());
         walk::path(&request, sources).is_ok_and(|found| end(&found) == end(path))
     };

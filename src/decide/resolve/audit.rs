@@ -54,9 +54,22 @@ pub struct Finding {
 
 impl Finding {
     pub fn new(fault: Fault, package: &str, channel: Option<&str>, message: String) -> Self {
-        let strands = matches!(fault, Fault::Malformed | Fault::DanglingEntry | Fault::Cycle | Fault::NoWayToHead)
-            || matches!(fault, Fault::InvalidImage | Fault::WrongPackage | Fault::InvalidRequirement);
-        let severity = if strands { Severity::Error } else { Severity::Warning };
+        let severity = match fault {
+            Fault::Malformed
+            | Fault::InvalidImage
+            | Fault::WrongPackage
+            | Fault::InvalidRequirement
+            | Fault::DanglingEntry
+            | Fault::Cycle
+            | Fault::NoWayToHead => Severity::Error,
+            Fault::SelfHoldingSkipRange
+            | Fault::InvalidSkipRange
+            | Fault::DownwardEdge
+            | Fault::DanglingReplaces
+            | Fault::Duplicate
+            | Fault::Unlisted
+            | Fault::NoDefaultChannel => Severity::Warning,
+        };
         Self { severity, fault, package: package.to_owned(), channel: channel.map(str::to_owned), message }
     }
 }

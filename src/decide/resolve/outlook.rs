@@ -75,6 +75,7 @@ pub fn outlook_along(request: &Request, sources: &[Source], path: &Path) -> Outl
     Outlook { reason, message: moving.into_iter().chain(waiting).collect::<Vec<String>>().join("; ") }
 }
 
+/// Why the catalogs have a newer version that the request does not lead to, if they have one.
 fn held_back(request: &Request, sources: &[Source], installed: &Installed) -> Option<(OutlookReason, String)> {
     let newer = |bundle: &Bundle| -> bool { version::compare(&bundle.version, &installed.version).is_gt() };
     let rising = |request: &Request| -> Option<(Hop, Path)> {
@@ -106,13 +107,14 @@ fn held_back(request: &Request, sources: &[Source], installed: &Installed) -> Op
 
     // A deprecated bundle is no news to someone whose own is not.
     let deprecated = sources.iter().any(|source| source.package.bundle_deprecation(&installed.name).is_some());
-    let everywhere: Request = Request { channels: Vec::new(), ..any_version.clone() };
+    let everywhere = Request { channels: Vec::new(), ..any_version.clone() };
     let (source, bundle) = [&any_version, &everywhere].into_iter().find_map(|request| {
-        (sources
-            .iter()
-            .flat_map(|source| walk::candidates(request, &source.package).into_iter().map(move |b| (source, b))))
-        .filter(|(_, bundle)| newer(bundle) && (deprecated || bundle.deprecation.is_none()))
-        .max_by(|a, b| version::compare(&a.1.version, &b.1.version))
+        let listed = sources.iter().flat_map(|source| {
+            walk::candidates(request, &source.package).into_iter().map(move |bundle| (source, bundle))
+        });
+        listed
+            .filter(|(_, bundle)| newer(bundle) && (deprecated || bundle.deprecation.is_none()))
+            .max_by(|a, b| version::compare(&a.1.version, &b.1.version))
     })?;
     let hop = Hop::new(Arc::clone(bundle), Edge::Install, &source.catalog);
     let place = place(request, sources, &hop);

@@ -57,10 +57,12 @@ pub struct Choice {
 }
 
 impl Request {
+    /// Whether the range holds `version`.
     pub fn allows(&self, version: &Version) -> bool {
         self.range.as_ref().is_none_or(|range| range.matches(version))
     }
 
+    /// Whether a `!=` in the range names `version`, so that no path may even pass through it.
     pub fn avoids(&self, version: &Version) -> bool {
         self.range.as_ref().is_some_and(|range| range.excludes(version))
     }

@@ -147,7 +147,8 @@ impl<'a> Chart<'a> {
             is_wanted.then_some(graph.nodes[at].deprecated.into())
         };
         let wanted = graph.routes(passable, in_range);
-        // With nothing in range approved, go as far as is approved without losing the way there.
+        // With nothing in range approved, go as far as is approved without losing the way there. Such a stop has the
+        // penalty 2, so that even a deprecated target in range, which has 1, is better.
         let on_the_way = |at: usize| -> Option<u8> { in_range(at).or(wanted[at].map(|_| 2)) };
         let approved = (request.approval != Approval::Automatic)
             .then(|| graph.routes(passable, |at| on_the_way(at).filter(|_| request.approves(axis.versions[at]))));

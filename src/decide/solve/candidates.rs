@@ -2,15 +2,16 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
+use std::fmt;
 use std::sync::Arc;
 
 use super::universe::{Present, Universe};
 use crate::fbc::{Bundle, Gvk, Package};
 use crate::preflight::requirements::{self, Need, Requirement};
 use crate::resolve::{Request, Source};
-use crate::version::{SkipRange, Version};
+use crate::version::{self, SkipRange, Version};
 
-/// A place in [`Candidates::all`].
+/// A place in [`Candidates`].
 pub(super) type CandidateId = usize;
 
 pub(super) struct CandidateBundle<'a> {
@@ -22,14 +23,14 @@ pub(super) struct CandidateBundle<'a> {
     pub extension: Option<&'a str>,
     /// The channels that list it, the default one first.
     pub channels: Vec<&'a str>,
-    /// Or why ratline cannot install it.
+    /// What it requires, or why ratline cannot install it.
     pub requirements: Result<Vec<Requirement>, String>,
     /// The groups and kinds of its APIs. A kind has one CRD, so two packages cannot both bring it.
     pub kinds: BTreeSet<(&'a str, &'a str)>,
 }
 
 pub(super) struct Candidates<'a> {
-    pub all: Vec<CandidateBundle<'a>>,
+    all: Vec<CandidateBundle<'a>>,
     /// The candidates that stand for existing extensions.
     pub present: Vec<CandidateId>,
     by_package: HashMap<&'a str, Vec<CandidateId>>,
@@ -87,6 +88,13 @@ impl<'a> CandidateBundle<'a> {
     }
 }
 
+impl fmt::Display for CandidateBundle<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.package, self.version)?;
+        self.extension.map_or(Ok(()), |name| write!(f, " (extension {name})"))
+    }
+}
+
 /// By bundle name, the channels that list it, the default one first.
 fn channels(package: &Package) -> HashMap<&str, Vec<&str>> {
     let mut channels = Vec::from_iter(&package.channels);
@@ -133,6 +141,10 @@ impl<'a> Candidates<'a> {
         candidates
     }
 
+    pub fn get(&self, id: CandidateId) -> &CandidateBundle<'a> {
+        &self.all[id]
+    }
+
     pub fn packages(&self) -> impl Iterator<Item = &str> {
         self.by_package.keys().map(AsRef::as_ref)
     }
@@ -165,10 +177,12 @@ impl<'a> Candidates<'a> {
         ids.retain(|id| allowed(&self.all[*id]));
         if !channels.is_empty() {
             // The default channel has no precedence over those that were asked for.
-            ids.sort_by_key(|id| {
-                self.all[*id].listed.map(|(source, bundle)| {
-                    (bundle.deprecation.is_some(), Reverse(source.priority), Reverse(&bundle.version))
-                })
+            let rank = |it: &CandidateBundle| {
+                it.listed.map(|(source, bundle)| (bundle.deprecation.is_some(), Reverse(source.priority)))
+            };
+            ids.sort_by(|a, b| {
+                let (a, b) = (self.get(*a), self.get(*b));
+                rank(a).cmp(&rank(b)).then_with(|| version::compare(b.version, a.version))
             });
         }
         ids

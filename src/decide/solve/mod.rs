@@ -4,9 +4,11 @@
 //! package, and changes nothing that is installed. `docs/dependencies.md` states the rules.
 
 mod candidates;
+mod conflict;
 mod extension;
 mod reasons;
 mod search;
+mod state;
 mod universe;
 
 pub use extension::Filter;

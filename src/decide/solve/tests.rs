@@ -92,6 +92,25 @@ fn the_default_channel_is_preferred_and_another_is_named() {
 }
 
 #[test]
+fn in_a_named_channel_rebuilds_rank_as_they_do_for_the_resolver() {
+    // Build metadata of more than 20 characters numbers no rebuild.
+    let versions = ["1.0.0+2", "1.0.0+sha.0123456789abcdef0123"];
+    let mut builder = PackageBuilder::new("app");
+    let channel = json!({"schema": "olm.channel", "name": "c", "entries": versions.map(|it| json!({"name": it}))});
+    let bundles = versions.map(|version| {
+        let properties = json!([{"type": "olm.package", "value": {"version": version}}]);
+        json!({"schema": "olm.bundle", "name": version, "image": "app", "properties": properties})
+    });
+    bundles.iter().chain([&channel]).for_each(|document| builder.add(document.to_string().as_bytes()).unwrap());
+    let sources =
+        vec![Source { catalog: "main".to_owned(), priority: 0, package: Arc::new(builder.finish().unwrap()) }];
+    let request = Request { channels: vec!["c".to_owned()], ..app() };
+    let resolved = crate::resolve::resolve(&request, &sources).unwrap();
+    let picks = solve(&request, &Universe { sources, ..Universe::default() }).unwrap();
+    assert_eq!([&picks[0].bundle.name, &resolved.hops[0].bundle.name], [versions[0]; 2]);
+}
+
+#[test]
 fn what_the_cluster_has_is_used_and_never_changed() {
     let catalog =
         universe(&[("app 1", vec![package("lib", ">=2.0.0"), api("Db")]), ("lib 2", vec![]), ("db 1 Db", vec![])]);

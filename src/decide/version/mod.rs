@@ -37,6 +37,11 @@ pub fn with_release(version: Version, text: &str) -> Option<Version> {
     Some(Version { build: text.parse().ok()?, ..version }).filter(|rebuild| release(rebuild).is_some())
 }
 
+/// The range that pins `version`. It leaves out the release, which ranges ignore.
+pub fn pin(version: &Version) -> String {
+    Version { build: Default::default(), ..version.clone() }.to_string()
+}
+
 /// A version of Kubernetes, without its `v` and a vendor's suffix: `v1.30.2-gke.1` is no older than 1.30.2.
 pub fn of_kubernetes(text: &str) -> Option<Version> {
     let numbers = text.trim().trim_start_matches('v').split(['-', '+']).next()?;

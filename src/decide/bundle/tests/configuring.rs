@@ -1,3 +1,5 @@
+//! What `spec.config.inline` accepts, and what it does to a rendering.
+
 use super::*;
 
 const ALL: &str = "AllNamespaces";

@@ -1,3 +1,5 @@
+//! Bundles that are refused, and what is said of them.
+
 use super::*;
 
 #[track_caller]

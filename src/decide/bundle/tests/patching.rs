@@ -1,3 +1,5 @@
+//! Patches as the last stage of rendering.
+
 use super::*;
 
 fn with_patch(kind: &str, patch: &str) -> Value {

@@ -24,7 +24,6 @@ fn permissions_hold_at_home_and_in_each_watched_namespace() {
         assert_eq!(annotations["olm.targetNamespaces"], scope);
         let selector = &rendering.one("ValidatingWebhookConfiguration")["webhooks"][0]["namespaceSelector"];
         assert_eq!(selector["matchExpressions"][0]["values"], json!(Vec::from_iter(scope.split(','))));
-        assert_eq!(Config::parse(Some(&Config::watching(scope))).unwrap().watch_namespace.unwrap(), scope);
     }
 }
 

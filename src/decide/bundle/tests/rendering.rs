@@ -1,3 +1,5 @@
+//! The objects that a sound bundle renders to.
+
 use super::*;
 
 fn manifest(text: &str) -> Value {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::world::{World, catalog, config, pin};
+use crate::plan::pipeline::check_contents;
 use crate::plan::*;
 use crate::record::tests::{at, installed, step};
 use crate::record::{Declared, Record, StepKind};

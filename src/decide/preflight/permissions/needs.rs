@@ -24,6 +24,13 @@ pub struct Grant {
     pub instead: Right,
 }
 
+impl Grant {
+    /// The rights themselves if they are known, and else the verb that stands in for them.
+    fn into_needed(self) -> BTreeSet<Right> {
+        self.rights.map_or_else(|| BTreeSet::from([self.instead]), |granted| granted.0)
+    }
+}
+
 /// The rights to create, change and delete `objects`, and to prune `old`.
 pub fn writes(objects: impl Iterator<Item = ObjectKey>, old: &[ObjectKey]) -> Rights {
     let mut rights: BTreeSet<Right> = BTreeSet::new();
@@ -61,7 +68,7 @@ pub fn least(objects: &[Value], services: &[WebhookService], namespace: &str) ->
     let certificates = services.iter().map(|service| ObjectKey::new("", "Secret", namespace, &service.secret));
     let Rights(mut rights) = writes(objects.iter().map(ObjectKey::of).chain(certificates), &[]);
     for grant in grants(objects) {
-        rights.extend(grant.rights.map_or_else(|| BTreeSet::from([grant.instead]), |granted| granted.0));
+        rights.extend(grant.into_needed());
     }
     for crd in objects.iter().filter(|object| object["kind"] == CRD) {
         let custom = |verb: &str| Right {
@@ -89,8 +96,7 @@ pub fn gained(before: &[Value], after: &[Value]) -> Vec<Rule> {
         // A bound role counts in the scope of its binding. An unbound one counts too, since it may be aggregated.
         let bound: BTreeSet<&ObjectKey> = bindings.iter().map(|binding| &binding.role).collect();
         roles.retain(|role| !bound.contains(&role.role) && role.rights.is_some());
-        let rights = |grant: Grant| grant.rights.map_or_else(|| BTreeSet::from([grant.instead]), |granted| granted.0);
-        Rights(bindings.into_iter().chain(roles).flat_map(rights).collect())
+        Rights(bindings.into_iter().chain(roles).flat_map(Grant::into_needed).collect())
     };
     granted(after).without(&granted(before)).rules()
 }

@@ -1,7 +1,10 @@
+use serde::Deserialize;
 use serde_json::json;
 
 use super::*;
 use crate::bundle::tests::{Sample, yaml};
+use crate::fbc::{Gvk, Property};
+use crate::version::Version;
 
 const A: &str = "{gvk: {group: a.io, version: v1, kind: A}}";
 const P: &str = "{package: {packageName: p, versionRange: '>=1.0.0 <2.0.0'}}";

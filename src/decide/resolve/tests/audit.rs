@@ -1,3 +1,5 @@
+//! The faults that an audit finds in a package.
+
 use super::*;
 use crate::resolve::audit::audit;
 

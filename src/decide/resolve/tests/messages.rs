@@ -1,3 +1,5 @@
+//! What refusals and outlooks say.
+
 use super::*;
 
 const CHANNELS: [&str; 4] =

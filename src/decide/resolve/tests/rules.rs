@@ -1,3 +1,5 @@
+//! The rules of resolving, case by case.
+
 use super::*;
 
 const CHAIN: &str = "stable: 1.0.0; 1.1.0 r=1.0.0; 1.2.0 r=1.1.0; 2.0.0 r=1.2.0";

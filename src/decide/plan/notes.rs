@@ -1,0 +1,21 @@
+//! The notes in a record by which a provider and its dependent free each other. [`crate::neighbours`] reads them.
+
+use super::{Facts, ProblemKind, Route, Situation};
+use crate::preflight::requirements::Requirement;
+use crate::record::Record;
+
+/// The record with its notes brought up to date, if they are not. It is asked only when no step is about to begin.
+pub(super) fn updated(route: &Route, situation: &Situation, facts: &Facts) -> Option<Record> {
+    let Situation { spec, record, neighbours, .. } = situation;
+    let is_for_neighbours = |(requirement, is_met): &&(Requirement, bool)| {
+        !is_met || neighbours.iter().any(|member| member.concerns(requirement))
+    };
+    let awaited = match &facts.refused.hop {
+        Some(problem) if matches!(problem.kind, ProblemKind::Pulling | ProblemKind::Outdated) => record.awaited.clone(),
+        Some(problem) => problem.awaited.iter().filter(is_for_neighbours).map(|(it, _)| it.clone()).collect(),
+        None => Vec::new(),
+    };
+    let hold = route.hold.as_ref().filter(|_| !spec.is_paused());
+    let held = hold.map(|hold| hold.offers.clone()).unwrap_or_default();
+    (awaited != record.awaited || held != record.held).then(|| Record { awaited, held, ..(*record).clone() })
+}
