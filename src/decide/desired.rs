@@ -3,18 +3,18 @@
 use serde_json::{Value, json};
 
 use crate::api::marks;
-use crate::bundle::{Phase, Rendering, WebhookService};
+use crate::bundle::{Packed, Phase, Rendering, WebhookService};
 use crate::customize::ignore;
 use crate::object::{self, CRD, DEPLOYMENT, ObjectKey};
 use crate::version::Version;
 
 pub struct Manifest {
     pub key: ObjectKey,
+    /// A CRD's schemas may be missing here. [`Self::whole`] and [`Self::json`] have them.
     pub object: Value,
     /// A digest of the object without certificates and ignored values. It is also its [`marks::MANIFEST`] annotation.
     pub digest: String,
-    /// A CRD's `spec.versions` as JSON, while [`Self::pack`] has taken them out of `object`.
-    packed: Option<Box<str>>,
+    packed: Option<Packed>,
     /// Whether the rendered object had the field `annotations`, even if empty, before `digest` was added to it.
     had_annotations: bool,
 }
@@ -28,27 +28,28 @@ pub struct Desired {
 }
 
 impl Manifest {
-    fn new(mut object: Value, extension: &str, version: &Version) -> Self {
+    fn new(mut object: Value, packed: Option<Packed>, extension: &str, version: &Version) -> Self {
         let key = ObjectKey::of(&object);
         object::set(&mut object, &["metadata", "labels", marks::OWNER_KIND], "ClusterExtension");
         object::set(&mut object, &["metadata", "labels", marks::OWNER_NAME], extension);
         if key.kind == DEPLOYMENT {
             object::set(&mut object, &["metadata", "annotations", marks::BUNDLE_VERSION], version.to_string());
         }
-        let (digest, had_annotations) = (digest(&object), object["metadata"].get("annotations").is_some());
+        let (digest, had_annotations) =
+            (digest(&object, packed.as_ref()), object["metadata"].get("annotations").is_some());
         object::set(&mut object, &["metadata", "annotations", marks::MANIFEST], digest.clone());
-        Self { key, object, digest, packed: None, had_annotations }
+        Self { key, object, digest, packed, had_annotations }
     }
 
     /// The digest that it would have if another extension wrote it.
     pub fn digest_for(&self, extension: &str) -> String {
-        let mut object = self.whole();
+        let mut object = self.object.clone();
         object::set(&mut object, &["metadata", "labels", marks::OWNER_NAME], extension);
         object::remove(&mut object, "/metadata/annotations", marks::MANIFEST);
         if !self.had_annotations {
             object::remove(&mut object, "/metadata", "annotations");
         }
-        digest(&object)
+        digest(&object, self.packed.as_ref())
     }
 
     /// Objects of one wave are written at once. Bindings follow the roles, because the API server looks a role up to
@@ -57,27 +58,28 @@ impl Manifest {
         (Phase::of(&self.key.kind), self.key.kind.ends_with("RoleBinding"))
     }
 
-    /// Turns a CRD's schemas into text, which takes about a tenth of the memory, for the time that a write may hang.
-    pub fn pack(&mut self) {
-        // An ignored field may lie in a schema.
-        if self.is_crd() && self.packed.is_none() && !ignore::has_paths(&self.object) {
-            self.packed = self.object.pointer_mut("/spec/versions").map(|versions| versions.take().to_string().into());
-        }
-    }
-
-    pub fn unpack(&mut self) {
-        if self.packed.is_some() {
-            (self.object, self.packed) = (self.whole(), None);
-        }
-    }
-
-    /// The object, packed or not.
     pub fn whole(&self) -> Value {
         let mut whole = self.object.clone();
-        if let Some(versions) = self.packed.as_ref().and_then(|json| serde_json::from_str::<Value>(json).ok()) {
-            object::set(&mut whole, &["spec", "versions"], versions);
-        }
+        self.packed.iter().for_each(|packed| packed.put_back(&mut whole));
         whole
+    }
+
+    /// [`Self::whole`] as text.
+    pub fn json(&self) -> String {
+        json(&self.object, self.packed.as_ref())
+    }
+
+    /// Turns a CRD's schemas into text.
+    pub fn pack(&mut self) {
+        // An ignored field may lie in a schema.
+        if self.packed.is_none() && !ignore::has_paths(&self.object) {
+            self.packed = Packed::take(&mut self.object);
+        }
+    }
+
+    /// Puts a CRD's schemas into `object`.
+    pub fn unpack(&mut self) {
+        self.packed.take().inspect(|packed| packed.put_back(&mut self.object));
     }
 
     pub fn is_crd(&self) -> bool {
@@ -85,21 +87,29 @@ impl Manifest {
     }
 }
 
+fn json(object: &Value, packed: Option<&Packed>) -> String {
+    packed.map_or_else(|| object.to_string(), |packed| packed.json(object))
+}
+
 /// The values of ignored fields do not count.
-fn digest(object: &Value) -> String {
+fn digest(object: &Value, packed: Option<&Packed>) -> String {
     let counted = if ignore::has_paths(object) { &ignore::blanked(object) } else { object };
-    object::digest(counted.to_string())
+    object::digest(json(counted, packed))
 }
 
 impl Desired {
     /// The certificate Secrets are among the manifests, with no data yet.
-    pub fn new(rendering: Rendering, extension: &str, namespace: &str, version: &Version) -> Self {
+    pub fn new(mut rendering: Rendering, extension: &str, namespace: &str, version: &Version) -> Self {
         let secrets = rendering.webhook_services.iter().map(|service| {
             let metadata = json!({"namespace": namespace, "name": service.secret});
             json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "type": "kubernetes.io/tls"})
         });
         let objects = rendering.objects.into_iter().chain(secrets);
-        let mut manifests: Vec<Manifest> = objects.map(|object| Manifest::new(object, extension, version)).collect();
+        let mark = |object: Value| {
+            let packed = rendering.packed.remove(&ObjectKey::of(&object));
+            Manifest::new(object, packed, extension, version)
+        };
+        let mut manifests: Vec<Manifest> = objects.map(mark).collect();
         manifests.sort_by_key(Manifest::wave);
         Self {
             manifests,

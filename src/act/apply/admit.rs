@@ -206,7 +206,7 @@ pub async fn check_rights(
 ) -> Result<(), Error> {
     let Some(account) = &applier.account else { return Ok(()) };
     applier.check_account().await?;
-    let objects = desired.objects();
+    let objects: Vec<Value> = desired.manifests.iter().map(|manifest| manifest.object.clone()).collect();
     let wanted = desired.keys();
     let old: Vec<ObjectKey> =
         inventory.into_iter().flat_map(Inventory::keys).filter(|key| !wanted.contains(key)).cloned().collect();
@@ -223,8 +223,9 @@ pub async fn check_crds(
 ) -> Result<Admitted, Problem> {
     let (mut admitted, mut refusals): (Admitted, Vec<Finding>) = Default::default();
     // One at a time, because a live CRD can take tens of megabytes as a tree.
-    for Manifest { key, object, .. } in changing {
+    for manifest @ Manifest { key, .. } in changing {
         let Some(live) = applier.reader.get::<Value>(key).await? else { continue };
+        let object = &manifest.whole();
         let waived = if is_going_back { Vec::new() } else { safety.waived(&key.name) };
         let mut verdict = crd_safety::check(applier.reader, &live, object, &waived).await;
         if verdict.refusals.is_empty() {

@@ -132,9 +132,9 @@ async fn send(
     object::set(&mut manifest.object, &["metadata", precondition], value);
     let mut tries = 0..MAX_UNDECLARED_FIELDS;
     let reply = loop {
-        let json = manifest.whole().to_string();
-        let reply = applier.writer.apply_json(&manifest.object, json).await;
-        let Some(refusal) = reply.as_ref().err().and_then(|error| error.status()) else { break reply };
+        let reply = applier.writer.apply_json(&manifest.object, manifest.json()).await;
+        let refusal = reply.as_ref().err().and_then(|error| error.status());
+        let Some(refusal) = refusal.filter(|it| it.message.contains(bundle::UNDECLARED)) else { break reply };
         manifest.unpack();
         let dropped = bundle::drop_undeclared(&mut manifest.object, &refusal.message);
         manifest.pack();

@@ -47,7 +47,7 @@ pub(super) async fn admit(
             return Err(Problem::fault(cause).waiting_for(topics));
         }
         if let Some(dropped) =
-            crd.filter(|_| share == Share::MoveUp).and_then(|crd| crd::first_dropped(&crd, &manifest.object))
+            crd.filter(|_| share == Share::MoveUp).and_then(|crd| crd::first_dropped(&crd, &manifest.whole()))
         {
             let cause = format!(
                 "{} is held, because it drops {dropped} from {key}, which ClusterExtension {names} uses too",

@@ -36,8 +36,8 @@ pub struct Seen {
     pub workload: Option<Arc<Workload>>,
     /// Of a CRD that an uninstall has kept: the package, and the version that ran last.
     kept: Option<(String, String)>,
-    /// Of a CRD or an OperatorCondition, so that any change to one wakes the extensions that wait for it.
-    revision: Option<String>,
+    /// The resource version of a CRD, an OperatorCondition or a Secret, of which any change matters.
+    pub revision: Option<String>,
 }
 
 impl Seen {
@@ -116,7 +116,7 @@ impl Watches {
                 DEPLOYMENT => (Selection { metadata_only: false, ..owned }, Seen::of_deployment),
                 // All of them, so that an API that someone else installs is noticed.
                 CRD => (Selection { labels: "", ..owned }, Seen::of_crd),
-                OPERATOR_CONDITION => (owned, Seen::of_revision),
+                OPERATOR_CONDITION | "Secret" => (owned, Seen::of_revision),
                 _ => (owned, Seen::of),
             };
             let (changed, kind) = (self.changed.clone(), kind.to_owned());

@@ -12,7 +12,7 @@ use super::{Applier, Error, Flaps, Seen, certificates, crd_names, crd_safety};
 use crate::api::marks;
 use crate::bundle;
 use crate::cluster;
-use crate::cluster::index::SlimObject;
+use crate::cluster::index::{Index, SlimObject};
 use crate::customize::drift::{self, Difference, Repair};
 use crate::customize::ignore;
 use crate::desired::{Desired, Manifest};
@@ -22,8 +22,9 @@ use crate::plan::write::{self, Decision, KnownObject, Live, Purpose, Role};
 use crate::preflight::crd::{self, Staleness};
 use crate::record::{Inventory, Item};
 
-/// A CRD is usually established within these waits. If not, its watch brings the extension back.
-const ESTABLISH_WAITS_MS: [u64; 5] = [10, 30, 90, 270, 600];
+/// A CRD is usually established within this time. If not, its watch brings the extension back.
+const ESTABLISH_PATIENCE: Duration = Duration::from_secs(2);
+
 #[derive(Clone, Copy)]
 pub struct Mode<'a> {
     /// A step is pending, so CRDs move to the bundle's schema. A repair leaves a live schema alone.
@@ -212,7 +213,7 @@ async fn converge(
     };
     let seen = index.note(&reply);
     // A CRD gets its stamp only once it is established, so a stamped one is never asked again.
-    let waiting = if manifest.is_crd() { await_established(applier, &key, reply).await? } else { None };
+    let waiting = if manifest.is_crd() { await_established(applier, &index, &key, reply).await? } else { None };
     Ok(waiting.map_or(Fate::InPlace(seen, change), Fate::Waiting))
 }
 
@@ -288,25 +289,25 @@ async fn mend_crd(
     ))
 }
 
-/// Why the CRD is not established yet, if it is not.
+/// Why the CRD is not established yet, if it is not. It is read again only when the watch shows that it has changed.
 async fn await_established(
     applier: &Applier<'_>,
+    index: &Index<Seen>,
     key: &ObjectKey,
     mut crd: SlimObject,
 ) -> Result<Option<String>, cluster::Error> {
-    let mut waits = ESTABLISH_WAITS_MS.into_iter();
-    loop {
-        if object::holds(&crd.status, "Established") {
-            return Ok(None);
+    let deadline = tokio::time::Instant::now() + ESTABLISH_PATIENCE;
+    while !object::holds(&crd.status, "Established") {
+        let has_changed = tokio::time::timeout_at(deadline, index.changes(&crd.metadata)).await.is_ok();
+        let changed: Option<SlimObject> = if has_changed { applier.reader.get(key).await? } else { None };
+        match changed.filter(|changed| changed.metadata.resource_version != crd.metadata.resource_version) {
+            Some(changed) => crd = changed,
+            None => {
+                let refused = object::items(&crd.status, "/conditions").iter().filter(|it| it["status"] == "False");
+                let causes: String = refused.map(|it| format!(": {}", object::text(it, "/message"))).collect();
+                return Ok(Some(format!("{key} is not established{causes}")));
+            }
         }
-        let Some(wait) = waits.next() else {
-            let refused =
-                object::items(&crd.status, "/conditions").iter().filter(|condition| condition["status"] == "False");
-            let causes: String =
-                refused.map(|condition| format!(": {}", object::text(condition, "/message"))).collect();
-            return Ok(Some(format!("{key} is not established{causes}")));
-        };
-        tokio::time::sleep(Duration::from_millis(wait)).await;
-        crd = applier.reader.get(key).await?.unwrap_or(crd);
     }
+    Ok(None)
 }

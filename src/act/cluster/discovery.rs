@@ -1,25 +1,43 @@
 //! Which kinds the cluster serves, and at which paths.
 //!
 //! Only a kind that was found is remembered, so one that appears later is seen at once. A request for a remembered
-//! kind that has gone since gets a 404, which reads as an absent object.
+//! kind that has gone since gets a 404, which reads as an absent object. Callers that ask about one group at
+//! the same time share the answer.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIResource, APIResourceList};
-use tokio::sync::RwLock;
+use tokio::sync::{Mutex, RwLock};
 
 use super::Error;
 use super::kind::{Kind, path};
 use super::transport::{Call, Transport};
 
-/// The kinds found so far, by group, version and kind. The version is empty for the preferred one.
+/// Held while a group is being asked about, with the time at which the last answer about it was asked for.
+type Turn = Mutex<Option<Instant>>;
+
 #[derive(Default)]
-pub(super) struct Discovery(RwLock<HashMap<[String; 3], Arc<Kind>>>);
+pub(super) struct Discovery {
+    /// The kinds found so far, by group, version and kind. The version is empty for the preferred one.
+    kinds: RwLock<HashMap<[String; 3], Arc<Kind>>>,
+    /// By group and version, for as long as someone asks.
+    turns: Mutex<HashMap<[String; 2], Weak<Turn>>>,
+}
 
 impl Discovery {
     pub(super) async fn forget(&self, group: &str) {
-        self.0.write().await.retain(|[known, ..], _| known != group);
+        self.kinds.write().await.retain(|[known, ..], _| known != group);
+    }
+
+    async fn turn(&self, group: &str, version: &str) -> Arc<Turn> {
+        let mut turns = self.turns.lock().await;
+        turns.retain(|_, turn| turn.strong_count() > 0);
+        let shared = turns.entry([group, version].map(str::to_owned)).or_default();
+        let turn = shared.upgrade().unwrap_or_default();
+        *shared = Arc::downgrade(&turn);
+        turn
     }
 
     pub(super) async fn kind_at(
@@ -30,11 +48,19 @@ impl Discovery {
         kind: &str,
     ) -> Result<Option<Arc<Kind>>, Error> {
         let key = [group, version, kind].map(str::to_owned);
-        if let Some(known) = self.0.read().await.get(&key) {
-            return Ok(Some(known.clone()));
+        let known = async || self.kinds.read().await.get(&key).cloned();
+        if let Some(kind) = known().await {
+            return Ok(Some(kind));
         }
-        let found: Vec<Kind> = discover(transport, group, version).await?;
-        let mut cache = self.0.write().await;
+        let (wanted_at, turn) = (Instant::now(), self.turn(group, version).await);
+        let mut last_asked = turn.lock().await;
+        let (kind, now) = (known().await, Instant::now());
+        if kind.is_some() || last_asked.is_some_and(|asked| asked > wanted_at) {
+            return Ok(kind);
+        }
+        let found = discover(transport, group, version).await?;
+        *last_asked = Some(now);
+        let mut cache = self.kinds.write().await;
         // In reverse, so that the most preferred version of a kind is the one that stays.
         for kind in found.into_iter().rev().map(Arc::new) {
             cache.insert([group, &kind.version, &kind.kind].map(str::to_owned), kind.clone());

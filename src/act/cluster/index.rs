@@ -144,6 +144,12 @@ impl<T: Clone + PartialEq + Send + Sync + 'static> Index<T> {
         self.state.borrow().objects.get(&(namespace.to_owned(), name.to_owned())).map(|(_, summary)| summary.clone())
     }
 
+    /// Waits until an object is gone, or is of a later resource version than `known`.
+    pub async fn changes(&self, known: &ObjectMeta) {
+        let is_other = |state: &State<T>| state.objects.get(&name(known)).is_none_or(|(at, _)| *at > version(known));
+        drop(self.state.subscribe().wait_for(is_other).await);
+    }
+
     /// The objects of a namespace whose names begin with `prefix`, and that `wanted` accepts.
     pub fn select(&self, namespace: &str, prefix: &str, wanted: impl Fn(&T) -> bool) -> Vec<(String, T)> {
         let state = self.state.borrow();

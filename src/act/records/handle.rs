@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Store;
 use crate::cluster;
-use crate::record::{Inventory, Record};
+use crate::record::{Inventory, Receipt, Record};
 
 /// Dereferences to the record as it was last read or written.
 pub struct RecordHandle {
@@ -15,16 +15,25 @@ pub struct RecordHandle {
     /// The resource version of its Secret; `None` if there is none yet.
     version: Option<String>,
     is_in_doubt: bool,
+    /// It is stored with the next write.
+    pub receipt: Option<Receipt>,
 }
 
 impl RecordHandle {
     pub fn new(store: &Arc<Store>, extension: &str, record: Record, version: Option<String>) -> Self {
-        Self { store: store.clone(), extension: extension.to_owned(), record, version, is_in_doubt: false }
+        Self {
+            store: store.clone(),
+            extension: extension.to_owned(),
+            record,
+            version,
+            is_in_doubt: false,
+            receipt: None,
+        }
     }
 
     /// Writes the record, unless someone else has since it was read.
     pub async fn save(&mut self, record: Record) -> Result<(), cluster::Error> {
-        let saved = self.store.save(&self.extension, &record, self.version.as_deref()).await;
+        let saved = self.store.save(&self.extension, &record, self.receipt.as_ref(), self.version.as_deref()).await;
         self.version = Some(saved.inspect_err(|_| self.is_in_doubt = true)?);
         self.record = record;
         self.store.enter(&self.extension, Some(&self.record));
@@ -42,12 +51,12 @@ impl RecordHandle {
         is_stored && !self.is_in_doubt && self.version == self.store.version(&self.extension)
     }
 
-    /// For stamping objects as they are applied. The stamps are stored with the next write.
     /// It is stored with the first step.
     pub fn note_kept_version(&mut self, version: Option<crate::version::Version>) {
         self.record.trial.kept_version = version;
     }
 
+    /// For stamping objects as they are applied. The stamps are stored with the next write.
     pub fn inventory_mut(&mut self) -> &mut Inventory {
         &mut self.record.inventory
     }

@@ -1,9 +1,9 @@
 //! Reading and writing the Secrets, and the view of all records that follows from them.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{TryStreamExt, future};
 use k8s_openapi::ByteString;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
@@ -11,19 +11,22 @@ use serde_json::{Value, json};
 
 use super::Archive;
 use crate::cluster::index::{Index, SlimObject};
-use crate::cluster::{self, Cluster, Selection};
+use crate::cluster::{self, Cluster, Kind, Selection};
 use crate::fleet::Fleet;
 use crate::object::{self, ObjectKey};
 use crate::plan::Topic;
 use crate::plan::recovery::Found;
-use crate::record::{Record, Stored, Unreadable};
+use crate::record::{Receipt, Record, Stored, Unreadable};
 
 const RECORD: &str = "ratline.release.";
 const BUNDLE: &str = "ratline.bundle.";
 const RELEASE_JSON: &str = "release.json";
+const RECEIPT_JSON: &str = "receipt.json";
 const PART: &str = "part";
 /// For people, to select an extension's Secrets. It is not an owner label: these are no objects of the bundle.
 const EXTENSION_LABEL: &str = "ratline/extension";
+/// On a record's Secret, so that all records can be listed without the bundles. Earlier releases did not set it.
+const RECORD_LABEL: &str = "ratline/record";
 /// On a stored bundle's Secrets: the image that it came from.
 const IMAGE_ANNOTATION: &str = "ratline/image";
 
@@ -68,16 +71,38 @@ pub async fn read(cluster: &Cluster, namespace: &str, extension: &str) -> Result
 
 /// The fleet as the records on the cluster show it, for a command that runs once.
 pub async fn read_fleet(cluster: &Cluster, namespace: &str) -> Result<Fleet, cluster::Error> {
-    let kind = cluster.kind_of(&json!({"apiVersion": "v1", "kind": "Secret"})).await?;
+    let kind = secret_kind(cluster).await?;
     let selection = Selection { namespace, labels: "", metadata_only: true };
     let secrets: Vec<cluster::Metadata> = cluster.list(&kind, selection).try_collect().await?;
-    let names = secrets.iter().filter_map(|secret| secret.metadata.name.as_ref()?.strip_prefix(RECORD));
-    let reads = names.map(async |name| read(cluster, namespace, name).await.map(|found| (name, found)));
+    let names = secrets.iter().filter_map(|secret| secret.metadata.name.as_deref());
     let mut fleet = Fleet::default();
-    for (name, found) in futures::future::try_join_all(reads).await? {
-        fleet.enter(name, found.and_then(|found| found.record.ok()).as_ref());
+    for (name, found) in read_all(cluster, namespace, names).await? {
+        fleet.enter(&name, found.record.as_ref().ok());
     }
     Ok(fleet)
+}
+
+/// The records among these Secrets, by extension. Those that have the label come in a list, and the others one by one.
+async fn read_all(
+    cluster: &Cluster,
+    namespace: &str,
+    secrets: impl Iterator<Item = &str>,
+) -> Result<BTreeMap<String, Found>, cluster::Error> {
+    let (kind, selection) =
+        (secret_kind(cluster).await?, Selection { namespace, labels: RECORD_LABEL, metadata_only: false });
+    let named = |secret: Secret| Some((secret.metadata.name.as_ref()?.strip_prefix(RECORD)?.to_owned(), secret.into()));
+    let listed = cluster.list(&kind, selection).try_filter_map(|secret| future::ok(named(secret)));
+    let mut records: BTreeMap<String, Found> = listed.try_collect().await?;
+    let others = secrets.filter_map(|name| name.strip_prefix(RECORD)).filter(|name| !records.contains_key(*name));
+    let reads =
+        others.map(async |name| Ok(read(cluster, namespace, name).await?.map(|found| (name.to_owned(), found))));
+    let read: Result<Vec<_>, cluster::Error> = future::try_join_all(reads).await;
+    records.extend(read?.into_iter().flatten());
+    Ok(records)
+}
+
+async fn secret_kind(cluster: &Cluster) -> Result<Arc<Kind>, cluster::Error> {
+    cluster.kind_of(&json!({"apiVersion": "v1", "kind": "Secret"})).await
 }
 
 /// A stored bundle, unless a part is missing or is not what its name says.
@@ -114,6 +139,7 @@ impl From<Secret> for Found {
             version: metadata.resource_version.unwrap_or_default(),
             consistent: record.as_ref().is_ok_and(agrees),
             package: plain("packageName"),
+            receipt: data.get(RECEIPT_JSON).and_then(|json| serde_json::from_slice(&json.0).ok()),
             record,
         }
     }
@@ -135,6 +161,8 @@ pub struct Store {
     namespace: String,
     secrets: Index<Identity>,
     fleet: Mutex<Fleet>,
+    /// The records as they were read at the start, each until its extension first asks for it.
+    first_read: Mutex<BTreeMap<String, Found>>,
     announce: Box<dyn Fn(Vec<Topic>) + Send + Sync>,
 }
 
@@ -147,7 +175,7 @@ impl Store {
         changed: impl Fn(&str) + Send + Sync + 'static,
         announce: impl Fn(Vec<Topic>) + Send + Sync + 'static,
     ) -> Result<Self, Error> {
-        let kind = cluster.kind_of(&json!({"apiVersion": "v1", "kind": "Secret"})).await?;
+        let kind = secret_kind(cluster).await?;
         let identify = |SlimObject { metadata, .. }: &SlimObject| Identity {
             uid: metadata.uid.clone().unwrap_or_default(),
             version: metadata.resource_version.clone().unwrap_or_default(),
@@ -158,19 +186,20 @@ impl Store {
             name.strip_prefix(RECORD).into_iter().for_each(&changed);
         });
         secrets.synced().await.map_err(Error::Watch)?;
-        let store = Self {
+        let names = secrets.select(namespace, RECORD, |_| true);
+        let records = read_all(cluster, namespace, names.iter().map(|(name, _)| name.as_str())).await?;
+        let mut fleet = Fleet::default();
+        for (name, found) in &records {
+            fleet.enter(name, found.record.as_ref().ok());
+        }
+        Ok(Self {
             cluster: cluster.clone(),
             namespace: namespace.to_owned(),
             secrets,
-            fleet: Mutex::default(),
+            fleet: fleet.into(),
+            first_read: records.into(),
             announce: Box::new(announce),
-        };
-        let names = store.secrets.select(namespace, RECORD, |_| true).into_iter().map(|(name, _)| name);
-        let loads = stream::iter(names).map(Ok).try_for_each_concurrent(16, async |name: String| {
-            store.load(name.strip_prefix(RECORD).unwrap_or(&name)).await.map(drop)
-        });
-        loads.await?;
-        Ok(store)
+        })
     }
 
     pub fn fleet(&self) -> MutexGuard<'_, Fleet> {
@@ -189,7 +218,11 @@ impl Store {
     }
 
     pub async fn load(&self, extension: &str) -> Result<Option<Found>, cluster::Error> {
-        let found = read(&self.cluster, &self.namespace, extension).await?;
+        let first = self.first_read.lock().unwrap_or_else(PoisonError::into_inner).remove(extension);
+        let found = match first.filter(|first| self.version(extension).as_ref() == Some(&first.version)) {
+            Some(first) => Some(first),
+            None => read(&self.cluster, &self.namespace, extension).await?,
+        };
         self.enter(extension, found.as_ref().and_then(|found| found.record.as_ref().ok()));
         Ok(found)
     }
@@ -199,12 +232,15 @@ impl Store {
         &self,
         extension: &str,
         record: &Record,
+        receipt: Option<&Receipt>,
         version: Option<&str>,
     ) -> Result<String, cluster::Error> {
-        let keys = plain_keys(record).into_iter().chain([(RELEASE_JSON, Some(json!(record).to_string()))]);
+        let (whole, receipt) = (json!(record).to_string(), receipt.map(|receipt| json!(receipt).to_string()));
+        let keys = plain_keys(record).into_iter().chain([(RELEASE_JSON, Some(whole)), (RECEIPT_JSON, receipt)]);
         let data: BTreeMap<&str, ByteString> =
             keys.filter_map(|(key, value)| Some((key, ByteString(value?.into())))).collect();
         let mut secret = self.secret(extension, &record_key(&self.namespace, extension).name, json!(data));
+        object::set(&mut secret, &["metadata", "labels", RECORD_LABEL], "true");
         let reply = match version {
             Some(version) => {
                 object::set(&mut secret, &["metadata", "resourceVersion"], version);
@@ -235,6 +271,11 @@ impl Store {
 
     pub async fn fetch(&self, extension: &str, stored: &Stored) -> Result<Option<Archive>, cluster::Error> {
         fetch(&self.cluster, &self.namespace, extension, stored).await
+    }
+
+    /// Whether the watch shows each Secret of a stored bundle.
+    pub fn holds(&self, extension: &str, stored: &Stored) -> bool {
+        stored.parts > 0 && part_names(extension, stored).all(|name| self.secrets.get(&self.namespace, &name).is_some())
     }
 
     /// Deletes the extension's stored bundles that `record` does not name. With none, it costs no request.

@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::fault::{Defect, Faults};
 use super::files::Files;
 use super::kinds::{Kind, Origin};
+use super::packed::Packed;
 use super::tidy;
 use crate::document::Reader;
 use crate::object::{self, CRD, ObjectKey};
@@ -16,10 +17,15 @@ use crate::object::{self, CRD, ObjectKey};
 pub(super) struct Manifests {
     /// Each with its file. Neither keys nor objects have a namespace yet.
     objects: BTreeMap<ObjectKey, (String, Value)>,
+    /// The versions of the CRDs among them.
+    pub(super) packed: BTreeMap<ObjectKey, Packed>,
     pub(super) left_out: Vec<String>,
     /// Whether every file could be read. If not, what seems to be missing may be in one of the others.
     pub(super) complete: bool,
 }
+
+/// An object with its file, and with its versions if it is a CRD.
+type Read<'a> = (&'a str, Value, Option<Packed>);
 
 impl Manifests {
     /// Also gives the ClusterServiceVersion and its file. Without one there is at least one fault.
@@ -29,7 +35,7 @@ impl Manifests {
         faults: &mut Faults,
     ) -> (Self, Option<(&'a str, Value)>) {
         let mut manifests = Self { complete: true, ..Self::default() };
-        let mut found: Vec<(&str, Value)> = Vec::new();
+        let mut found: Vec<Read> = Vec::new();
         for (file, bytes) in files {
             match file.strip_prefix("manifests/") {
                 None => {}
@@ -45,13 +51,13 @@ impl Manifests {
         }
         let own_kinds: BTreeSet<[String; 2]> = found
             .iter()
-            .filter(|(_, object)| is_crd(object))
-            .map(|(_, crd)| ["/spec/group", "/spec/names/kind"].map(|field| object::text(crd, field).to_owned()))
+            .filter(|(_, object, _)| is_crd(object))
+            .map(|(_, crd, _)| ["/spec/group", "/spec/names/kind"].map(|field| object::text(crd, field).to_owned()))
             .collect();
         let mut csv: Option<(&str, Value)> = None;
-        for (file, object) in found {
+        for (file, object, packed) in found {
             if object::text(&object, "/kind") != "ClusterServiceVersion" {
-                manifests.add(file, object, &own_kinds).unwrap_or_else(|defect| faults.add(file, defect));
+                manifests.add((file, object, packed), &own_kinds).unwrap_or_else(|defect| faults.add(file, defect));
             } else if let Some((earlier, _)) = csv.replace((file, object)) {
                 manifests.left_out.push(format!("{earlier}: of several ClusterServiceVersions only the last counts"));
             }
@@ -62,7 +68,7 @@ impl Manifests {
         (manifests, csv)
     }
 
-    fn add(&mut self, file: &str, mut object: Value, own_kinds: &BTreeSet<[String; 2]>) -> Result<(), Defect> {
+    fn add(&mut self, (file, mut object, packed): Read, own_kinds: &BTreeSet<[String; 2]>) -> Result<(), Defect> {
         let ObjectKey { group, kind: written, name, .. } = ObjectKey::of(&object);
         let api_version = object::text(&object, "/apiVersion").to_owned();
         let Some(kind) = Kind::named(&written).filter(|kind| kind.origin != Origin::Generated) else {
@@ -84,6 +90,7 @@ impl Manifests {
             return Ok(());
         }
         tidy::manifest(&mut object, kind);
+        self.packed.extend(packed.map(|packed| (ObjectKey::of(&object), packed)));
         match self.objects.entry(ObjectKey::of(&object)) {
             Entry::Vacant(free) => free.insert((file.to_owned(), object)),
             Entry::Occupied(taken) => {
@@ -116,7 +123,7 @@ fn is_crd(object: &Value) -> bool {
 }
 
 /// Adds a file's objects to `found`, with each List replaced by its items.
-fn expand<'a>(file: &'a str, documents: Vec<Value>, found: &mut Vec<(&'a str, Value)>, faults: &mut Faults) {
+fn expand<'a>(file: &'a str, documents: Vec<Value>, found: &mut Vec<Read<'a>>, faults: &mut Faults) {
     for (index, document) in documents.into_iter().enumerate() {
         let mut waiting = vec![document];
         while let Some(mut object) = waiting.pop() {
@@ -131,7 +138,10 @@ fn expand<'a>(file: &'a str, documents: Vec<Value>, found: &mut Vec<(&'a str, Va
                     waiting.extend(items.drain(..).rev());
                 }
                 (Some(_), None | Some(Value::Null)) => {}
-                _ => found.push((file, object)),
+                _ => {
+                    let packed = Packed::take(&mut object);
+                    found.push((file, object, packed));
+                }
             }
         }
     }

@@ -16,6 +16,7 @@ mod manifests;
 mod metadata;
 mod names;
 mod operator_condition;
+mod packed;
 mod patching;
 mod permission;
 mod placement;
@@ -48,10 +49,11 @@ pub use kinds::{OPERATOR_CONDITION, Phase, applied_kinds, is_optional};
 use manifests::Manifests;
 use metadata::Metadata;
 pub(crate) use names::is_label;
+pub use packed::Packed;
 use placement::Placement;
 pub use placement::watched;
 pub use subjects::strangers;
-pub use undeclared::drop_undeclared;
+pub use undeclared::{UNDECLARED, drop_undeclared};
 pub use webhooks::{CA_INJECTORS, WebhookService};
 
 #[derive(Clone, Debug)]
@@ -68,9 +70,19 @@ pub struct Rendering {
     pub webhook_services: Vec<WebhookService>,
     /// The objects whose names ratline has made up, and that nothing outside the rendering refers to.
     pub renamable: BTreeSet<ObjectKey>,
+    /// The versions of those CRDs that are without their schemas in `objects`. Empty once it is [`Self::unpacked`].
+    pub packed: BTreeMap<ObjectKey, Packed>,
 }
 
 impl Rendering {
+    /// With each CRD whole.
+    pub fn unpacked(mut self) -> Self {
+        for object in &mut self.objects {
+            self.packed.remove(&ObjectKey::of(object)).inspect(|packed| packed.put_back(object));
+        }
+        self
+    }
+
     /// With a suffix on the names of these objects, and in the bindings that refer to them.
     pub fn with_suffix(mut self, keys: &BTreeSet<ObjectKey>, suffix: &str) -> Self {
         let renamed = |name: &str| {
@@ -175,6 +187,12 @@ impl Bundle {
 
     /// `watch` comes from [`Self::watch_scope`]. The bundle is consumed, so that its CRDs are moved and not copied.
     pub fn render(self, namespace: &str, watch: &str, config: &Config) -> Result<Rendering, Faults> {
+        self.render_packed(namespace, watch, config).map(Rendering::unpacked)
+    }
+
+    /// [`Self::render`] with the CRDs left [`Packed`].
+    pub fn render_packed(mut self, namespace: &str, watch: &str, config: &Config) -> Result<Rendering, Faults> {
+        let mut packed = std::mem::take(&mut self.manifests.packed);
         let (csv, placement): (&Csv, Placement<'_>) = (&self.csv, Placement { namespace, watch });
         scope::check(csv, placement).map_err(|error| Faults::one(&csv.file, Defect::Scope(error)))?;
 
@@ -209,7 +227,7 @@ impl Bundle {
         if config.operator_condition {
             operator_condition::announce(objects.values_mut(), &csv.name);
         }
-        patching::apply(config, csv, &webhook_services, &mut objects)?;
+        patching::apply(config, csv, &webhook_services, &mut objects, &mut packed)?;
         if objects.values().map(rbac::count_rights).fold(0, usize::saturating_add) > rbac::MAX_RIGHTS {
             faults.add("manifests/", Defect::TooManyRights(rbac::MAX_RIGHTS));
         }
@@ -218,7 +236,7 @@ impl Bundle {
         let renamable = objects.keys().filter(can_rename).filter(|key| !shipped.contains(key)).cloned().collect();
         let mut objects: Vec<Value> = objects.into_values().collect();
         objects.sort_by_key(|object| kinds::rank(object::text(object, "/kind")));
-        faults.or(Rendering { objects, webhook_services, renamable })
+        faults.or(Rendering { objects, webhook_services, renamable, packed })
     }
 }
 

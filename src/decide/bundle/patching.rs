@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::config::Config;
 use super::csv::Csv;
 use super::fault::{Defect, Faults};
+use super::packed::Packed;
 use super::webhooks::WebhookService;
 use super::{tidy, webhook_definition};
 use crate::customize::{Refusal, ignore};
@@ -17,7 +18,15 @@ pub(super) fn apply(
     csv: &Csv,
     services: &[WebhookService],
     objects: &mut BTreeMap<ObjectKey, Value>,
+    packed: &mut BTreeMap<ObjectKey, Packed>,
 ) -> Result<(), Faults> {
+    if config.patches.0.is_empty() && config.ignore.is_empty() {
+        return Ok(());
+    }
+    // A patch or an ignored field may lie in a schema.
+    for (key, versions) in std::mem::take(packed) {
+        objects.entry(key).and_modify(|crd| versions.put_back(crd));
+    }
     let refuse =
         |Refusal { index, cause }| Faults::one(&csv.file, Defect::Patch { index, bundle: csv.name.clone(), cause });
     for (key, index) in config.patches.apply(objects).map_err(refuse)? {
@@ -32,7 +41,12 @@ pub(super) fn apply(
             return Err(refuse(Refusal { index, cause: format!("{key}: {cause}") }));
         }
     }
-    objects.values_mut().for_each(|object| ignore::annotate(&config.ignore, object));
+    for (key, object) in objects {
+        ignore::annotate(&config.ignore, object);
+        if !ignore::has_paths(object) {
+            packed.extend(Packed::take(object).map(|versions| (key.clone(), versions)));
+        }
+    }
     Ok(())
 }
 

@@ -5,6 +5,9 @@
 
 use serde_json::Value;
 
+/// What the API server says after the path of such a field.
+pub const UNDECLARED: &str = ": field not declared in schema";
+
 /// Removes the fields that an API server's refusal calls undeclared, and returns their paths. The list is empty
 /// if the refusal has another cause.
 ///
@@ -12,7 +15,7 @@ use serde_json::Value;
 pub fn drop_undeclared(object: &mut Value, api_server_message: &str) -> Vec<String> {
     api_server_message
         .lines()
-        .filter_map(|line| line.trim().strip_suffix(": field not declared in schema"))
+        .filter_map(|line| line.trim().strip_suffix(UNDECLARED))
         .map(|line| if line.starts_with('.') { line } else { line.split_once("): ").map_or("", |(_, path)| path) })
         .filter(|path| remove(object, path))
         .map(str::to_owned)

@@ -76,6 +76,11 @@ impl RenderInput {
 }
 
 pub fn render(files: &Files, input: &RenderInput, limits: &Limits) -> Result<Rendered, Problem> {
+    render_packed(files, input, limits).map(|it| Rendered { rendering: it.rendering.unpacked(), ..it })
+}
+
+/// [`render`] with the CRDs left [packed](crate::bundle::Packed), for a process that holds many bundles at once.
+pub fn render_packed(files: &Files, input: &RenderInput, limits: &Limits) -> Result<Rendered, Problem> {
     let config = Config::parse(input.config.as_ref())?;
     let bundle = Bundle::parse(files, limits)?;
     let namespace = if input.namespace.is_empty() { bundle.package() } else { &input.namespace }.to_owned();
@@ -88,7 +93,7 @@ pub fn render(files: &Files, input: &RenderInput, limits: &Limits) -> Result<Ren
     let declared = Declared { package, version, apis: bundle.served_apis() };
     let requirements = requirements::collect(&bundle, &input.requires);
     let (related_images, left_out) = (bundle.related_images().to_vec(), bundle.left_out().to_vec());
-    let mut rendering = bundle.render(&namespace, &watch_namespace, &config)?;
+    let mut rendering = bundle.render_packed(&namespace, &watch_namespace, &config)?;
     keep_pod_annotations(&mut rendering.objects, &input.pod_annotations);
     Ok(Rendered { rendering, declared, watch_namespace, requirements, related_images, left_out })
 }

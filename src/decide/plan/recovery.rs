@@ -8,7 +8,7 @@ use serde_json::json;
 use super::{Problem, ProblemKind};
 use crate::api::{ClusterExtensionSpec, InstallStatus, UpgradeConstraintPolicy, WayOut};
 use crate::object::{self, ObjectKey};
-use crate::record::{Record, Release, Stored, Unreadable};
+use crate::record::{Receipt, Record, Release, Stored, Unreadable};
 use crate::version::{self, Version};
 
 /// A record's Secret as it was read.
@@ -21,6 +21,7 @@ pub struct Found {
     pub consistent: bool,
     /// The plain key `packageName`, which may outlive damage to the record.
     pub package: Option<String>,
+    pub receipt: Option<Receipt>,
 }
 
 /// What the cluster shows of an extension, apart from its record.

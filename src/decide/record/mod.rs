@@ -7,12 +7,14 @@
 pub mod digest;
 mod format1;
 mod inventory;
+mod receipt;
 mod release;
 mod step;
 mod trial;
 
 pub use inventory::{Inventory, Item};
 use k8s_openapi::jiff::Timestamp;
+pub use receipt::{Circumstances, Receipt};
 pub use release::{Declared, Offer, PodAnnotations, Release, Stored};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;

@@ -7,6 +7,7 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::attachment::Attachment;
 use super::memory::{Memory, Upkeep};
+use super::render::Occasion;
 use super::subject::Subject;
 use crate::apply::{self, Admitted, RestOfCluster};
 use crate::plan::notice::Notice;
@@ -34,7 +35,8 @@ pub async fn begin(
         // An install over a lost record goes on watching what the operator did.
         draft.kept_scope = subject.reported().and_then(|install| install.watch_namespace.clone());
     }
-    let (rendered, room) = subject.render(files.clone(), RenderInput::of_step(&draft, &spec.namespace)).await?;
+    let input = RenderInput::of_step(&draft, &spec.namespace);
+    let (rendered, room) = subject.render(files.clone(), input, Occasion::NewStep).await?;
     plan::choose_names(&mut draft, &rendered, record, |key| {
         context.store.fleet().others(subject.name, key).next().is_some()
     });

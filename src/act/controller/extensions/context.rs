@@ -1,9 +1,12 @@
 //! What the reconciles of all extensions share.
 
+use std::fs::File;
+use std::io::{self, BufRead, BufReader};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 use tokio::sync::{Mutex, OnceCell};
 
 use super::anchors::Anchors;
@@ -13,6 +16,7 @@ use crate::api::ClusterExtension;
 use crate::apply::Watches;
 use crate::controller::Shared;
 use crate::controller::catalogs::Catalogs;
+use crate::controller::compute::compute;
 use crate::controller::inbox::Inboxes;
 use crate::object::{CRD, ObjectKey};
 use crate::plan::Topic;
@@ -34,6 +38,7 @@ pub struct Context {
     pub started: Instant,
     kubernetes: Mutex<Option<(Version, Instant)>>,
     user: OnceCell<String>,
+    binary: OnceCell<Option<String>>,
 }
 
 impl Context {
@@ -62,6 +67,7 @@ impl Context {
             started: Instant::now(),
             kubernetes: Mutex::default(),
             user: OnceCell::new(),
+            binary: OnceCell::new(),
         })
     }
 
@@ -75,6 +81,12 @@ impl Context {
         self.user.get_or_try_init(ask).await.cloned()
     }
 
+    /// Stands for this very binary and the user that it runs as. `None` if either cannot be told.
+    pub async fn identity(&self) -> Option<String> {
+        let binary = self.binary.get_or_init(async || compute(digest_of_own_binary).await.flatten().ok()).await;
+        Some(format!("{} {}", binary.as_ref()?, self.user().await.ok()?))
+    }
+
     /// The cluster's version or, if it does not answer, the last one known.
     pub async fn kubernetes(&self) -> Option<Version> {
         let mut known = self.kubernetes.lock().await;
@@ -84,4 +96,15 @@ impl Context {
         }
         known.as_ref().map(|(version, _)| version.clone())
     }
+}
+
+/// The version number would not do, since builds that render differently can share one.
+fn digest_of_own_binary() -> io::Result<String> {
+    let (mut file, mut hasher) = (BufReader::with_capacity(1 << 16, File::open("/proc/self/exe")?), Sha256::new());
+    while let chunk @ [_, ..] = file.fill_buf()? {
+        let length = chunk.len();
+        hasher.update(chunk);
+        file.consume(length);
+    }
+    Ok(hex::encode(hasher.finalize()))
 }

@@ -3,24 +3,20 @@
 //! It works from the record and the stored bundle. Of the spec it reads only `paused` and the account, so nothing that
 //! is wrong with the spec, the catalogs or the next hop can stop it.
 
-use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
+use super::converge::{converge, groups, is_converged};
 use super::memory::{Converged, Memory, Upkeep};
 use super::subject::Subject;
-use crate::apply::{self, Applied, Mode, Removal, Removed, certificates};
-use crate::controller::dispatcher::RESYNC;
-use crate::desired::Desired;
-use crate::desired::Manifest;
-use crate::object::{self, ObjectKey};
+use crate::apply::{self, Removal, Removed};
+use crate::object::ObjectKey;
 use crate::plan::notice::Notice;
-use crate::plan::{Health, Maintained, Problem, RenderInput, Topic, Wake};
-use crate::program::operands;
-use crate::record::{Item, Record, Release};
+use crate::plan::{Health, Maintained, Problem, Wake};
+use crate::record::{Record, Release};
 use crate::records::RecordHandle;
-use crate::{takeover, text};
+use crate::text;
 
 /// Pods are not watched, so those of an unhealthy Deployment are asked this often.
 const POD_INTERVAL: Duration = Duration::from_secs(5);
@@ -33,8 +29,7 @@ pub async fn maintain(subject: &Subject<'_>, record: &mut RecordHandle, memory: 
     let Some(release) = record.running().cloned() else { return Maintained::default() };
     let mut wake = Wake::default();
     let mut applied: Result<Option<String>, Problem> = Ok(None);
-    if !is_converged(subject, record, &memory.upkeep) {
-        memory.upkeep.converged = None;
+    if !is_converged(subject, record, &mut memory.upkeep).await {
         applied = converge(subject, &release, record, memory).await.map_err(|problem| problem.about(&release));
         // Without its namespace every write fails, each in words that name only the object.
         if applied != Ok(None)
@@ -70,123 +65,6 @@ pub async fn maintain(subject: &Subject<'_>, record: &mut RecordHandle, memory: 
         unmet: None,
         wake,
     }
-}
-
-fn live_stamp(subject: &Subject, item: &Item) -> Option<String> {
-    subject.context.watches.seen(&item.key, subject.name).filter(|seen| !seen.deleting).map(|seen| seen.stamp)
-}
-
-fn digest_of_live_stamps(subject: &Subject, record: &Record) -> String {
-    object::digest(record.inventory.wanted().filter_map(|item| live_stamp(subject, item)).collect::<String>())
-}
-
-fn groups(objects: &[ObjectKey]) -> Vec<Topic> {
-    objects.iter().map(|key| Topic::ApiGroup(key.group.clone())).collect()
-}
-
-fn is_converged(subject: &Subject, record: &Record, upkeep: &Upkeep) -> bool {
-    let Some(Converged { paused_at, skipped, uncorrected, certificate, at, account }) = &upkeep.converged else {
-        return false;
-    };
-    let is_left_out = |key: &ObjectKey| {
-        skipped.contains(key) || uncorrected.contains(key) || subject.context.watches.is_guest(key, subject.name)
-    };
-    let is_in_place = |item: &Item| live_stamp(subject, item).is_some_and(|live| Some(live) == item.stamp);
-    let is_worth_a_try = (at.elapsed() >= RESYNC && !(skipped.is_empty() && uncorrected.is_empty()))
-        || subject.context.subscriptions.has_changed(&groups(skipped), *at);
-    certificate.is_none_or(|(_, renews)| Timestamp::now() < renews)
-        && !is_worth_a_try
-        && account.as_deref() == subject.spec.account()
-        && match paused_at {
-            Some(digest) => subject.spec.is_paused() && *digest == digest_of_live_stamps(subject, record),
-            None => record.inventory.wanted().all(|item| is_in_place(item) || is_left_out(&item.key)),
-        }
-}
-
-/// Applies the release. Returns what the rest of it waits for, if anything.
-async fn converge(
-    subject: &Subject<'_>,
-    release: &Release,
-    record: &mut RecordHandle,
-    memory: &mut Memory,
-) -> Result<Option<String>, Problem> {
-    let (applier, upkeep, at) = (&subject.applier, &mut memory.upkeep, Instant::now());
-    let (mut desired, room) = match upkeep.desired.take() {
-        Some(rendered) => rendered,
-        None => {
-            let files = subject.stored_files(release, record, &mut memory.fetcher).await?;
-            let input = RenderInput::of(release, &subject.spec.namespace);
-            let (rendered, room) = subject.render(files, input).await?;
-            let desired = crate::plan::desired(rendered.rendering, release, subject.name, &subject.spec.namespace);
-            widen_inventory(subject, record, &desired).await?;
-            applier.check_account().await?;
-            (desired, room)
-        }
-    };
-    upkeep.needs_pods = desired.needing_pods();
-    upkeep.kinds = Some(operands::defined(desired.manifests.iter().map(|manifest| &manifest.object)));
-    // Packed, the objects take too little memory to keep another bundle waiting.
-    desired.manifests.iter_mut().for_each(Manifest::pack);
-    drop(room);
-    let (mut applied, mut paused_at): (Applied, Option<String>) = Default::default();
-    if subject.spec.is_paused() {
-        // Nothing is repaired, but a change to a certificate must still be noticed.
-        subject.context.watches.of("", "Secret").await?;
-        paused_at = Some(digest_of_live_stamps(subject, record));
-    }
-    if paused_at.is_none() && record.pending.is_some() {
-        let clusters = (&subject.context.shared.cluster, applier.writer());
-        let taken = takeover::seize(clusters, subject.name, &desired, &record.inventory).await?;
-        if !taken.is_empty() {
-            subject.tell(Notice::normal("TakenOver", format!("took over {}", text::list(taken, ", ", 10))));
-        }
-    }
-    let certificates = certificates::keep_current(applier, &mut desired, Timestamp::now()).await?;
-    let stamps_before = record.inventory.clone();
-    if paused_at.is_none() {
-        let mode = Mode { stepping: record.pending.is_some(), held_crds: &release.held_crds };
-        let mut repairs = Vec::new();
-        let outcome =
-            apply::apply(applier, &mut desired, mode, record.inventory_mut(), &mut upkeep.flaps, &mut repairs).await;
-        for repair in &repairs {
-            subject.context.shared.metrics.repaired(subject.name, repair);
-            subject.tell(Notice::warning("Repaired", repair.message()));
-        }
-        applied = outcome?;
-    }
-    if !applied.corrected.is_empty() {
-        let objects = text::list(&applied.corrected, ", ", 10);
-        subject.tell(Notice::normal("Corrected", format!("applied as this release of ratline renders it: {objects}")));
-    }
-    if applied.waiting.is_some() {
-        return Ok(applied.waiting);
-    }
-    let was_applied = |key: &ObjectKey| paused_at.is_none() && !applied.deferred.contains(key);
-    certificates::distribute(applier, &certificates, &desired, was_applied).await?;
-    // A step stores its stamps when it ends. Others are stored now, or a restart would take them for drift.
-    if record.pending.is_none() && record.inventory != stamps_before {
-        record.save(record.clone()).await?;
-    }
-    let Applied { skipped, uncorrected, .. } = applied;
-    let account = subject.spec.account().map(str::to_owned);
-    upkeep.converged =
-        Some(Converged { account, paused_at, skipped, uncorrected, certificate: certificates.due(), at });
-    Ok(None)
-}
-
-/// A record that was rebuilt, or written by a ratline that rendered otherwise, may not list the same objects.
-async fn widen_inventory(subject: &Subject<'_>, record: &mut RecordHandle, desired: &Desired) -> Result<(), Problem> {
-    let objects = desired.keys();
-    let wanted: BTreeSet<&ObjectKey> = record.inventory.wanted().map(|item| &item.key).collect();
-    if wanted == objects.iter().collect() {
-        return Ok(());
-    }
-    let shared = objects.iter().filter(|key| subject.context.watches.is_shared(key));
-    let holders = subject.context.store.fleet().holders(subject.name, shared);
-    subject.claim(&objects, &holders)?;
-    let mut widened = record.clone();
-    widened.inventory.aim_at(objects);
-    Ok(record.save(widened).await?)
 }
 
 /// Removes what an installed release no longer holds, and the stored bundles that the record no longer names.

@@ -32,6 +32,8 @@ pub struct Memory {
 #[derive(Default)]
 pub struct Upkeep {
     pub converged: Option<Converged>,
+    /// This task has begun an apply, and so knows better than a stored receipt.
+    pub has_tried: bool,
     pub flaps: Flaps,
     /// The Deployments that it does not declare with zero replicas.
     pub needs_pods: Vec<ObjectKey>,
@@ -53,7 +55,7 @@ pub struct Converged {
     pub uncorrected: Vec<ObjectKey>,
     /// When the first certificate expires, and when it is to be renewed.
     pub certificate: Option<(Timestamp, Timestamp)>,
-    /// When the apply began.
+    /// When `skipped` and `uncorrected` were last tried.
     pub at: Instant,
     /// `spec.serviceAccount`, which webhooks exempt.
     pub account: Option<String>,

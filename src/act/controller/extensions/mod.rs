@@ -7,6 +7,7 @@ mod anchors;
 mod attachment;
 mod begin;
 mod context;
+mod converge;
 mod dependencies;
 mod events;
 mod fetch;

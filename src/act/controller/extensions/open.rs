@@ -39,9 +39,14 @@ async fn read(subject: &Subject<'_>) -> Result<RecordHandle, Problem> {
     let found = store.load(subject.name).await?;
     let stored = found.as_ref().and_then(|found| found.record.as_ref().ok());
     let recovery = recovery::recover(found.as_ref(), &evidence(subject, stored).await?)?;
-    let handle = |record: Record| RecordHandle::new(store, subject.name, record, found.map(|found| found.version));
+    let (version, receipt) = found.map(|found| (found.version, found.receipt)).unzip();
+    let handle = |record: Record| RecordHandle::new(store, subject.name, record, version);
     let (record, notice) = match recovery {
-        Recovery::Use(record) => return Ok(handle(record)),
+        Recovery::Use(record) => {
+            let mut handle = handle(record);
+            handle.receipt = receipt.flatten();
+            return Ok(handle);
+        }
         Recovery::InstallOver(mut record) => {
             let mut objects = apply::labelled(&subject.applier).await?;
             objects.extend(record.inventory.keys().cloned());

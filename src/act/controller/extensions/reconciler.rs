@@ -41,7 +41,7 @@ impl Reconciler for Extensions {
             memory.backoffs = Default::default();
             memory.fetcher.hurry();
         }
-        let is_anchored = memory.is_anchored && context.anchors.exists(&extension.metadata);
+        let is_anchored = context.anchors.is_in_place(&extension.metadata, memory.is_anchored);
         let mut attachment = Attachment::new(&context.shared, extension.metadata.clone(), is_anchored);
         let lane = context.shared.cluster.in_own_lane();
         let report = reconcile(&Subject::new(context, &lane, inbox, extension), &mut attachment, memory).await;

@@ -1,69 +1,112 @@
 //! Rendering for the controller: off the async threads, and only so many bundles in memory at once.
+//!
+//! A bundle takes a [`Room`] before it is rendered, and keeps it until its objects have been written. Those who find
+//! none free wait in the order in which they came. Writes can hang, so when nobody has left for a while, the rooms that
+//! are taken stop counting: the bound on memory gives way by one budget at a time, and nobody waits for ever.
 
-use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{Mutex, watch};
 
 use super::fetch::{Fetched, unpackable};
 use crate::controller::compute::compute;
 use crate::limits::Limits;
 use crate::plan::{self, Problem, RenderInput, Rendered};
 
-/// As JSON values, a bundle takes several times its size.
-const LARGE_BYTES: u32 = 512 * 1024;
-const LARGE_AT_ONCE: usize = 2;
-const SMALL_AT_ONCE: usize = 16;
-/// The bound on memory gives way when a queue stands still for this long, so that extensions that hang cannot hold
-/// up the others.
-const QUEUE_PATIENCE: Duration = Duration::from_secs(3);
+/// The bytes of files that one queue lets in at once. A larger bundle gets in alone.
+const BUDGET_BYTES: u32 = 3 << 20;
+/// What a small bundle counts as, for its requests and its objects as trees.
+const LEAST_BYTES: u32 = BUDGET_BYTES / 24;
+const PATIENCE: Duration = Duration::from_secs(3);
+
+/// Why a bundle is rendered. Each has a queue of its own, so a repair never waits behind steps.
+#[derive(Clone, Copy)]
+pub enum Occasion {
+    NewStep,
+    /// The last attempt did not finish, and this one may hang as well.
+    Retry,
+    Repair,
+}
 
 pub struct Renderer {
     limits: Limits,
-    large: Queue,
-    small: Queue,
+    queues: [Queue; 3],
 }
 
-struct Queue {
-    places: Arc<Semaphore>,
-    entered: AtomicU64,
-}
+/// The bytes that are taken. Whoever holds the lock is first in line.
+#[derive(Default)]
+struct Queue(Mutex<watch::Sender<u32>>);
 
-/// A place among the bundles that may be in memory at once. It is held for as long as the objects are.
-pub type Room = Option<OwnedSemaphorePermit>;
+/// A place among the bundles that may be in memory at once.
+pub struct Room {
+    taken: watch::Sender<u32>,
+    bytes: u32,
+}
 
 impl Renderer {
     pub fn new(limits: Limits) -> Self {
-        Self { limits, large: Queue::new(LARGE_AT_ONCE), small: Queue::new(SMALL_AT_ONCE) }
+        Self { limits, queues: Default::default() }
     }
 
-    pub async fn render(&self, files: Arc<Fetched>, input: RenderInput) -> Result<(Rendered, Room), Problem> {
-        let queue = if files.archive.unpacked_bytes() > LARGE_BYTES { &self.large } else { &self.small };
-        let (room, limits) = (queue.enter().await, self.limits);
-        let rendered = compute(move || plan::render(&files.archive.unpack().map_err(unpackable)?, &input, &limits));
-        Ok((rendered.await.map_err(unpackable)??, room))
+    pub async fn enter(&self, occasion: Occasion, files: &Fetched) -> Room {
+        self.queues[occasion as usize].enter(files.archive.unpacked_bytes(), PATIENCE).await
+    }
+
+    pub async fn render(&self, files: Arc<Fetched>, input: RenderInput) -> Result<Rendered, Problem> {
+        let limits = self.limits;
+        let render = move || plan::render_packed(&files.archive.unpack().map_err(unpackable)?, &input, &limits);
+        compute(render).await.map_err(unpackable)?
     }
 }
 
 impl Queue {
-    fn new(places: usize) -> Self {
-        Self { places: Arc::new(Semaphore::new(places)), entered: AtomicU64::new(0) }
-    }
-
-    /// Waits for a place for as long as the queue moves.
-    async fn enter(&self) -> Option<OwnedSemaphorePermit> {
-        let mut place = pin!(self.places.clone().acquire_owned());
-        loop {
-            let before = self.entered.load(Ordering::Relaxed);
-            if let Ok(place) = tokio::time::timeout(QUEUE_PATIENCE, &mut place).await {
-                self.entered.fetch_add(1, Ordering::Relaxed);
-                return place.ok();
-            }
-            if self.entered.load(Ordering::Relaxed) == before {
-                return None;
+    async fn enter(&self, bytes: u32, patience: Duration) -> Room {
+        let bytes = bytes.clamp(LEAST_BYTES, BUDGET_BYTES);
+        let mut taken = self.0.lock().await;
+        let mut changes = taken.subscribe();
+        while *changes.borrow_and_update() + bytes > BUDGET_BYTES {
+            if tokio::time::timeout(patience, changes.changed()).await.is_err() {
+                *taken = watch::Sender::default();
+                break;
             }
         }
+        taken.send_modify(|taken| *taken += bytes);
+        Room { taken: taken.clone(), bytes }
+    }
+}
+
+impl Drop for Room {
+    fn drop(&mut self) {
+        self.taken.send_modify(|taken| *taken -= self.bytes);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    const FOR_EVER: Duration = Duration::from_hours(1);
+
+    #[tokio::test]
+    async fn a_bundle_waits_until_enough_have_left() {
+        let queue = Queue::default();
+        let (first, second) = (queue.enter(BUDGET_BYTES / 2, FOR_EVER).await, queue.enter(0, FOR_EVER).await);
+        let mut huge = Box::pin(queue.enter(u32::MAX, FOR_EVER));
+        drop(first);
+        assert!((&mut huge).now_or_never().is_none());
+        drop(second);
+        assert!(huge.now_or_never().is_some());
+    }
+
+    #[tokio::test]
+    async fn bundles_that_hang_let_in_one_more_budget_and_not_all_who_wait() {
+        let queue = Queue::default();
+        let hanging = queue.enter(BUDGET_BYTES, FOR_EVER).await;
+        let _next = queue.enter(BUDGET_BYTES, Duration::ZERO).await;
+        drop(hanging);
+        assert!(queue.enter(0, FOR_EVER).now_or_never().is_none());
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::context::Context;
 use super::events;
 use super::fetch::{Fetched, Fetcher};
-use super::render::Room;
+use super::render::{Occasion, Room};
 use crate::api::{ClusterExtension, ClusterExtensionSpec, InstallStatus};
 use crate::apply::Applier;
 use crate::bundle::{self, Installer};
@@ -81,8 +81,14 @@ impl<'a> Subject<'a> {
     }
 
     /// Renders a bundle, with webhooks that let the requests of ratline and of the extension's account through.
-    pub async fn render(&self, files: Arc<Fetched>, input: RenderInput) -> Result<(Rendered, Room), Problem> {
-        let (mut rendered, room) = self.context.renderer.render(files, input).await?;
+    pub async fn render(
+        &self,
+        files: Arc<Fetched>,
+        input: RenderInput,
+        occasion: Occasion,
+    ) -> Result<(Rendered, Room), Problem> {
+        let room = self.context.renderer.enter(occasion, &files).await;
+        let mut rendered = self.context.renderer.render(files, input).await?;
         let objects = &mut rendered.rendering.objects;
         if bundle::guards_other_kinds(objects) {
             let account =

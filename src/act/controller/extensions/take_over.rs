@@ -9,6 +9,7 @@ use serde_json::json;
 
 use super::attachment::Attachment;
 use super::fetch::{Fetched, Fetcher};
+use super::render::Occasion;
 use super::subject::Subject;
 use crate::api::marks;
 use crate::apply;
@@ -203,7 +204,8 @@ async fn read_bundle(
         None => spec.inline_config().cloned(),
     };
     let input = RenderInput { kept_scope: predecessor.watch.clone(), ..RenderInput::of(&release, &spec.namespace) };
-    let (rendered, _) = subject.render(files.clone(), input).await.map_err(|it| it.about(&release))?;
+    let (rendered, _) =
+        subject.render(files.clone(), input, Occasion::NewStep).await.map_err(|it| it.about(&release))?;
     (release.watch_namespace, release.declared) = (rendered.watch_namespace, Some(rendered.declared));
     release.requirements = rendered.requirements.unwrap_or_default();
     let desired = Desired::new(rendered.rendering, subject.name, &spec.namespace, &release.version);

@@ -21,8 +21,13 @@ fn outcome(
     stored: Option<Result<Record, Unreadable>>,
     versions: [Option<&str>; 2],
 ) -> String {
-    let found =
-        stored.map(|record| Found { version: "7".into(), record, consistent: true, package: Some("db".into()) });
+    let found = stored.map(|record| Found {
+        version: "7".into(),
+        record,
+        consistent: true,
+        package: Some("db".into()),
+        receipt: None,
+    });
     let reported = versions[0].map(|version| {
         let release = installed(version).installed.unwrap();
         InstallStatus { bundle: release.id(), image: Some(release.image), watch_namespace: None }
