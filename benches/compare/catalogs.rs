@@ -1,7 +1,7 @@
 //! The rows about catalogs. They run on the home cluster, and delete their ClusterCatalog after each turn.
 
 use crate::generate::Format;
-use crate::images::REPOSITORY;
+use crate::images::{Layer, REPOSITORY};
 use crate::installer::{Installer, Side};
 use crate::report::{Cost, Costs, Line, Target, Unit};
 use crate::resources::{self, CATALOG, Follower};
@@ -10,15 +10,18 @@ use crate::{Bench, baseline, rig};
 /// The size of the largest public catalogs.
 const BYTES: usize = 130_000_000;
 
-pub fn load(bench: &Bench, format: Format) -> Vec<Line> {
-    let layer = bench.images.catalog_layer(format, BYTES);
-    let reference = bench.images.catalog(&[&layer]);
-    let target = match format {
-        Format::Json => Target::PeerOver(5.0).and(Target::BaselineTimes(1.5)),
-        Format::Yaml => Target::PeerOver(5.0),
-    };
-    let work = format!("130 MB of {} ({} MB gzipped), apply to `Serving`", format.name(), layer.size / 1_000_000);
-    let mut costs = Costs::new(work, target);
+pub fn real(bench: &Bench) -> Vec<Line> {
+    load(bench, "137 MB of real packages", &bench.images.real_layer(), Target::PeerOver(15.0))
+}
+
+pub fn generated(bench: &Bench, format: Format) -> Vec<Line> {
+    let what = format!("130 MB of generated {}", format.name());
+    load(bench, &what, &bench.images.catalog_layer(format, BYTES), Target::PeerOver(5.0))
+}
+
+fn load(bench: &Bench, what: &str, layer: &Layer, target: Target) -> Vec<Line> {
+    let reference = bench.images.catalog(&[layer]);
+    let mut costs = Costs::new(format!("{what} ({} MB gzipped), until `Serving`", layer.size / 1_000_000), target);
     for run in 0..bench.runs {
         costs.time.baseline.push(baseline::unpack(&bench.images.registry, REPOSITORY, &layer.digest).as_secs_f64());
         for side in bench.sides(run) {

@@ -1,6 +1,6 @@
 //! The images in the one registry. Each is made when a row first asks for it, and large layers pass through a file.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::io::BufWriter;
 use std::process::Command;
@@ -12,6 +12,7 @@ use tempfile::NamedTempFile;
 
 use crate::baseline::Hashing;
 use crate::generate::{self, Format};
+use crate::real;
 use crate::rig::{self, Bundle, Catalog, Cluster, Registry};
 
 /// The repository of every catalog.
@@ -21,6 +22,7 @@ pub struct Images {
     pub registry: Registry,
     log: std::path::PathBuf,
     catalogs: RefCell<BTreeMap<(Format, usize), Layer>>,
+    real: OnceCell<Layer>,
 }
 
 /// A layer that is in the registry.
@@ -33,13 +35,23 @@ pub struct Layer {
 
 impl Images {
     pub fn new(home: &Cluster) -> Self {
-        Self { registry: home.registry.clone(), log: home.dir.join("registry.log"), catalogs: RefCell::default() }
+        Self {
+            registry: home.registry.clone(),
+            log: home.dir.join("registry.log"),
+            catalogs: RefCell::default(),
+            real: OnceCell::new(),
+        }
     }
 
     pub fn catalog_layer(&self, format: Format, bytes: usize) -> Layer {
         let files = || generate::files(format, bytes).map(|(path, content)| (format!("configs/{path}"), content));
         let mut layers = self.catalogs.borrow_mut();
         layers.entry((format, bytes)).or_insert_with(|| self.push_layer(files(), Compression::default())).clone()
+    }
+
+    pub fn real_layer(&self) -> Layer {
+        let files = || real::catalog().into_iter().map(|(path, content)| (format!("configs/{path}"), content));
+        self.real.get_or_init(|| self.push_layer(files(), Compression::default())).clone()
     }
 
     /// A gigabyte of noise outside the catalog's folder.

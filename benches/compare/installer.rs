@@ -7,9 +7,8 @@ use std::time::{Duration, Instant};
 use tempfile::TempDir;
 
 use crate::peer::Peer;
-use crate::process;
 use crate::report::Cost;
-use crate::rig::{self, Cluster, Controller, Registry};
+use crate::rig::{self, Cluster, Controller, Registry, process};
 
 /// Both report ready a moment before their watches and their Lease are in place.
 const SETTLE: Duration = Duration::from_millis(500);
@@ -72,11 +71,17 @@ impl Installer {
     pub fn cost(&self, work: impl FnOnce()) -> Cost {
         let (cpu_before, start) = (self.cpu_time(), Instant::now());
         work();
-        Cost { time: start.elapsed(), cpu: self.cpu_time() - cpu_before, memory: self.peak_memory() }
+        let (time, anonymous) = (start.elapsed(), self.pids().into_iter().map(process::peak_anonymous_memory).sum());
+        Cost { time, cpu: self.cpu_time() - cpu_before, memory: self.peak_memory(), anonymous }
     }
 
     pub fn peak_memory(&self) -> f64 {
-        self.pids().into_iter().map(process::peak_memory).sum()
+        self.memory("VmHWM")
+    }
+
+    /// The MiB of all its processes, by their name in `/proc/PID/status`.
+    pub fn memory(&self, name: &str) -> f64 {
+        self.pids().into_iter().map(|pid| process::memory(pid, name)).sum()
     }
 
     fn cpu_time(&self) -> Duration {

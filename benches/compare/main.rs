@@ -5,16 +5,20 @@
 
 mod baseline;
 mod catalogs;
+mod commands;
 mod extensions;
 mod generate;
 mod images;
 mod installer;
+mod isolation;
 mod peer;
-mod process;
+mod real;
+mod real_bundles;
 mod report;
 mod resources;
 #[path = "../../tests/it/rig/mod.rs"]
 mod rig;
+mod turn;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -25,7 +29,7 @@ use clap::{Parser, ValueEnum};
 use images::Images;
 use installer::Side;
 use report::Line;
-use rig::Cluster;
+use rig::{Cluster, process};
 
 #[derive(Parser)]
 #[command(bin_name = "hack/bench")]
@@ -49,6 +53,14 @@ struct Args {
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 enum Row {
+    /// 137 MB of real packages, from apply to Serving; needs the corpus
+    RealCatalog,
+    /// 30 real bundles applied at once, at rest afterwards, and a restart; needs the corpus
+    RealBundles,
+    /// 100 real bundles applied at once; needs the corpus
+    ManyRealBundles,
+    /// search and plan on the real catalog's image, a second time; needs the corpus
+    Cached,
     /// A 130 MB JSON catalog, from apply to Serving
     Json,
     /// The same in YAML
@@ -65,6 +77,10 @@ enum Row {
     BigCatalog,
     /// 1,000 extensions
     ManyExtensions,
+    /// search on ten times the packages
+    Search,
+    /// A repair while every input that could stall the controller is at work
+    Isolation,
 }
 
 /// What the rows share.
@@ -86,16 +102,26 @@ impl Bench {
 }
 
 impl Row {
+    fn needs_corpus(self) -> bool {
+        matches!(self, Self::RealCatalog | Self::RealBundles | Self::ManyRealBundles | Self::Cached | Self::Argocd)
+    }
+
     fn measure(self, bench: &Bench) -> Vec<Line> {
         match self {
-            Self::Json => catalogs::load(bench, generate::Format::Json),
-            Self::Yaml => catalogs::load(bench, generate::Format::Yaml),
+            Self::RealCatalog => catalogs::real(bench),
+            Self::RealBundles => real_bundles::thirty(bench),
+            Self::ManyRealBundles => real_bundles::hundred(bench),
+            Self::Cached => commands::cached(bench),
+            Self::Json => catalogs::generated(bench, generate::Format::Json),
+            Self::Yaml => catalogs::generated(bench, generate::Format::Yaml),
             Self::Cache => catalogs::cache(bench),
             Self::Install => extensions::install(bench),
             Self::Steady => extensions::steady(bench),
-            Self::Argocd => extensions::argocd(bench),
+            Self::Argocd => real_bundles::argocd(bench),
             Self::BigCatalog => catalogs::scale(bench),
             Self::ManyExtensions => extensions::scale(bench),
+            Self::Search => commands::search(bench),
+            Self::Isolation => isolation::repair(bench),
         }
     }
 }
@@ -112,6 +138,10 @@ fn main() {
     let bench = Bench { images: Images::new(&home), home, sides, runs: args.runs, peer_runs };
     println!("{}\n\n{}", hardware(), report::HEADER);
     for row in rows {
+        if row.needs_corpus() && !rig::root().join("../shared/corpus").exists() {
+            eprintln!("{row:?} is left out, because ../shared/corpus is missing");
+            continue;
+        }
         let start = Instant::now();
         row.measure(&bench).iter().for_each(|line| println!("{line}"));
         eprintln!("{row:?} took {:.0?}", start.elapsed());

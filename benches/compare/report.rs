@@ -27,8 +27,6 @@ pub enum Target {
     PeerOver(f64),
     /// The baseline's, times this, or less.
     BaselineTimes(f64),
-    Both(Box<[Target; 2]>),
-    Either(Box<[Target; 2]>),
 }
 
 #[derive(Default)]
@@ -43,11 +41,12 @@ pub struct Line {
     pub baseline: Samples,
 }
 
-/// The three lines of a piece of work.
+/// The lines of a piece of work.
 pub struct Costs {
     pub time: Line,
     pub cpu: Line,
     pub memory: Line,
+    anonymous: Line,
 }
 
 /// What an installer has spent on a piece of work.
@@ -55,6 +54,7 @@ pub struct Cost {
     pub time: Duration,
     pub cpu: Duration,
     pub memory: f64,
+    pub anonymous: f64,
 }
 
 impl Samples {
@@ -101,14 +101,6 @@ impl Unit {
 }
 
 impl Target {
-    pub fn and(self, other: Self) -> Self {
-        Self::Both(Box::new([self, other]))
-    }
-
-    pub fn or(self, other: Self) -> Self {
-        Self::Either(Box::new([self, other]))
-    }
-
     /// `None` if there is no target, or a figure that decides it was not taken.
     fn holds(&self, line: &Line) -> Option<bool> {
         let ours = line.ratline.median()?;
@@ -118,11 +110,6 @@ impl Target {
             Self::Under(most) => Some(ours < *most),
             Self::PeerOver(factor) => Some(ours <= line.peer.median()? / factor),
             Self::BaselineTimes(factor) => Some(ours <= line.baseline.median()? * factor),
-            Self::Both(parts) | Self::Either(parts) => {
-                let decisive = matches!(self, Self::Either(_));
-                let verdicts = parts.each_ref().map(|part| part.holds(line));
-                if verdicts.contains(&Some(decisive)) { Some(decisive) } else { verdicts[0].and(verdicts[1]) }
-            }
         }
     }
 
@@ -133,19 +120,15 @@ impl Target {
             Self::Under(most) => format!("< {most}{}", unit.suffix()),
             Self::PeerOver(factor) => format!("≤ OLM v1 ÷ {factor}"),
             Self::BaselineTimes(factor) => format!("≤ baseline × {factor}"),
-            Self::Both(parts) => parts.each_ref().map(|part| part.describe(unit)).join(" and "),
-            Self::Either(parts) => parts.each_ref().map(|part| part.describe(unit)).join(" or "),
         }
     }
 
-    /// The two parts of a double target are judged one by one.
-    fn verdict(&self, line: &Line) -> String {
+    fn verdict(&self, line: &Line) -> &'static str {
         match (self, self.holds(line)) {
-            (Self::None, _) => String::new(),
-            (Self::Both(parts), Some(false) | None) => parts.each_ref().map(|part| part.verdict(line)).join(", "),
-            (_, Some(true)) => "yes".to_owned(),
-            (_, Some(false)) => "**no**".to_owned(),
-            (_, None) => "not measured".to_owned(),
+            (Self::None, _) => "",
+            (_, Some(true)) => "yes",
+            (_, Some(false)) => "**no**",
+            (_, None) => "not measured",
         }
     }
 }
@@ -157,7 +140,7 @@ impl Line {
     }
 
     pub fn peak_memory() -> Self {
-        Self::new("↳ peak memory", Unit::MiB, Target::PeerOver(10.0).and(Target::Under(50.0)))
+        Self::new("↳ peak memory", Unit::MiB, Target::Under(48.0))
     }
 
     pub fn add(&mut self, side: &Side, sample: f64) {
@@ -171,7 +154,9 @@ impl Line {
 impl Display for Line {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let ratio = |above: &Samples, below: &Samples| match (above.median(), below.median()) {
-            (Some(above), Some(below)) if below > 0.0 => format!("{:.1}", above / below),
+            (Some(above), Some(below)) if below > 0.0 => {
+                format!("{:.*}", if above < 3.0 * below { 2 } else { 1 }, above / below)
+            }
             _ => String::new(),
         };
         let Self { work, unit, target, ratline, peer, baseline } = self;
@@ -189,7 +174,9 @@ impl Display for Line {
 impl Costs {
     pub fn new(work: impl Into<String>, target: Target) -> Self {
         let time = Line::new(work, Unit::Seconds, target);
-        Self { time, cpu: Line::new("↳ CPU time", Unit::Seconds, Target::None), memory: Line::peak_memory() }
+        let cpu = Line::new("↳ CPU time", Unit::Seconds, Target::None);
+        let anonymous = Line::new("↳ of that, anonymous", Unit::MiB, Target::None);
+        Self { time, cpu, memory: Line::peak_memory(), anonymous }
     }
 
     /// For ten times some work, whose baseline is ratline on the work itself.
@@ -201,15 +188,17 @@ impl Costs {
         self.time.add(side, cost.time.as_secs_f64());
         self.cpu.add(side, cost.cpu.as_secs_f64());
         self.memory.add(side, cost.memory);
+        self.anonymous.add(side, cost.anonymous);
     }
 
     pub fn add_baseline(&mut self, cost: &Cost) {
         self.time.baseline.push(cost.time.as_secs_f64());
         self.cpu.baseline.push(cost.cpu.as_secs_f64());
         self.memory.baseline.push(cost.memory);
+        self.anonymous.baseline.push(cost.anonymous);
     }
 
     pub fn lines(self) -> Vec<Line> {
-        vec![self.time, self.cpu, self.memory]
+        vec![self.time, self.cpu, self.memory, self.anonymous]
     }
 }

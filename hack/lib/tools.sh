@@ -52,6 +52,7 @@ from_conda() {
   local package=$1 verb=install
   case $1 in
     kube-*) package=kubernetes-server=${kubernetes_release#v} ;;
+    etcdctl) package=etcd ;;
     kubectl) package=kubernetes-client=${kubernetes_release#v} ;;
     cosign[23] | helm[34])
       # The two versions have one name, so each gets a prefix of its own.
@@ -113,10 +114,10 @@ from_maker() {
       base=https://dl.k8s.io/release/$kubernetes_release/bin/linux/$arch
       fetch_checked "$base/$1" "$(curl -fsSL "$base/$1.sha256")" "$download/$1"
       ;;
-    etcd)
+    etcd | etcdctl)
       base=https://github.com/etcd-io/etcd/releases/download/$etcd_release file=etcd-$etcd_release-linux-$arch
       fetch_checked "$base/$file.tar.gz" "$(listed_sum "$base/SHA256SUMS" "$file.tar.gz")" "$download/archive"
-      tar -xzf "$download/archive" -C "$download" --strip-components=1 "$file/etcd"
+      tar -xzf "$download/archive" -C "$download" --strip-components=1 "$file/$1"
       ;;
     kustomize)
       base=https://github.com/kubernetes-sigs/kustomize/releases/download/kustomize%2F$kustomize_release

@@ -1,21 +1,20 @@
 //! No extension, catalog or client can stall or exhaust the others.
 
-mod storm;
-
 use std::io::{ErrorKind, Write};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use self::storm::Storm;
-use crate::rig::{Cluster, Condition, Fault, Scene, block_on, fetch, output, until};
+use crate::rig::{Cluster, Condition, Fault, Scene, Storm, block_on, fetch, output, until};
 
 #[test]
-fn under_many_bad_inputs_at_once_the_controller_stays_small_and_repairs_a_neighbour() {
+fn under_every_bad_input_at_once_the_controller_stays_small_and_repairs_a_neighbour() {
     let mut storm = Storm::gather();
     storm.set_off();
-    storm.repair();
+    storm.repair_time();
+    storm.build_up();
+    storm.repair_time();
     let scene = &storm.scene;
     let url = format!(
         "http://{}/catalogs/{}/api/v1/metas?schema=olm.package",
@@ -32,7 +31,8 @@ fn under_many_bad_inputs_at_once_the_controller_stays_small_and_repairs_a_neighb
                 .is_err_and(|error| matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset))
         });
     }
-    assert!(storm.peak_memory() < 192, "{} MiB", storm.peak_memory());
+    assert!(storm.peak_memory() < 192.0, "{} MiB", storm.peak_memory());
+    assert!(storm.has_kept_the_lease());
     a_resource_that_cannot_be_decoded_fails_alone(&storm);
 }
 

@@ -50,6 +50,7 @@ mod resolving;
 mod rig_itself;
 mod sharing;
 mod signatures;
+mod soak;
 mod takeover;
 mod uninstalling;
 mod upgrading;

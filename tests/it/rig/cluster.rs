@@ -216,7 +216,7 @@ impl Audited {
         }
     }
 
-    fn is_write(&self) -> bool {
+    pub fn is_write(&self) -> bool {
         !matches!(self.verb.as_str(), "get" | "list" | "watch") && super::proxy::has_effect(&self.uri)
     }
 }

@@ -33,11 +33,13 @@ pub mod corpus;
 mod distribution;
 mod extension;
 mod kubelet;
+pub mod process;
 mod programs;
 mod proxy;
 mod registry;
 mod scene;
 pub mod signing;
+mod storm;
 mod webhook;
 
 use std::path::{Path, PathBuf};
@@ -59,6 +61,7 @@ pub use programs::{Node, Programs, with_flag};
 pub use proxy::{Fault, Proxy, Request};
 pub use registry::{CATALOG_LABEL, Files, Image, Layer, Registry, digest, read_files, write_files};
 pub use scene::Scene;
+pub use storm::Storm;
 pub use webhook::Webhook;
 
 /// How long a wait lasts before it fails. It bounds a hang; it measures nothing.

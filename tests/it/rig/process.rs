@@ -14,10 +14,20 @@ pub fn field(file: &Path, name: &str) -> Option<String> {
     fields.find(|(key, _)| key.trim() == name).map(|(_, value)| value.trim().to_owned())
 }
 
+/// MiB, as `/proc/PID/status` has them under this name.
+pub fn memory(pid: u32, name: &str) -> f64 {
+    let size = field(Path::new(&format!("/proc/{pid}/status")), name).expect("the process is alive");
+    size.trim_end_matches(" kB").parse::<f64>().unwrap() / 1024.0
+}
+
 /// The most MiB that have been resident at once, the program's own code included.
 pub fn peak_memory(pid: u32) -> f64 {
-    let peak = field(Path::new(&format!("/proc/{pid}/status")), "VmHWM").expect("the process is alive");
-    peak.trim_end_matches(" kB").parse::<f64>().unwrap() / 1024.0
+    memory(pid, "VmHWM")
+}
+
+/// The peak without the mapped files. Linux keeps no peak of that, but a program's mapped code only grows.
+pub fn peak_anonymous_memory(pid: u32) -> f64 {
+    peak_memory(pid) - memory(pid, "RssFile")
 }
 
 /// User and system time of all its threads, past and present.
