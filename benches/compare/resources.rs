@@ -90,16 +90,8 @@ pub fn admit_operators(cluster: &Cluster) {
 
 /// The peer leaves a webhook's certificate to cert-manager. Nothing here issues it, but the kinds must exist.
 pub fn define_cert_manager_kinds(cluster: &Cluster) {
-    for (kind, plural) in [("Certificate", "certificates"), ("Issuer", "issuers")] {
-        let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-        cluster.define(&json!({
-            "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
-            "metadata": {"name": format!("{plural}.cert-manager.io")},
-            "spec": {
-                "group": "cert-manager.io", "scope": "Namespaced", "names": {"kind": kind, "plural": plural},
-                "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
-            },
-        }));
+    for kind in ["Certificate", "Issuer"] {
+        cluster.define_kind("cert-manager.io", kind);
     }
 }
 

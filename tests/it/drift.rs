@@ -183,8 +183,11 @@ fn fifty_extensions_rest_for_a_minute_and_through_a_restart() {
     };
     until("all to be ready", || scene.list("ClusterExtension", "", "").iter().all(is_ready));
     scene.rests(1);
-    let before = scene.cluster.writes("");
+    let (before, asked) = (scene.cluster.writes(""), scene.requests("").len());
     scene.controller().restart();
     stays(60, "only the Lease is written", || scene.cluster.writes("").len() == before.len());
     assert!(scene.controller().metrics().matches("ratline_extension_ready{").count() == 50);
+    let mut requests = scene.requests("").split_off(asked);
+    requests.retain(|request| request.resource != "leases");
+    assert!(requests.len() < 50, "a restart asks for something for each extension: {requests:#?}");
 }

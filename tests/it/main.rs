@@ -2,6 +2,7 @@
 //!
 //! A file per behaviour. Tests that read the corpus are in modules named `corpus`, so that they can be left out.
 
+mod restarting;
 mod rig;
 
 mod bundles;

@@ -10,16 +10,8 @@ use crate::rig::{self, Cluster, Controller, Fault, NAMESPACE, Scene};
 #[test]
 fn every_shipped_manifest_is_accepted_and_its_pods_pass_restricted_pod_security() {
     let cluster = Cluster::private();
-    for (kind, plural) in [("ServiceMonitor", "servicemonitors"), ("PrometheusRule", "prometheusrules")] {
-        let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-        cluster.define(&json!({
-            "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
-            "metadata": {"name": format!("{plural}.monitoring.coreos.com")},
-            "spec": {
-                "group": "monitoring.coreos.com", "scope": "Namespaced", "names": {"kind": kind, "plural": plural},
-                "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
-            },
-        }));
+    for kind in ["ServiceMonitor", "PrometheusRule"] {
+        cluster.define_kind("monitoring.coreos.com", kind);
     }
     for (folder, pods) in [("config", 1), ("config/ha", 2), ("config/prometheus", 2)] {
         cluster.kubectl(&["apply", "--server-side", "--warnings-as-errors", "-k", folder]);

@@ -128,13 +128,19 @@ pub async fn requirement_facts(
     requirements: &[Requirement],
     packages: Vec<(String, Version)>,
 ) -> Result<ClusterFacts, cluster::Error> {
-    let mut apis: BTreeSet<Gvk> = BTreeSet::new();
+    let apis = provided_apis(cluster, requirements).await?;
+    Ok(ClusterFacts { kubernetes: cluster.version().await?, apis, packages })
+}
+
+/// Which of the APIs that these requirements name are there.
+pub async fn provided_apis(cluster: &Cluster, requirements: &[Requirement]) -> Result<BTreeSet<Gvk>, cluster::Error> {
+    let mut apis = BTreeSet::new();
     for api in requirements::apis(requirements) {
         if is_provided(cluster, &api).await? {
             apis.insert(api);
         }
     }
-    Ok(ClusterFacts { kubernetes: cluster.version().await?, apis, packages })
+    Ok(apis)
 }
 
 async fn check_requirements(

@@ -41,6 +41,10 @@ impl<'a> Applier<'a> {
         Self { store: Some(store), ..self }
     }
 
+    pub fn reader(&self) -> &Cluster {
+        self.reader
+    }
+
     pub fn writer(&self) -> &Cluster {
         &self.writer
     }

@@ -27,8 +27,8 @@ mod workload;
 mod write;
 
 pub use admit::{
-    Admitted, RestOfCluster, admit, admit_objects, check_crds, check_rights, is_provided, requirement_facts,
-    unsafe_crds,
+    Admitted, RestOfCluster, admit, admit_objects, check_crds, check_rights, is_provided, provided_apis,
+    requirement_facts, unsafe_crds,
 };
 pub use applier::Applier;
 pub use dropped::{restore_stopped, stop_dropped};

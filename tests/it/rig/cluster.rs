@@ -145,6 +145,20 @@ impl Cluster {
         }
     }
 
+    /// Defines a namespaced kind at `v1` that takes any content.
+    pub fn define_kind(&self, group: &str, kind: &str) {
+        let plural = kind.to_lowercase() + "s";
+        let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+        self.define(&json!({
+            "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+            "metadata": {"name": format!("{plural}.{group}")},
+            "spec": {
+                "group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural},
+                "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
+            },
+        }));
+    }
+
     fn established(&self, name: &str) {
         until(&format!("CRD {name} to be established"), || {
             Condition::of(&self.object("CustomResourceDefinition", name), "Established").state.starts_with("True")

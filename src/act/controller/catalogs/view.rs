@@ -187,3 +187,35 @@ impl Entry {
         self.served.as_ref().filter(|_| self.terms.available)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+    use serde_json::json;
+
+    use super::*;
+    use crate::fbc::Gvk;
+    use crate::limits::Limits;
+
+    #[test]
+    fn a_search_for_a_provider_needs_a_blocking_thread_and_holds_no_lock() {
+        let (folder, api) = (tempfile::tempdir().unwrap(), json!({"group": "g", "kind": "K", "version": "v1"}));
+        let bundle = json!({"schema": "olm.bundle", "package": "p", "properties": [{"type": "olm.gvk", "value": api}]});
+        std::fs::write(folder.path().join("catalog.json"), bundle.to_string()).unwrap();
+        let catalog = Arc::new(Catalog::from_dir(folder.path(), &Limits::DEFAULT).unwrap());
+        let catalogs = Catalogs::default();
+        catalogs.observe(&ClusterCatalog::new("c", Default::default()));
+        catalogs.serve("c", Some(Served { catalog, modified: std::time::UNIX_EPOCH }));
+
+        let runtime = tokio::runtime::Builder::new_current_thread().max_blocking_threads(1).build().unwrap();
+        runtime.block_on(async {
+            let (release, held) = std::sync::mpsc::channel::<()>();
+            tokio::task::spawn_blocking(move || held.recv());
+            let mut search = Box::pin(catalogs.meeting(Need::Api(serde_json::from_value::<Gvk>(api).unwrap())));
+            assert!((&mut search).now_or_never().is_none(), "it ran on the async thread");
+            catalogs.forget("c");
+            drop(release);
+            assert_eq!(search.await.as_deref(), Some("p"));
+        });
+    }
+}

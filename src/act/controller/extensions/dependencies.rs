@@ -7,7 +7,7 @@ use crate::api::conditions::Type;
 use crate::neighbours::Member;
 use crate::plan::notice::Notice;
 use crate::plan::{Maintained, Topic};
-use crate::preflight::requirements::{self, Need, explain};
+use crate::preflight::requirements::{self, ClusterFacts, Need, explain};
 use crate::record::Record;
 use crate::{apply, text};
 
@@ -26,10 +26,10 @@ pub async fn check_requirements(subject: &Subject<'_>, record: &Record, maintain
         return;
     }
     maintained.wake.topics.extend(Topic::of_requirements(&needs));
-    let packages = subject.neighbours().facts().packages;
-    let Ok(facts) = apply::requirement_facts(&subject.context.shared.cluster, &needs, packages).await else {
+    let Ok(apis) = apply::provided_apis(subject.applier.reader(), &needs).await else {
         return maintained.wake.within(super::maintain::WAIT_INTERVAL);
     };
+    let facts = ClusterFacts { apis, ..subject.neighbours().facts() };
     let unmet: Vec<String> = requirements::unmet(&needs, &facts).iter().map(ToString::to_string).collect();
     let before = subject.extension.status.as_ref().and_then(|status| Type::RequirementsMet.find(&status.conditions));
     if !unmet.is_empty() && before.is_none_or(|before| before.status != "False") {
