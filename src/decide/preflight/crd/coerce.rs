@@ -34,6 +34,7 @@ pub(super) fn coerce(value: &mut Value, schema: Schema, preserved: bool, at: &Tr
             let each = schema.items();
             for (index, item) in items.iter_mut().enumerate() {
                 if let (true, false, Some(default)) = (item.is_null(), each.flag("nullable"), each.get("default")) {
+                    lost(&Trail::Item(at, index));
                     item.clone_from(default);
                 }
                 coerce(item, each, preserves, &Trail::Item(at, index), lost);

@@ -69,6 +69,7 @@ fn a_change_refuses_only_for_an_object_that_it_hurts() {
         (open.clone(), with(&open, fields(json!({"o": a}))), json!({"k": 1}), json!({"o": {"k": 1}}), Loss, ".o.k"),
         (open.clone(), embedded.clone(), pod.clone(), with(&pod, json!({"metadata": {"k": 1}})), Loss, ".metadata.k"),
         (open.clone(), embedded, with(&pod, json!({"metadata": {"name": "p"}})), json!({"kind": "Pod"}), Invalid, ".apiVersion"),
+        (list(&with(&string, json!({"nullable": true}))), list(&with(&string, json!({"default": ""}))), json!([""]), json!([null]), Loss, "[*]"),
         (with(&string, json!({"nullable": true})), string.clone(), json!(""), json!(null), Loss, ""),
         (json!({"x-kubernetes-int-or-string": true}), integer.clone(), json!(1), json!("1%"), Invalid, ""),
         (json!({"type": "number"}), integer.clone(), json!(1.0), json!(1.5), Invalid, ""),
