@@ -6,9 +6,10 @@ use crate::limits::Limits;
 /// What a mapping counts as, in nodes. As a value it takes about 640 bytes, and any other node about 64.
 pub(super) const MAPPING_NODES: usize = 10;
 
+#[derive(Clone, Copy)]
 pub(super) struct Budget<'a> {
     pub(super) limits: &'a Limits,
-    nodes_left: usize,
+    pub(super) nodes_left: usize,
     pub(super) alias_nodes_left: usize,
 }
 

@@ -101,6 +101,16 @@ fn nodes_are_bounded_across_the_files_of_a_reader() {
 }
 
 #[test]
+fn counting_a_large_document_ahead_refuses_exactly_what_building_it_would() {
+    // A list, and in it mappings of 22 nodes each.
+    let text = "- <<: {a: b}\n".repeat(7000);
+    let within = |max_nodes: usize| parse(text.as_bytes(), &Limits { max_nodes, ..Limits::DEFAULT });
+    assert_eq!(within(154_001).unwrap()[0][6999], json!({"a": "b"}));
+    let error = within(154_000).unwrap_err();
+    assert_eq!((error.line, error.cause), (7000, Cause::Nodes(154_000)));
+}
+
+#[test]
 fn any_text_survives_being_written_and_read() {
     let parts = [
         "y",

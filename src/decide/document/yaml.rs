@@ -4,25 +4,24 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use serde_json::{Map, Value};
-use serde_saphyr::granit_parser::{self, ErrorKind, Event, Parser, ScalarStyle};
+use serde_saphyr::granit_parser::{self, ErrorKind, Event, Parser, ScalarStyle, ScanError, Span};
 
 use super::budget::{Budget, MAPPING_NODES};
 use super::{Cause, Error, scalar};
+use crate::limits::Limits;
 
 /// Text of this length weighs as much as a node, so that aliases of a long string are bounded too.
 const BYTES_PER_NODE: usize = 64;
+/// When this many nodes have been built, about 8 MB, the rest are counted before they are built too.
+const COUNT_AHEAD_AFTER: usize = 128_000;
 
 pub(super) fn parse(text: &str, budget: &mut Budget<'_>) -> Result<Vec<Value>, Error> {
-    let max_depth = budget.limits.max_depth;
-    let max_bytes = budget.limits.max_document_bytes;
-    let options = granit_parser::options! {
-        flow_nesting_limit: max_depth.saturating_add(1),
-        block_nesting_limit: max_depth.saturating_add(1),
-    };
+    let Limits { max_depth, max_document_bytes: max_bytes, .. } = *budget.limits;
+    let mut uncounted = Some(*budget);
     let mut builder: Builder<'_, '_> =
         Builder { budget, open: Vec::new(), anchors: HashMap::new(), anchored: 0, documents: Vec::new() };
     let mut document_start: usize = 0;
-    for event in Parser::new_from_str_with_options(text, options) {
+    for event in events(text, max_depth) {
         let (event, span) = event.map_err(|error| Error {
             line: error.marker().line(),
             cause: match error.kind() {
@@ -38,8 +37,32 @@ pub(super) fn parse(text: &str, budget: &mut Budget<'_>) -> Result<Vec<Value>, E
             return Err(fail(Cause::Size(max_bytes)));
         }
         builder.take(event).map_err(fail)?;
+        if let Some(whole) = uncounted.take_if(|it| it.nodes_left - builder.budget.nodes_left > COUNT_AHEAD_AFTER) {
+            count_nodes(text, whole)?;
+        }
     }
     Ok(builder.documents)
+}
+
+fn events(text: &str, max_depth: usize) -> impl Iterator<Item = Result<(Event<'_>, Span), ScanError>> {
+    let options = granit_parser::options! {
+        flow_nesting_limit: max_depth.saturating_add(1),
+        block_nesting_limit: max_depth.saturating_add(1),
+    };
+    Parser::new_from_str_with_options(text, options)
+}
+
+/// Refuses a text that has too many nodes even without its aliases, and builds none of them.
+fn count_nodes(text: &str, mut budget: Budget<'_>) -> Result<(), Error> {
+    events(text, budget.limits.max_depth).map_while(Result::ok).try_for_each(|(event, span)| {
+        let nodes = match event {
+            Event::MappingStart { .. } => MAPPING_NODES,
+            Event::Scalar { value, .. } => usize::from(value != "<<"),
+            Event::SequenceStart { .. } => 1,
+            _ => 0,
+        };
+        budget.spend(nodes).map_err(|cause| Error { line: span.start.line(), cause })
+    })
 }
 
 #[derive(Clone)]
