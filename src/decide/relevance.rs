@@ -1,10 +1,8 @@
 //! How well a package answers a search.
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use serde_json::Value;
 
-use crate::object;
+use crate::{fbc, object};
 
 /// What a package says of itself.
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -19,10 +17,9 @@ pub struct About {
 impl About {
     /// From an `olm.package` and one of its `olm.bundle`s, which has a ClusterServiceVersion's metadata or all of it.
     pub fn of(package: &Value, bundle: &Value) -> Self {
-        let of_type =
-            |kind: &'static str| object::items(bundle, "/properties").iter().filter(move |it| it["type"] == kind);
-        let metadata = of_type("olm.csv.metadata").next().map(|it| it["value"].clone());
-        let csv = metadata.or_else(|| of_type("olm.bundle.object").find_map(embedded_csv)).unwrap_or_default();
+        let metadata = object::items(bundle, "/properties").iter().find(|it| it["type"] == "olm.csv.metadata");
+        let embedded = || fbc::embedded_manifests(bundle).find_map(|json| embedded_csv(&json));
+        let csv = metadata.map(|it| it["value"].clone()).or_else(embedded).unwrap_or_default();
         let keywords = object::items(&csv, "/keywords").iter().filter_map(Value::as_str);
         Self {
             display_name: object::text(&csv, "/displayName").to_owned(),
@@ -34,11 +31,10 @@ impl About {
 }
 
 /// The spec of an embedded ClusterServiceVersion, with its annotations, as `olm.csv.metadata` has them.
-fn embedded_csv(property: &Value) -> Option<Value> {
-    let json = STANDARD.decode(object::text(property, "/value/data")).ok()?;
+fn embedded_csv(json: &[u8]) -> Option<Value> {
     // Most of what is embedded is CRDs, which are too large to parse for nothing.
-    memchr::memmem::find(&json, b"ClusterServiceVersion")?;
-    let csv = serde_json::from_slice::<Value>(&json).ok().filter(|it| it["kind"] == "ClusterServiceVersion")?;
+    memchr::memmem::find(json, b"ClusterServiceVersion")?;
+    let csv = serde_json::from_slice::<Value>(json).ok().filter(|it| it["kind"] == "ClusterServiceVersion")?;
     let mut spec = csv["spec"].clone();
     object::set(&mut spec, &["annotations"], csv["metadata"]["annotations"].clone());
     Some(spec)

@@ -4,10 +4,12 @@
 //! here assumes a sound graph: entries may dangle, edges may loop or point down, and names may share a version.
 
 mod builder;
+mod embedded;
 mod nullable;
 mod package;
 mod summary;
 
 pub use builder::{Error, PackageBuilder};
+pub(crate) use embedded::embedded_manifests;
 pub use package::{Bundle, Channel, Entry, Gvk, Package, Property};
 pub use summary::Summary;

@@ -1,13 +1,11 @@
 //! The little that a listing needs of a ClusterServiceVersion. It only informs, so a fault gives no summary and no error.
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
+use super::embedded_manifests;
 use super::nullable::nullable;
-use crate::object;
 
 /// What a catalog tells of a ClusterServiceVersion without a pull.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,12 +24,7 @@ impl Summary {
 
     /// From the manifests that older catalogs embed in an `olm.bundle`. Too slow to do for every package that is loaded.
     pub(crate) fn from_embedded(bundle: &Value) -> Option<Self> {
-        object::items(bundle, "/properties").iter().filter(|it| it["type"] == "olm.bundle.object").find_map(
-            |property| {
-                let json = STANDARD.decode(object::text(property, "/value/data")).ok()?;
-                Some(serde_json::from_slice::<Csv>(&json).ok()?.spec.into())
-            },
-        )
+        embedded_manifests(bundle).find_map(|json| Some(serde_json::from_slice::<Csv>(&json).ok()?.spec.into()))
     }
 }
 
