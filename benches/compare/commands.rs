@@ -21,7 +21,7 @@ pub fn cached(bench: &Bench) -> Vec<Line> {
         let mut command = rig::ratline();
         command.args(arguments).args(["--catalog", &image, "--plain-http", &bench.images.registry.address]);
         let start = Instant::now();
-        rig::output(command.env("RATLINE_CACHE_DIR", cache));
+        rig::output(command.env("RATLINE_CATALOG_CACHE_DIR", cache).env_remove("RATLINE_CATALOG_CACHE_BYTES"));
         start.elapsed().as_secs_f64()
     };
     let measure = |arguments: &[&str]| {

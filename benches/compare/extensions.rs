@@ -23,9 +23,7 @@ pub fn install(bench: &Bench) -> Vec<Line> {
     let bundles = samples("small", COUNT);
     let objects: Vec<Value> = bundles.iter().flat_map(|bundle| turn::render(bundle).unwrap()).collect();
     let work = format!("{COUNT} small bundles at once ({} objects), until installed", objects.len());
-    let mut costs = Costs::new(work, Target::BaselineTimes(2.0));
-    turn::install_by_turns(bench, &bundles, &objects, &mut costs, |_| ());
-    costs.lines()
+    turn::install_by_turns(bench, &bundles, &objects, Costs::new(work, Target::BaselineTimes(2.0)), |_| ())
 }
 
 /// These bundles have no CRD: with a thousand, the row would measure the API server's discovery.

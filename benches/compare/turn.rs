@@ -2,14 +2,14 @@
 //! it has had.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
 use crate::Bench;
 use crate::baseline::Batch;
 use crate::installer::{Installer, Side};
-use crate::report::{Cost, Costs};
+use crate::report::{Cost, Costs, Line, Target, Unit};
 use crate::resources::{self, Follower, NAMESPACE, has_reached};
 use crate::rig::{self, Audited, Bundle, Cluster, text};
 
@@ -69,20 +69,47 @@ pub fn install_by_turns(
     bench: &Bench,
     bundles: &[Bundle],
     objects: &[Value],
-    costs: &mut Costs,
+    mut costs: Costs,
     mut afterwards: impl FnMut(Turn),
-) {
+) -> Vec<Line> {
+    let work = "↳ beside a baseline that also waits until its CRDs and Deployments work";
+    let mut until_in_service = Line::new(work, Unit::Seconds, Target::None);
     let catalog = bench.images.catalog_of(bundles);
     for run in 0..bench.runs {
-        let cluster = control_plane(&[]);
-        costs.time.baseline.push(Batch::new(&cluster, objects).send().as_secs_f64());
+        let cluster = control_plane(&["--audit"]);
+        let (sent, in_service) = apply_directly(&cluster, objects);
+        costs.time.baseline.push(sent.as_secs_f64());
+        until_in_service.baseline.push(in_service.as_secs_f64());
         drop(cluster);
         for side in bench.sides(run) {
             let turn = Turn::start(bench, side, &catalog, &["--audit"]);
-            costs.add(side, &turn.install(bundles));
+            let cost = turn.install(bundles);
+            costs.add(side, &cost);
+            until_in_service.add(side, cost.time.as_secs_f64());
             afterwards(turn);
         }
     }
+    let mut lines = costs.lines();
+    lines.insert(1, until_in_service);
+    lines
+}
+
+/// The time until the last write is answered, and until each CRD is served and each Deployment is available.
+fn apply_directly(cluster: &Cluster, objects: &[Value]) -> (Duration, Duration) {
+    let of_kind = |kind: &'static str| objects.iter().filter(move |object| object["kind"] == kind);
+    let (batch, deployments) = (Batch::new(cluster, objects), Follower::new(cluster, "Deployment"));
+    let start = Instant::now();
+    let sent = batch.send();
+    deployments.wait(of_kind("Deployment").count(), |it| {
+        it["status"]["observedGeneration"] == 1
+            && it["status"]["availableReplicas"].as_i64().unwrap_or(0) == it["spec"]["replicas"]
+    });
+    for spec in of_kind("CustomResourceDefinition").map(|crd| &crd["spec"]) {
+        let version = rig::items(&spec["versions"]).iter().find(|version| version["served"] == true).unwrap();
+        let kind = [&spec["group"], &version["name"], &spec["names"]["kind"]].map(text).join("/");
+        rig::until("a CRD to be served", || cluster.path(&kind, "").is_ok());
+    }
+    (sent, start.elapsed())
 }
 
 /// With the kinds, the namespace and the account that either side needs.
