@@ -36,7 +36,7 @@ fn only_what_changed_meanwhile_is_rendered_again_and_all_by_another_binary() {
     scene.controller().restart();
     has_looked_at(scene.controller(), 4);
     assert_eq!((reads(), scene.writes()), before);
-    extensions[3].says("Ready", "skipped until the cluster serves their kinds");
+    extensions[3].says("Progressing", "skipped until the cluster serves their kinds");
 
     scene.controller().kill();
     scene.delete("ServiceAccount", &scene.within(drifted));

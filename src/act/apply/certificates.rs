@@ -47,6 +47,10 @@ impl Certificates {
     pub fn due(&self) -> Option<(Timestamp, Timestamp)> {
         self.0.iter().map(|certificate| (certificate.material.expires(), certificate.material.renews())).min()
     }
+
+    pub fn secrets(&self, namespace: &str) -> Vec<ObjectKey> {
+        self.0.iter().map(|certificate| secret(&certificate.service, namespace)).collect()
+    }
 }
 
 impl Certificate {
@@ -196,7 +200,7 @@ async fn trust(applier: &Applier<'_>, certificate: &Certificate, desired: &Desir
         );
         if !patch.is_empty() {
             patch.push(json!({"op": "replace", "path": "/metadata/resourceVersion", "value": live["metadata"]["resourceVersion"]}));
-            applier.writer.patch::<IgnoredAny>(key, &Value::Array(patch)).await?;
+            applier.writer.terse().patch::<IgnoredAny>(key, &Value::Array(patch)).await?;
         }
     }
     Ok(())

@@ -12,6 +12,7 @@ pub mod custom_objects;
 mod dependents;
 mod dropped;
 mod error;
+mod establish;
 mod flaps;
 mod health;
 pub mod migrate;

@@ -13,7 +13,7 @@ use crate::bundle::Phase;
 use crate::cluster::index::SlimObject;
 use crate::customize::ignore;
 use crate::desired::Manifest;
-use crate::object::{self, ObjectKey};
+use crate::object::{self, DEPLOYMENT, ObjectKey};
 use crate::ownership;
 use crate::preflight::crd::Crd;
 use crate::program::platform_terms;
@@ -130,9 +130,11 @@ async fn send(
     value: &str,
 ) -> Result<SlimObject, cluster::Error> {
     object::set(&mut manifest.object, &["metadata", precondition], value);
+    // Only a Deployment's status is needed.
+    let writer = if manifest.key.kind == DEPLOYMENT { &applier.writer } else { &applier.writer.terse() };
     let mut tries = 0..MAX_UNDECLARED_FIELDS;
     let reply = loop {
-        let reply = applier.writer.apply_json(&manifest.object, manifest.json()).await;
+        let reply = writer.apply_json(&manifest.object, manifest.json()).await;
         let refusal = reply.as_ref().err().and_then(|error| error.status());
         let Some(refusal) = refusal.filter(|it| it.message.contains(bundle::UNDECLARED)) else { break reply };
         manifest.unpack();

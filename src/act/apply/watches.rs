@@ -138,6 +138,11 @@ impl Watches {
         self.anyones(key).filter(|seen| seen.extension == extension)
     }
 
+    /// Whether the watch shows this CRD, be it anyone's.
+    pub(super) fn shows_crd(&self, key: &ObjectKey) -> bool {
+        self.anyones(key).is_some()
+    }
+
     /// Whether an object is or was shared.
     pub fn is_shared(&self, key: &ObjectKey) -> bool {
         self.anyones(key).is_some_and(|seen| seen.is_shared)

@@ -1,6 +1,6 @@
 //! Server-side apply, a wave at a time, of the objects that are not already as they should be.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use futures::future::join_all;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -8,11 +8,11 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::send::{create, outline, spare_foreign_cas, update};
-use super::{Applier, Error, Flaps, Seen, certificates, crd_names, crd_safety};
+use super::{Applier, Error, Flaps, Seen, certificates, crd_names, crd_safety, establish};
 use crate::api::marks;
-use crate::bundle;
-use crate::cluster;
-use crate::cluster::index::{Index, SlimObject};
+use crate::bundle::{self, Phase};
+use crate::cluster::index::SlimObject;
+use crate::cluster::{self, Kind};
 use crate::customize::drift::{self, Difference, Repair};
 use crate::customize::ignore;
 use crate::desired::{Desired, Manifest};
@@ -21,9 +21,6 @@ use crate::ownership::{self, Collision, Ownership};
 use crate::plan::write::{self, Decision, KnownObject, Live, Purpose, Role};
 use crate::preflight::crd::{self, Staleness};
 use crate::record::{Inventory, Item};
-
-/// A CRD is usually established within this time. If not, its watch brings the extension back.
-const ESTABLISH_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy)]
 pub struct Mode<'a> {
@@ -66,6 +63,13 @@ enum Fate {
     InPlace(Seen, Option<Change>),
 }
 
+/// A CRD that has been written, and is not known to be established.
+struct NewCrd {
+    key: ObjectKey,
+    kind: Option<Kind>,
+    seen: Seen,
+}
+
 enum Change {
     UndidEdit(Vec<Difference>),
     UndidDeletion,
@@ -89,13 +93,24 @@ pub async fn apply(
     let held_crds = &[mode.held_crds, &super::share::join(applier, desired, mode.stepping).await?].concat();
     let (mode, now) = (Mode { held_crds, ..mode }, Instant::now());
     let bound = certificates::bound_to(desired, |secret| flaps.must_wait(secret, now));
+    let mut new_crds: Vec<NewCrd> = Vec::new();
     for wave in desired.manifests.chunk_by_mut(|a, b| a.wave() == b.wave()) {
+        // A step's later waves depend on its earlier ones. In a repair, the operator runs already.
+        if mode.stepping {
+            // Accounts and rights need no CRD, and are written while those are being established.
+            if wave.iter().any(|manifest| manifest.wave().0 > Phase::Identity) {
+                applied.waiting = stamp_established(applier, &mut new_crds, inventory).await?.or(applied.waiting);
+            }
+            if failure.is_some() || applied.waiting.is_some() {
+                break;
+            }
+        }
         let is_changing = |crd: &&Manifest| {
             let applied = applier.watches.seen(&crd.key, applier.owner.extension).map(|seen| seen.manifest);
             let is_new = inventory.get(&crd.key).is_none_or(|item| item.stamp.is_none());
             let stays =
                 mode.held_crds.contains(&crd.key.name) || applier.watches.is_guest(&crd.key, applier.owner.extension);
-            !stays && applied.map_or(is_new, |applied| applied != crd.digest)
+            !stays && applied.map_or(is_new && applier.watches.shows_crd(&crd.key), |applied| applied != crd.digest)
         };
         let mut dropping: Vec<(Value, Value)> = Vec::new();
         for crd in wave.iter().filter(|manifest| mode.stepping && manifest.is_crd()).filter(is_changing) {
@@ -115,7 +130,7 @@ pub async fn apply(
                 tracing::warn!(extension = applier.owner.extension, "{finding}");
             }
         }
-        for (Manifest { key, digest, .. }, outcome) in wave.iter().zip(outcomes) {
+        for (manifest @ Manifest { key, digest, .. }, outcome) in wave.iter().zip(outcomes) {
             match outcome {
                 Ok(Fate::Unserved) => applied.skipped.push(key.clone()),
                 Ok(Fate::Shared) => {}
@@ -123,7 +138,12 @@ pub async fn apply(
                 Ok(Fate::Deferred) => applied.deferred.push(key.clone()),
                 Ok(Fate::Uncorrected) => applied.uncorrected.push(key.clone()),
                 Ok(Fate::InPlace(seen, change)) => {
-                    inventory.stamp(key, seen.stamp, seen.uid);
+                    let is_stamped = |item: &Item| item.stamp.is_some() && item.uid.as_ref() == Some(&seen.uid);
+                    if manifest.is_crd() && !inventory.get(key).is_some_and(is_stamped) {
+                        new_crds.push(NewCrd { key: key.clone(), kind: establish::served_kind(manifest), seen });
+                    } else {
+                        inventory.stamp(key, seen.stamp, seen.uid);
+                    }
                     flaps.stepped.extend(mode.stepping.then(|| (key.clone(), digest.clone())));
                     match change {
                         Some(Change::Corrected) => applied.corrected.push(key.clone()),
@@ -142,12 +162,24 @@ pub async fn apply(
                 Err(error) => failure = failure.or(Some(error)),
             }
         }
-        // A step's later waves depend on its earlier ones. In a repair, the operator runs already.
-        if mode.stepping && (failure.is_some() || applied.waiting.is_some()) {
-            break;
-        }
     }
+    applied.waiting = stamp_established(applier, &mut new_crds, inventory).await?.or(applied.waiting);
     failure.map_or(Ok(applied), Err)
+}
+
+/// A CRD gets its stamp only once it is established, so a stamped one is never asked about again. Returns why one is
+/// not, if any is not.
+async fn stamp_established(
+    applier: &Applier<'_>,
+    crds: &mut Vec<NewCrd>,
+    inventory: &mut Inventory,
+) -> Result<Option<String>, Error> {
+    let reasons =
+        establish::wait_for(applier, crds.iter().map(|it| (it.key.clone(), it.kind.clone())).collect()).await?;
+    for NewCrd { key, seen, .. } in crds.drain(..).filter(|crd| !reasons.contains_key(&crd.key)) {
+        inventory.stamp(&key, seen.stamp, seen.uid);
+    }
+    Ok(reasons.into_values().next())
 }
 
 /// Rewrites the objects that a step's change to this CRD would leave stale. Returns the CRD before and after, if the
@@ -211,10 +243,7 @@ async fn converge(
         (written, Purpose::Correct) => (written?.0, Some(Change::Corrected)),
         (written, Purpose::Repair) => written?,
     };
-    let seen = index.note(&reply);
-    // A CRD gets its stamp only once it is established, so a stamped one is never asked again.
-    let waiting = if manifest.is_crd() { await_established(applier, &index, &key, reply).await? } else { None };
-    Ok(waiting.map_or(Fate::InPlace(seen, change), Fate::Waiting))
+    Ok(Fate::InPlace(index.note(&reply), change))
 }
 
 /// Updates the object with the `existing` UID, or creates it.
@@ -281,33 +310,10 @@ async fn mend_crd(
         object::set(&mut patch, &["spec", "conversion"], manifest.object["spec"]["conversion"].clone());
     }
     if object::contains(&live, &patch) {
-        return Ok((applier.reader.get(&key).await?.ok_or_else(gone)?, None));
+        return Ok((SlimObject::of(applier.reader.metadata(&key).await?.ok_or_else(gone)?), None));
     }
     Ok((
-        applier.writer.patch(&key, &patch).await?.ok_or_else(gone)?,
+        applier.writer.terse().patch(&key, &patch).await?.ok_or_else(gone)?,
         Some(Change::UndidEdit(drift::differences(&patch, &live))),
     ))
-}
-
-/// Why the CRD is not established yet, if it is not. It is read again only when the watch shows that it has changed.
-async fn await_established(
-    applier: &Applier<'_>,
-    index: &Index<Seen>,
-    key: &ObjectKey,
-    mut crd: SlimObject,
-) -> Result<Option<String>, cluster::Error> {
-    let deadline = tokio::time::Instant::now() + ESTABLISH_PATIENCE;
-    while !object::holds(&crd.status, "Established") {
-        let has_changed = tokio::time::timeout_at(deadline, index.changes(&crd.metadata)).await.is_ok();
-        let changed: Option<SlimObject> = if has_changed { applier.reader.get(key).await? } else { None };
-        match changed.filter(|changed| changed.metadata.resource_version != crd.metadata.resource_version) {
-            Some(changed) => crd = changed,
-            None => {
-                let refused = object::items(&crd.status, "/conditions").iter().filter(|it| it["status"] == "False");
-                let causes: String = refused.map(|it| format!(": {}", object::text(it, "/message"))).collect();
-                return Ok(Some(format!("{key} is not established{causes}")));
-            }
-        }
-    }
-    Ok(None)
 }

@@ -13,11 +13,9 @@ use serde_json::{Value, json};
 
 use super::discovery::{Discovery, discover, resources, versions};
 use super::error::Cause;
-use super::transport::{Call, JSON, Transport};
+use super::transport::{Call, JSON, METADATA, Transport};
 use super::{Error, Kind, Selection, pages};
 use crate::object::{self, ObjectKey};
-
-const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
 
 /// An object of which only the metadata is read.
 #[derive(Clone, Debug, Deserialize)]
@@ -60,6 +58,13 @@ impl Cluster {
     pub fn dry_run(&self) -> Self {
         let mut cluster = self.clone();
         cluster.transport.dry_run = true;
+        cluster
+    }
+
+    /// This cluster with writes that are answered with the object's metadata alone, and not with all that was sent.
+    pub fn terse(&self) -> Self {
+        let mut cluster = self.clone();
+        cluster.transport.is_terse = true;
         cluster
     }
 
@@ -226,7 +231,12 @@ impl Cluster {
 
     /// Whether the cluster serves a kind at this moment. Nothing remembered is consulted.
     pub async fn serves(&self, group: &str, version: &str, kind: &str) -> Result<bool, Error> {
-        Ok(discover(&self.transport, group, version).await?.iter().any(|found| found.kind == kind))
+        Ok(self.kinds_in(group, version).await?.iter().any(|found| found.kind == kind))
+    }
+
+    /// The kinds that one version of a group has at this moment.
+    pub async fn kinds_in(&self, group: &str, version: &str) -> Result<Vec<Kind>, Error> {
+        discover(&self.transport, group, version).await
     }
 
     /// A value that changes once the API server stores the kind at another version.

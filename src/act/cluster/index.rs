@@ -35,6 +35,12 @@ pub struct SlimObject {
     pub status: Value,
 }
 
+impl SlimObject {
+    pub fn of(metadata: ObjectMeta) -> Self {
+        Self { metadata, spec: SlimSpec::default(), status: Value::Null }
+    }
+}
+
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct SlimSpec {
@@ -142,12 +148,6 @@ impl<T: Clone + PartialEq + Send + Sync + 'static> Index<T> {
 
     pub fn get(&self, namespace: &str, name: &str) -> Option<T> {
         self.state.borrow().objects.get(&(namespace.to_owned(), name.to_owned())).map(|(_, summary)| summary.clone())
-    }
-
-    /// Waits until an object is gone, or is of a later resource version than `known`.
-    pub async fn changes(&self, known: &ObjectMeta) {
-        let is_other = |state: &State<T>| state.objects.get(&name(known)).is_none_or(|(at, _)| *at > version(known));
-        drop(self.state.subscribe().wait_for(is_other).await);
     }
 
     /// The objects of a namespace whose names begin with `prefix`, and that `wanted` accepts.

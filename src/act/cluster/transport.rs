@@ -11,6 +11,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{Method, Request, Response, StatusCode, header};
 use http_body_util::BodyExt;
+use hyper_util::client::legacy::connect::{Connected, capture_connection};
 use kube::client::Body;
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
@@ -26,12 +27,15 @@ const BURST_SLOTS: usize = 24;
 /// A request that takes longer than this gives up its burst slot.
 const BURST_TIME: Duration = Duration::from_millis(250);
 const LANE_SLOTS: usize = 8;
+/// A connection's read buffer grows with its longest reply and never shrinks, so it is closed after one of this length.
+const LONG_REPLY_BYTES: usize = 32 << 10;
 /// How often a request that the API server turned away with 429 is sent again.
 const THROTTLE_RETRIES: u32 = 3;
 /// The longest `Retry-After` that is obeyed in full.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
 
 pub(super) const JSON: &str = "application/json";
+pub(super) const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
 
 /// One request, before it is sent.
 pub(super) struct Call<'a> {
@@ -61,6 +65,7 @@ pub(super) struct Transport {
     /// The user that requests impersonate.
     pub(super) user: Option<Arc<str>>,
     pub(super) dry_run: bool,
+    pub(super) is_terse: bool,
     lane: Arc<Semaphore>,
     burst: Arc<Semaphore>,
 }
@@ -68,7 +73,7 @@ pub(super) struct Transport {
 impl Transport {
     pub(super) fn new(client: kube::Client) -> Self {
         let [lane, burst] = [BURST_SLOTS; 2].map(|slots| Arc::new(Semaphore::new(slots)));
-        Self { client: obeying_retry_after(client), user: None, dry_run: false, lane, burst }
+        Self { client: obeying_retry_after(client), user: None, dry_run: false, is_terse: false, lane, burst }
     }
 
     pub(super) fn in_own_lane(&self) -> Self {
@@ -110,7 +115,8 @@ impl Transport {
         let pairs = call.query.iter().chain(dry).filter(|(_, value)| !value.is_empty());
         let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
         let uri = if query.is_empty() { call.path.clone() } else { format!("{}?{query}", call.path) };
-        let mut request = Request::builder().method(&call.method).uri(uri).header("accept", call.accept);
+        let accept = if self.is_terse && call.body.is_some() { METADATA } else { call.accept };
+        let mut request = Request::builder().method(&call.method).uri(uri).header("accept", accept);
         if let Some(user) = &self.user {
             request = request.header("impersonate-user", &**user);
         }
@@ -121,10 +127,15 @@ impl Transport {
             }
             None => Body::empty(),
         };
-        let (head, mut body) = self.client.send(request.body(body)?).await?.into_parts();
+        let mut request = request.body(body)?;
+        let connection = capture_connection(&mut request);
+        let (head, mut body) = self.client.send(request).await?.into_parts();
         let mut reply: Vec<u8> = Vec::new();
         while let Some(frame) = body.frame().await {
             reply.extend_from_slice(&frame?.into_data().unwrap_or_default());
+            if reply.len() > LONG_REPLY_BYTES {
+                connection.connection_metadata().iter().for_each(Connected::poison);
+            }
             if reply.len() > most {
                 return Err(Cause::TooLong);
             }

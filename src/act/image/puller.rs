@@ -1,5 +1,6 @@
 //! What the rest of ratline asks of a registry: to resolve a tag, to admit an image, and to pull it.
 
+use std::convert::identity;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, PoisonError};
 
@@ -81,8 +82,20 @@ impl Puller {
 
     /// A registry+v1 bundle, unpacked in memory.
     pub async fn bundle(&self, reference: &str) -> Result<PulledBundle, Error> {
+        self.bundle_as(reference, identity).await
+    }
+
+    /// What `convert` makes of a bundle. It runs as a part of the pull, so that unpacked bundles never wait in memory.
+    pub async fn bundle_as<T: Send + 'static>(
+        &self,
+        reference: &str,
+        convert: fn(PulledBundle) -> T,
+    ) -> Result<T, Error> {
         let wanted = Wanted::named(reference)?;
-        self.0.pace.run(&wanted.name.registry.clone(), self.open(wanted, |image| image.bundle())).await
+        self.0
+            .pace
+            .run(&wanted.name.registry.clone(), self.open(wanted, move |image| image.bundle().map(convert)))
+            .await
     }
 
     /// Whether the policy, as it is now, admits an image on this evidence. It asks no registry.

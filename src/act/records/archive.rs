@@ -2,7 +2,6 @@
 
 use std::io::{self, Read};
 use std::slice::Chunks;
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use flate2::read::GzDecoder;
 use flate2::write::ZlibEncoder;
@@ -15,11 +14,6 @@ use crate::record::Stored;
 /// Under the 1 MiB that a Secret may hold, with room for its metadata.
 const PART_BYTES: usize = 960 * 1024;
 
-/// One for the process. Its 370 KB are aligned, and glibc does not reuse such a block for the next one: a compressor
-/// for each bundle cost 12 MB over a hundred installs.
-static GZIP: LazyLock<Mutex<ZlibEncoder<Vec<u8>>>> =
-    LazyLock::new(|| ZlibEncoder::new_with_compress(Vec::new(), Compress::new_gzip(Compression::new(3), 15)).into());
-
 pub struct Archive {
     bytes: Vec<u8>,
     digest: String,
@@ -28,16 +22,17 @@ pub struct Archive {
 impl Archive {
     /// The same files always give the same archive.
     pub fn pack(files: &Files) -> io::Result<Self> {
-        let mut gzip: MutexGuard<'_, _> = GZIP.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut tar: tar::Builder<&mut ZlibEncoder<Vec<u8>>> = tar::Builder::new(&mut gzip);
-        let appended: io::Result<()> = files.iter().try_for_each(|(path, content)| {
-            let mut header: tar::Header = tar::Header::new_gnu();
+        let gzip = ZlibEncoder::new_with_compress(Vec::new(), Compress::new_gzip(Compression::new(3), 15));
+        let mut tar = tar::Builder::new(gzip);
+        for (path, content) in files {
+            let mut header = tar::Header::new_gnu();
             header.set_size(content.len() as u64);
             header.set_mode(0o644);
-            tar.append_data(&mut header, path, content.as_slice())
-        });
-        let bytes: Vec<u8> = tar.into_inner()?.reset(Vec::new())?;
-        appended.map(|()| Self::from_bytes(bytes))
+            tar.append_data(&mut header, path, content.as_slice())?;
+        }
+        let mut bytes = tar.into_inner()?.finish()?;
+        bytes.shrink_to_fit();
+        Ok(Self::from_bytes(bytes))
     }
 
     pub(super) fn from_bytes(bytes: Vec<u8>) -> Self {

@@ -193,7 +193,7 @@ impl Store {
             fleet.enter(name, found.record.as_ref().ok());
         }
         Ok(Self {
-            cluster: cluster.clone(),
+            cluster: cluster.terse(),
             namespace: namespace.to_owned(),
             secrets,
             fleet: fleet.into(),

@@ -231,8 +231,7 @@ impl Bundle {
         if objects.values().map(rbac::count_rights).fold(0, usize::saturating_add) > rbac::MAX_RIGHTS {
             faults.add("manifests/", Defect::TooManyRights(rbac::MAX_RIGHTS));
         }
-        let can_rename =
-            |key: &&ObjectKey| key.group == "rbac.authorization.k8s.io" || key.kind.ends_with("WebhookConfiguration");
+        let can_rename = |key: &&ObjectKey| key.group == object::RBAC || key.kind.ends_with("WebhookConfiguration");
         let renamable = objects.keys().filter(can_rename).filter(|key| !shipped.contains(key)).cloned().collect();
         let mut objects: Vec<Value> = objects.into_values().collect();
         objects.sort_by_key(|object| kinds::rank(object::text(object, "/kind")));

@@ -42,7 +42,9 @@ pub mod write;
 pub use draft::{Draft, Move};
 pub use gate::{Gate, GateKind};
 pub use hold::check_neighbours;
-pub use pipeline::{Prepared, RenderInput, Rendered, choose_names, desired, prepare, refuse_own_namespace, render, render_packed};
+pub use pipeline::{
+    Prepared, RenderInput, Rendered, choose_names, desired, prepare, refuse_own_namespace, render, render_packed,
+};
 pub use planner::{Action, Planner};
 pub use preview::{Preview, Previewed, preview};
 pub use problem::{Problem, ProblemKind};

@@ -93,7 +93,7 @@ impl<'a> Planner<'a> {
 
     /// Whether a hop up from the pending upgrade is approved, so that `Continue` would pass through it.
     pub fn may_continue(&self) -> bool {
-        let pending = self.situation.record.pending.as_ref().filter(|step| step.kind == StepKind::Upgrade);
+        let pending = self.situation.record.pending_upgrade();
         pending.zip(self.route.next()).is_some_and(|(step, hop)| {
             self.route.turn == Turn::GoOn && version::compare(&hop.bundle.version, &step.release.version).is_gt()
         })

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::{NoSources, Problem, Situation};
 use crate::api::{self, ClusterExtensionSpec, UpgradeConstraintPolicy};
 use crate::fbc::Bundle;
-use crate::record::{Offer, Release, Step, StepKind};
+use crate::record::{Offer, Release, Step};
 use crate::resolve::{self, Approval, Edge, Hop, Installed, Path, Request, Source};
 use crate::version::{self, Range, Version};
 use crate::window::Windows;
@@ -298,7 +298,7 @@ pub(super) fn hop_under_way(situation: &Situation) -> Option<Hop> {
     let (sources, record) = (situation.sources.as_deref().unwrap_or_default(), situation.record);
     let release = &record.pending.as_ref().filter(|step| step.is_hop())?.release;
     let Release { name, version, catalog, .. } = release.clone();
-    let edge = record.pending.as_ref().filter(|step| step.kind == StepKind::Upgrade).and_then(|_| {
+    let edge = record.pending_upgrade().and_then(|_| {
         let request = request_in(situation, record.installed.as_ref()).ok().filter(|it| !it.self_certified)?;
         resolve::edge(&request, sources, request.installed.as_ref()?, &name)
     });

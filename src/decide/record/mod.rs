@@ -142,6 +142,11 @@ impl Record {
         self.pending.as_ref().map(|step| &step.release).or(self.installed.as_ref())
     }
 
+    /// The pending step, if it is a hop from one version to another.
+    pub fn pending_upgrade(&self) -> Option<&Step> {
+        self.pending.as_ref().filter(|step| step.kind == StepKind::Upgrade)
+    }
+
     pub fn running_mut(&mut self) -> Option<&mut Release> {
         self.releases_mut().last()
     }

@@ -23,6 +23,8 @@ pub struct Receipt {
     pub kinds: Vec<(String, String)>,
     /// When the first certificate expires, and when it is to be renewed.
     pub certificate: Option<(Timestamp, Timestamp)>,
+    /// The Secrets of the certificates.
+    pub secrets: Vec<ObjectKey>,
 }
 
 /// All that could make another apply come out otherwise, but for drift, which the inventory's stamps show.
@@ -32,7 +34,7 @@ pub struct Circumstances<'a> {
     pub account: Option<&'a str>,
     pub release: &'a Release,
     pub inventory: &'a Inventory,
-    /// The resource versions of the release's Secrets. A certificate may have been replaced just before a kill, and not
+    /// The resource versions of the certificates' Secrets. One may have been replaced just before a kill, and not
     /// have reached its clients.
     pub secrets: Vec<Option<String>>,
 }

@@ -10,7 +10,7 @@ use super::subject::Subject;
 use crate::apply;
 use crate::plan::notice::Notice;
 use crate::plan::{Action, Advanced, Facts, Maintained, Planner, Problem, Situation, Sources, Standing};
-use crate::record::{Record, StepKind};
+use crate::record::Record;
 use crate::records::RecordHandle;
 use crate::version::Version;
 
@@ -113,7 +113,7 @@ fn stay(subject: &Subject, standing: Standing, planner: &Planner, facts: &Facts,
         obstacle.cause += &subject.context.catalogs.suggestion(filter.selector.as_ref(), &filter.package_name);
     }
     // The next bundle is pulled while this one rolls out.
-    let is_upgrading = planner.situation.record.pending.as_ref().is_some_and(|step| step.kind == StepKind::Upgrade);
+    let is_upgrading = planner.situation.record.pending_upgrade().is_some();
     if let Some(next) = planner.route.next().filter(|_| is_upgrading && !subject.spec.is_paused()) {
         fetcher.start(&subject.context.shared, subject.inbox, &next.bundle.image);
     }

@@ -75,8 +75,8 @@ async fn honour_receipt(subject: &Subject<'_>, record: &RecordHandle, upkeep: &m
     for Item { key, .. } in record.inventory.wanted().filter(|item| !receipt.skipped.contains(&item.key)) {
         context.watches.of(&key.group, &key.kind).await.ok()??;
     }
-    let Receipt { valid_for, skipped, needs_pods, kinds, certificate } = receipt;
-    if circumstances(subject, record).await? == valid_for && are_unserved(subject, &skipped).await {
+    let Receipt { valid_for, skipped, needs_pods, kinds, certificate, secrets } = receipt;
+    if circumstances(subject, record, &secrets).await? == valid_for && are_unserved(subject, &skipped).await {
         let account = subject.spec.account().map(str::to_owned);
         (upkeep.needs_pods, upkeep.kinds) = (needs_pods, Some(kinds));
         upkeep.converged = Some(Converged { account, paused_at: None, skipped, uncorrected: vec![], certificate, at });
@@ -85,10 +85,9 @@ async fn honour_receipt(subject: &Subject<'_>, record: &RecordHandle, upkeep: &m
 }
 
 /// The digest that a receipt must have at this moment.
-async fn circumstances(subject: &Subject<'_>, record: &Record) -> Option<String> {
+async fn circumstances(subject: &Subject<'_>, record: &Record, secrets: &[ObjectKey]) -> Option<String> {
     let controller = &subject.context.identity().await?;
-    let secrets = record.inventory.wanted().filter(|item| item.key.kind == "Secret");
-    let secrets = secrets.map(|item| subject.context.watches.seen(&item.key, subject.name)?.revision).collect();
+    let secrets = secrets.iter().map(|key| subject.context.watches.seen(key, subject.name)?.revision).collect();
     let (account, release, inventory) = (subject.spec.account(), record.running()?, &record.inventory);
     Some(Circumstances { controller, account, release, inventory, secrets }.digest())
 }
@@ -157,8 +156,10 @@ pub async fn converge(
     let (Applied { skipped, uncorrected, deferred, .. }, certificate) = (applied, certificates.due());
     if paused_at.is_none() && uncorrected.is_empty() && deferred.is_empty() {
         let (skipped, needs_pods, kinds) = (skipped.clone(), upkeep.needs_pods.clone(), upkeep.kinds.clone());
-        let receipt = |valid_for| Some(Receipt { valid_for, skipped, needs_pods, kinds: kinds?, certificate });
-        record.receipt = circumstances(subject, record).await.and_then(receipt);
+        let secrets = certificates.secrets(&desired.namespace);
+        let valid_for = circumstances(subject, record, &secrets).await;
+        let receipt = |(valid_for, kinds)| Receipt { valid_for, skipped, needs_pods, kinds, certificate, secrets };
+        record.receipt = valid_for.zip(kinds).map(receipt);
     }
     // A step stores its stamps when it ends. Others are stored now, or a restart would take them for drift.
     let has_new_receipt = record.receipt.is_some() && record.receipt != receipt_before;

@@ -13,7 +13,6 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::api::ClusterExtension;
 use crate::controller::Shared;
 use crate::controller::backoff::Backoff;
-use crate::controller::compute::compute;
 use crate::controller::inbox::Inbox;
 use crate::image::{self, PulledBundle};
 use crate::plan::{Problem, ProblemKind};
@@ -198,13 +197,12 @@ async fn fetch(shared: &Shared, reference: &str, held: Option<Arc<Fetched>>) -> 
     {
         return Ok(Ok(held));
     }
-    let pulled = shared.puller.bundle(reference).await;
+    let pack =
+        |PulledBundle { reference, files }| Archive::pack(&files).map(|archive| Fetched { image: reference, archive });
+    let pulled = shared.puller.bundle_as(reference, pack).await;
     shared.metrics.pulled("bundle", pulled.is_ok());
     Ok(match pulled {
-        Ok(PulledBundle { reference, files }) => {
-            let archive = compute(move || Archive::pack(&files)).await??;
-            Ok(Arc::new(Fetched { image: reference, archive }))
-        }
+        Ok(packed) => Ok(Arc::new(packed?)),
         Err(error) => Err(Arc::new(error)),
     })
 }

@@ -99,7 +99,7 @@ impl Extensions {
         let metadata = json!({"name": extension.metadata.name, "resourceVersion": extension.metadata.resource_version});
         let object =
             json!({"apiVersion": api::VERSION, "kind": "ClusterExtension", "metadata": metadata, "status": status});
-        let written: ClusterExtension = self.0.shared.cluster.replace_status(&object).await?;
+        let written: cluster::Metadata = self.0.shared.cluster.terse().replace_status(&object).await?;
         // Ours and not the reply's, from which CRDs of an older release prune the fields that they do not know.
         (extension.metadata.resource_version, extension.status) = (written.metadata.resource_version, Some(status));
         Ok(())

@@ -15,12 +15,12 @@ use crate::limits::Limits;
 use crate::plan::{self, Problem, RenderInput, Rendered};
 
 /// The bytes of files that one queue lets in at once. A larger bundle gets in alone.
-const BUDGET_BYTES: u32 = 3 << 20;
+const BUDGET_BYTES: u32 = 2 << 20;
 /// What a small bundle counts as, for its requests and its objects as trees.
 const LEAST_BYTES: u32 = BUDGET_BYTES / 24;
 const PATIENCE: Duration = Duration::from_secs(3);
 
-/// Why a bundle is rendered. Each has a queue of its own, so a repair never waits behind steps.
+/// Why a bundle is rendered. Each has queues of its own, so a repair never waits behind steps.
 #[derive(Clone, Copy)]
 pub enum Occasion {
     NewStep,
@@ -31,7 +31,8 @@ pub enum Occasion {
 
 pub struct Renderer {
     limits: Limits,
-    queues: [Queue; 3],
+    /// For each occasion, one for large bundles and one for small ones.
+    queues: [[Queue; 2]; 3],
 }
 
 /// The bytes that are taken. Whoever holds the lock is first in line.
@@ -50,7 +51,8 @@ impl Renderer {
     }
 
     pub async fn enter(&self, occasion: Occasion, files: &Fetched) -> Room {
-        self.queues[occasion as usize].enter(files.archive.unpacked_bytes(), PATIENCE).await
+        let bytes = files.archive.unpacked_bytes();
+        self.queues[occasion as usize][usize::from(bytes <= LEAST_BYTES)].enter(bytes, PATIENCE).await
     }
 
     pub async fn render(&self, files: Arc<Fetched>, input: RenderInput) -> Result<Rendered, Problem> {
