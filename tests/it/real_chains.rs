@@ -15,6 +15,13 @@ mod corpus {
         read_files, text,
     };
 
+    const NEWER_GRAFANA_HOPS: usize = 3;
+
+    /// From 5.22, a rule in one of its CRDs names the field `namespace`, a reserved word that older servers reject.
+    fn is_too_old_for_grafana(scene: &Scene) -> bool {
+        scene.minor_version() < 32
+    }
+
     struct Walk {
         scene: Scene,
         extension: Extension,
@@ -51,6 +58,9 @@ mod corpus {
                 .map(|dir| read(&dir))
                 .collect();
             chain.sort_by_key(|(bundle, _)| bundle.version.parse::<semver::Version>().unwrap());
+            if is_too_old_for_grafana(home) && package.ends_with("grafana-operator") {
+                chain.truncate(chain.len() - NEWER_GRAFANA_HOPS);
+            }
             let (mut bundles, examples): (Vec<Bundle>, Vec<Vec<Value>>) = chain.into_iter().unzip();
             for at in 1..bundles.len() {
                 bundles[at].entry = json!({"name": bundles[at].name, "replaces": bundles[at - 1].name});
@@ -137,6 +147,7 @@ mod corpus {
     fn ten_operators_upgrade_with_their_samples_intact_and_stop_only_for_a_stored_version() {
         let home = Scene::private();
         let packages = corpus::folders(&corpus::dir("chains")).into_iter().chain([corpus::dir("argocd-operator")]);
-        assert_eq!(packages.map(|package| Walk::start(&home, &package).run()).sum::<usize>(), 68);
+        let hops = if is_too_old_for_grafana(&home) { 68 - NEWER_GRAFANA_HOPS } else { 68 };
+        assert_eq!(packages.map(|package| Walk::start(&home, &package).run()).sum::<usize>(), hops);
     }
 }

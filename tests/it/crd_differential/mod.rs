@@ -306,11 +306,10 @@ fn no_change_that_the_api_server_shows_to_be_harmful_is_called_safe() {
             cluster = Some(if wanted.is_some() { Cluster::start(&[]) } else { Cluster::shared() });
         }
         let cluster = cluster.as_ref().unwrap();
-        let release = text(&cluster.request(Method::GET, "/version", None).unwrap()["gitVersion"]);
         let versions = [Versions::DropAlpha, Versions::AddV2, Versions::UnserveAlpha][number as usize % 3];
         let batch = Batch { cluster, group: format!("seed{seed}-{number}.example.com"), versions };
         let known = tally.wrongly_safe.len();
-        batch.run(&mut Rng::with_seed(seed << 20 | number), !release.starts_with("v1.29."), &mut tally);
+        batch.run(&mut Rng::with_seed(seed << 20 | number), cluster.minor_version() >= 30, &mut tally);
         tally.wrongly_safe[known..].iter().for_each(|story| println!("wrongly safe: {story}"));
         println!("{} cases", tally.cases);
     }

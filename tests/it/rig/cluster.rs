@@ -118,6 +118,11 @@ impl Cluster {
         command
     }
 
+    /// 34 for Kubernetes 1.34.
+    pub fn minor_version(&self) -> u64 {
+        text(&self.request(reqwest::Method::GET, "/version", None).unwrap()["minor"]).parse().unwrap()
+    }
+
     /// Installs `crds/` and makes the controller's namespace, once.
     pub fn prepare(&self) {
         self.prepared.call_once(|| {
