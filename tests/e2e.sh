@@ -55,7 +55,7 @@ a_polled_catalog_brings_a_new_version() {
 an_upgrade_takes_every_hop() {
   local hops
   ask_for 2.0.0
-  hops=$(follow_record 2.0.0 | grep -o 'bundleVersion=[^ ]*' | cut -d= -f2 | uniq | xargs)
+  hops=$(follow_record 2.0.0 | grep -o 'bundleVersion=[^ ]*' | cut -d= -f2 | xargs)
   expect "$hops" '*1.1.0 1.2.0 2.0.0'
   runs 2.0.0
   expect "$(migrations)" '1.0.0 1.0.1 1.0.2 1.1.0 1.2.0 2.0.0'

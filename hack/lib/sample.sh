@@ -112,7 +112,7 @@ follow_record() {
   # shellcheck disable=SC2016 # the variables are the template's
   exec {watch}< <(
     exec kubectl -n ratline-system get secrets --field-selector metadata.name=ratline.release.widgets --watch \
-      --request-timeout=5m -o go-template='{{range $key, $value := .data}}{{if ne $key "release.json"}}
+      --request-timeout=5m -o go-template='{{range $key, $value := .data}}{{if not (eq $key "release.json" "receipt.json")}}
         {{- $key}}={{base64decode $value}} {{end}}{{end}}{{"\n"}}'
   )
   while read -r -u "$watch" line; do
