@@ -2,7 +2,7 @@
 //!
 //! An extension claims its objects here before its first write, so of two that race for one, the loser writes nothing.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
@@ -10,6 +10,7 @@ use crate::neighbours::{Member, Neighbours};
 use crate::object::ObjectKey;
 use crate::ownership::Collision;
 use crate::plan::{Problem, Topic};
+use crate::preflight::requirements::{Need, Requirement};
 use crate::record::Record;
 use crate::sharing::Holders;
 use crate::version::Version;
@@ -18,7 +19,9 @@ use crate::version::Version;
 pub struct Fleet {
     /// The hash of an object's key, which is a tenth of the key's size, with each extension that holds the object.
     claims: BTreeSet<(u64, Arc<str>)>,
-    extensions: HashMap<String, Entry>,
+    extensions: BTreeMap<String, Entry>,
+    /// The extensions whose running release requires something of others.
+    dependents: BTreeSet<String>,
     hasher: RandomState,
 }
 
@@ -93,6 +96,11 @@ impl Fleet {
         let installed =
             record.and_then(|record| Some((record.package.clone(), record.installed.as_ref()?.version.clone())));
         let member = record.and_then(|record| Member::of(extension, record)).map(Arc::new);
+        if member.as_ref().is_some_and(|member| names_others(&member.requirements)) {
+            self.dependents.insert(extension.to_owned());
+        } else {
+            self.dependents.remove(extension);
+        }
         if let Some(record) = record {
             let entry = self.take(extension, record.inventory.keys());
             (entry.installed, entry.member) = (installed.clone(), member.clone());
@@ -104,11 +112,15 @@ impl Fleet {
         package.into_iter().chain(has_let_go.then(|| Topic::Extension(extension.to_owned()))).collect()
     }
 
+    /// Whether an extension's neighbours can matter to it. They do only through requirements: its `own`, or theirs.
+    pub fn has_ties(&self, extension: &str, own: &[Requirement]) -> bool {
+        names_others(own) || self.dependents.iter().any(|dependent| dependent != extension)
+    }
+
+    /// The other extensions that run a bundle, in the order of their names.
     pub fn neighbours_of(&self, extension: &str) -> Neighbours {
         let others = self.extensions.iter().filter(|(name, _)| *name != extension);
-        let mut members: Vec<Arc<Member>> = others.filter_map(|(_, entry)| entry.member.clone()).collect();
-        members.sort_by(|a, b| a.name.cmp(&b.name));
-        Neighbours(members)
+        Neighbours(others.filter_map(|(_, entry)| entry.member.clone()).collect())
     }
 
     /// The packages that extensions other than this one have installed.
@@ -127,6 +139,10 @@ impl Fleet {
         }
         entry
     }
+}
+
+fn names_others(requirements: &[Requirement]) -> bool {
+    requirements.iter().any(|requirement| !matches!(requirement.need(), Need::Kubernetes(_)))
 }
 
 /// The refusal of a step whose object `holder` has claimed.
@@ -158,5 +174,24 @@ mod tests {
         assert_eq!(fleet.enter("db", Some(&installed("1.0.0"))), []);
         assert_eq!(fleet.packages_beside("db"), []);
         assert_eq!(fleet.packages_beside("app"), [("db".to_owned(), "1.0.0".parse().unwrap())]);
+    }
+
+    #[test]
+    fn neighbours_matter_while_any_requirement_could_concern_them() {
+        let on_db = [Requirement::from(Need::Package { name: "db".into(), range: "1.x".into() })];
+        let requiring = |requirements: &[Requirement]| {
+            let mut record = installed("1.0.0");
+            record.installed.as_mut().unwrap().requirements = requirements.to_vec();
+            record
+        };
+        let mut fleet = Fleet::default();
+        fleet.enter("web", Some(&requiring(&[Need::Kubernetes("1.30.0".parse().unwrap()).into()])));
+        fleet.enter("db", Some(&requiring(&[])));
+        assert!(!fleet.has_ties("db", &[]));
+        assert!(fleet.has_ties("app", &on_db));
+        fleet.enter("app", Some(&requiring(&on_db)));
+        assert!(fleet.has_ties("db", &[]) && !fleet.has_ties("app", &[]));
+        fleet.enter("app", None);
+        assert!(!fleet.has_ties("db", &[]));
     }
 }

@@ -42,7 +42,7 @@ pub async fn advance(
     }
     loop {
         let known: Record = record.clone();
-        let (spec, neighbours, kubernetes) = (subject.spec, &subject.neighbours(), kubernetes.as_ref());
+        let (spec, neighbours, kubernetes) = (subject.spec, &subject.neighbours(&[]), kubernetes.as_ref());
         let planner = Planner::new(Situation { spec, record: &known, sources: &sources, neighbours, kubernetes });
         if let Some(reference) = planner.image_to_check() {
             facts.checked_image = memory.fetcher.pin(&subject.context.shared, reference).await;

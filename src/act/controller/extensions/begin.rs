@@ -46,7 +46,8 @@ pub async fn begin(
         Err(problem) => return Err(unless_held_by_more(problem, subject, &mut prepared, record, &holders).await),
         Ok(admitted) => admitted,
     };
-    plan::check_neighbours(&prepared.draft, (spec, record), &subject.neighbours())?;
+    let neighbours = subject.neighbours(&prepared.draft.step.release.requirements);
+    plan::check_neighbours(&prepared.draft, (spec, record), &neighbours)?;
     let trial = apply::note_trial(&subject.applier, &prepared, &spec.upgrade().operands, record).await?;
     let Prepared { mut draft, desired, mut notices, .. } = prepared;
     subject.claim(&desired.keys(), &holders)?;
@@ -91,7 +92,7 @@ async fn admit(
 ) -> Result<Admitted, Problem> {
     let catalogs = &subject.context.catalogs;
     let provider = |need| catalogs.meeting(need).boxed();
-    let packages = subject.context.store.fleet().packages_beside(subject.name);
+    let packages = subject.packages_for(&prepared.draft.step.release.requirements);
     let neighbours = RestOfCluster { packages, holders, provider: &provider, secret: subject.secret() };
     apply::admit(&subject.applier, prepared, subject.spec, record, &neighbours).await
 }

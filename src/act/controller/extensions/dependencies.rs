@@ -29,7 +29,7 @@ pub async fn check_requirements(subject: &Subject<'_>, record: &Record, maintain
     let Ok(apis) = apply::provided_apis(subject.applier.reader(), &needs).await else {
         return maintained.wake.within(super::maintain::WAIT_INTERVAL);
     };
-    let facts = ClusterFacts { apis, ..subject.neighbours().facts() };
+    let facts = ClusterFacts { apis, ..subject.neighbours(&needs).facts() };
     let unmet: Vec<String> = requirements::unmet(&needs, &facts).iter().map(ToString::to_string).collect();
     let before = subject.extension.status.as_ref().and_then(|status| Type::RequirementsMet.find(&status.conditions));
     if !unmet.is_empty() && before.is_none_or(|before| before.status != "False") {
@@ -40,7 +40,7 @@ pub async fn check_requirements(subject: &Subject<'_>, record: &Record, maintain
 
 /// What a provider's uninstall waits for, if anything: dependents that are being deleted go first.
 pub fn dependents_first(subject: &Subject<'_>, record: &Record) -> Option<String> {
-    let (provider, neighbours) = (Member::of(subject.name, record)?, subject.neighbours());
+    let (provider, neighbours) = (Member::of(subject.name, record)?, subject.neighbours(&[]));
     let deleted = subject.extension.metadata.deletion_timestamp.as_ref()?.0;
     let is_fresh = Timestamp::now().duration_since(deleted).abs() < SAME_COMMAND;
     let is_leaving = |dependent: &&Member| {

@@ -2,7 +2,8 @@
 //!
 //! A bundle takes a [`Room`] before it is rendered, and keeps it until its objects have been written. Those who find
 //! none free wait in the order in which they came. Writes can hang, so when nobody has left for a while, the rooms that
-//! are taken stop counting: the bound on memory gives way by one budget at a time, and nobody waits for ever.
+//! are taken stop counting: the bound on memory gives way by one budget at a time, and nobody waits for ever. When one of
+//! those rooms is left after all, the API server is slow and not hung, so the others go on waiting.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -35,14 +36,23 @@ pub struct Renderer {
     queues: [[Queue; 2]; 3],
 }
 
-/// The bytes that are taken. Whoever holds the lock is first in line.
+/// Whoever holds the lock is first in line.
 #[derive(Default)]
-struct Queue(Mutex<watch::Sender<u32>>);
+struct Queue(Mutex<watch::Sender<Taken>>);
+
+#[derive(Default)]
+struct Taken {
+    /// Of the rooms that were entered in this round.
+    bytes: u32,
+    /// How often the bound has given way.
+    round: u64,
+}
 
 /// A place among the bundles that may be in memory at once.
 pub struct Room {
-    taken: watch::Sender<u32>,
+    queue: watch::Sender<Taken>,
     bytes: u32,
+    round: u64,
 }
 
 impl Renderer {
@@ -65,22 +75,21 @@ impl Renderer {
 impl Queue {
     async fn enter(&self, bytes: u32, patience: Duration) -> Room {
         let bytes = bytes.clamp(LEAST_BYTES, BUDGET_BYTES);
-        let mut taken = self.0.lock().await;
-        let mut changes = taken.subscribe();
-        while *changes.borrow_and_update() + bytes > BUDGET_BYTES {
+        let queue = self.0.lock().await;
+        let mut changes = queue.subscribe();
+        while changes.borrow_and_update().bytes + bytes > BUDGET_BYTES {
             if tokio::time::timeout(patience, changes.changed()).await.is_err() {
-                *taken = watch::Sender::default();
-                break;
+                queue.send_modify(|taken| *taken = Taken { bytes: 0, round: taken.round + 1 });
             }
         }
-        taken.send_modify(|taken| *taken += bytes);
-        Room { taken: taken.clone(), bytes }
+        queue.send_modify(|taken| taken.bytes += bytes);
+        Room { queue: queue.clone(), bytes, round: queue.borrow().round }
     }
 }
 
 impl Drop for Room {
     fn drop(&mut self) {
-        self.taken.send_modify(|taken| *taken -= self.bytes);
+        self.queue.send_modify(|taken| taken.bytes -= if taken.round == self.round { self.bytes } else { 0 });
     }
 }
 
@@ -110,5 +119,19 @@ mod tests {
         let _next = queue.enter(BUDGET_BYTES, Duration::ZERO).await;
         drop(hanging);
         assert!(queue.enter(0, FOR_EVER).now_or_never().is_none());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_slow_bundle_that_leaves_at_last_renews_the_patience() {
+        let queue = Queue::default();
+        let slow = queue.enter(BUDGET_BYTES, FOR_EVER).await;
+        let _next = queue.enter(BUDGET_BYTES, Duration::ZERO).await;
+        let start = tokio::time::Instant::now();
+        let leave = async {
+            tokio::time::sleep(PATIENCE / 2).await;
+            drop(slow);
+        };
+        tokio::join!(queue.enter(0, PATIENCE), leave);
+        assert_eq!(start.elapsed(), PATIENCE / 2 + PATIENCE);
     }
 }

@@ -16,9 +16,11 @@ use crate::neighbours::Neighbours;
 use crate::object::ObjectKey;
 use crate::plan::notice::Notice;
 use crate::plan::{Problem, RenderInput, Rendered, Sources};
+use crate::preflight::requirements::Requirement;
 use crate::record::Release;
 use crate::records::{self, RecordHandle};
 use crate::sharing::Holders;
+use crate::version::Version;
 
 pub struct Subject<'a> {
     pub context: &'a Context,
@@ -60,10 +62,24 @@ impl<'a> Subject<'a> {
         events::publish(&self.context.shared.cluster, &self.extension.metadata, notice);
     }
 
-    pub fn neighbours(&self) -> Neighbours {
-        let mut neighbours = self.context.store.fleet().neighbours_of(self.name);
+    /// The other extensions. If neither their requirements nor its `own` make them matter, none is given, so that a
+    /// reconcile costs no more in a larger fleet.
+    pub fn neighbours(&self, own: &[Requirement]) -> Neighbours {
+        let mut neighbours = {
+            let fleet = self.context.store.fleet();
+            if fleet.has_ties(self.name, own) { fleet.neighbours_of(self.name) } else { Neighbours::default() }
+        };
         neighbours.0.retain(|member| !self.forget_if_gone(&member.name));
         neighbours
+    }
+
+    /// The packages that are installed by other extensions, if these requirements could ask for one.
+    pub fn packages_for(&self, requirements: &[Requirement]) -> Vec<(String, Version)> {
+        // Looking at the neighbours first drops those that are gone.
+        if requirements.is_empty() || self.neighbours(requirements).0.is_empty() {
+            return Vec::new();
+        }
+        self.context.store.fleet().packages_beside(self.name)
     }
 
     /// A record may outlive its extension and be deleted later, with no task left to notice.
