@@ -8,6 +8,7 @@ use k8s_openapi::api::core::v1::Secret;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
+use crate::bundle::is_certificate_of;
 use crate::certs::{self, Material};
 use crate::cluster::{self, Cluster};
 use crate::object::{self, CRD, ObjectKey};
@@ -20,9 +21,7 @@ pub(super) async fn hand_over(
     objects: &[&ObjectKey],
 ) -> Result<(), cluster::Error> {
     let mut trusted: BTreeMap<(&str, &str), Vec<u8>> = BTreeMap::new();
-    for key in objects.iter().filter(|key| key.kind == "Secret") {
-        // The Secret is named for its Service, whose name is cut short if it is long.
-        let Some(service) = key.name.strip_suffix("-cert") else { continue };
+    for key in objects.iter().filter(|key| key.kind == "Secret" && key.name.ends_with("-cert")) {
         let mut data = reader.get::<Secret>(key).await?.and_then(|s| s.data).unwrap_or_default();
         // In spite of its name, OLM v0's key holds the CA's certificate.
         if let (Some(ca), false) = (data.get("olmCAKey").cloned(), data.contains_key("ca.crt")) {
@@ -30,7 +29,7 @@ pub(super) async fn hand_over(
             data.insert("ca.crt".to_owned(), ca);
         }
         trusted.insert(
-            (&key.namespace, service),
+            (&key.namespace, &key.name),
             Material::read(&data).map(|material| material.trusted).unwrap_or_default(),
         );
     }
@@ -42,7 +41,8 @@ pub(super) async fn hand_over(
         let is_foreign = |at: &String| {
             let [namespace, service, ca] = ["service/namespace", "service/name", "caBundle"]
                 .map(|field| object::text(&live, &format!("{at}/{field}")));
-            let own = trusted.iter().find(|((home, name), _)| *home == namespace && service.starts_with(name));
+            let own =
+                trusted.iter().find(|((home, secret), _)| *home == namespace && is_certificate_of(secret, service));
             !ca.is_empty()
                 && own.is_some_and(|(_, own)| !certs::may_replace(&BASE64_STANDARD.decode(ca).unwrap_or_default(), own))
         };

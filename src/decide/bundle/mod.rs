@@ -48,7 +48,7 @@ pub(crate) use hints::DEPLOYMENT_CONFIG;
 pub use kinds::{OPERATOR_CONDITION, Phase, applied_kinds, is_optional};
 use manifests::Manifests;
 use metadata::Metadata;
-pub(crate) use names::is_label;
+pub(crate) use names::{is_certificate_of, is_label};
 pub use packed::Packed;
 use placement::Placement;
 pub use placement::watched;

@@ -26,6 +26,11 @@ pub(super) fn certificate(service: &str) -> String {
     join(service, "cert")
 }
 
+/// Whether a Secret is named for this Service's certificate: by OLM v1, which cuts a long name, or by OLM v0, which does not.
+pub(crate) fn is_certificate_of(secret: &str, service: &str) -> bool {
+    secret == certificate(service) || secret.strip_suffix("-cert") == Some(service)
+}
+
 /// Compact JSON as Go writes it, which escapes what HTML and JavaScript would misread.
 pub(super) fn go_json(value: &impl Serialize) -> String {
     let json = serde_json::to_string(value).unwrap_or_default();
@@ -62,4 +67,18 @@ fn is_segment(name: &str) -> bool {
     !name.is_empty()
         && name.trim_matches('-') == name
         && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_certificate_belongs_to_one_service_even_if_another_name_begins_alike() {
+        assert!(is_certificate_of("db-service-cert", "db-service"));
+        assert!(!is_certificate_of("db-service-cert", "db-service-2-service"));
+        let long = service(&"d".repeat(70));
+        assert!(is_certificate_of(&format!("{}-cert", &long[..58]), &long));
+        assert!(is_certificate_of(&format!("{long}-cert"), &long));
+    }
 }
