@@ -68,8 +68,13 @@ pub fn steady(bench: &Bench) -> Vec<Line> {
         if let Side::Ratline = side {
             let is_for_it = |request: &Audited| request.uri.contains(changed) || request.name.contains(changed);
             assert!(requests.iter().any(is_for_it), "the audit log does not show the upgrade");
-            // The catalog is read and written for its own sake, and every step looks at the shared namespace.
-            let is_shared = |request: &Audited| [resources::CATALOG, NAMESPACE].contains(&request.name.as_str());
+            // The catalog is read and written for its own sake. Every step looks at the shared namespace, finds out where
+            // Leases are served, and lists the CRDs before it prunes.
+            let is_shared = |request: &Audited| {
+                [resources::CATALOG, NAMESPACE].contains(&request.name.as_str())
+                    || request.uri.starts_with("/apis/coordination.k8s.io")
+                    || (request.verb == "list" && request.resource == "customresourcedefinitions")
+            };
             requests.retain(|request| !is_for_it(request) && !is_shared(request));
             others.add(side, count_unwanted(&requests));
             rest.extend(requests_for_each(&installing));

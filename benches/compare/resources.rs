@@ -91,7 +91,7 @@ pub fn admit_operators(cluster: &Cluster) {
 /// The peer leaves a webhook's certificate to cert-manager. Nothing here issues it, but the kinds must exist.
 pub fn define_cert_manager_kinds(cluster: &Cluster) {
     for kind in ["Certificate", "Issuer"] {
-        cluster.define_kind("cert-manager.io", kind);
+        cluster.define_kind("cert-manager.io/v1", kind, "Namespaced");
     }
 }
 

@@ -112,8 +112,8 @@ follow_record() {
   # shellcheck disable=SC2016 # the variables are the template's
   exec {watch}< <(
     exec kubectl -n ratline-system get secrets --field-selector metadata.name=ratline.release.widgets --watch \
-      --request-timeout=5m -o go-template='{{range $key, $value := .data}}{{if not (eq $key "release.json" "receipt.json")}}
-        {{- $key}}={{base64decode $value}} {{end}}{{end}}{{"\n"}}'
+      --request-timeout=5m -o go-template='{{range $key, $value := .data}}
+        {{- if eq $key "packageName" "bundleName" "bundleVersion"}}{{$key}}={{base64decode $value}} {{end}}{{end}}{{"\n"}}'
   )
   while read -r -u "$watch" line; do
     if [[ $line == *bundleVersion=[0-9]* && $line != "$previous" ]]; then echo "$line"; fi

@@ -71,8 +71,7 @@ impl Manifest {
 
     /// Turns a CRD's schemas into text.
     pub fn pack(&mut self) {
-        // An ignored field may lie in a schema.
-        if self.packed.is_none() && !ignore::has_paths(&self.object) {
+        if self.packed.is_none() {
             self.packed = Packed::take(&mut self.object);
         }
     }

@@ -11,7 +11,7 @@ use crate::rig::{self, Cluster, Controller, Fault, NAMESPACE, Scene};
 fn every_shipped_manifest_is_accepted_and_its_pods_pass_restricted_pod_security() {
     let cluster = Cluster::private();
     for kind in ["ServiceMonitor", "PrometheusRule"] {
-        cluster.define_kind("monitoring.coreos.com", kind);
+        cluster.define_kind("monitoring.coreos.com/v1", kind, "Namespaced");
     }
     for (folder, pods) in [("config", 1), ("config/ha", 2), ("config/prometheus", 2)] {
         cluster.kubectl(&["apply", "--server-side", "--warnings-as-errors", "-k", folder]);

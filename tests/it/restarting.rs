@@ -42,7 +42,7 @@ fn only_what_changed_meanwhile_is_rendered_again_and_all_by_another_binary() {
     scene.delete("ServiceAccount", &scene.within(drifted));
     // It takes no field from ratline, and so stands for a certificate that ratline wrote just before a kill.
     scene.patch("Secret", &scene.within(&format!("{hooked}-service-cert")), json!({"data": {"other": "AA=="}}));
-    scene.define_kind("monitoring.coreos.com", "ServiceMonitor");
+    scene.define_kind("monitoring.coreos.com/v1", "ServiceMonitor", "Namespaced");
     scene.controller().restart();
     scene.object("ServiceAccount", &scene.within(drifted));
     scene.object("monitoring.coreos.com/v1/ServiceMonitor", &scene.within("m"));

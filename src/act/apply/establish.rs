@@ -6,23 +6,52 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::Applier;
+use super::{Applier, Seen};
 use crate::cluster::index::SlimObject;
 use crate::cluster::{self, Kind};
 use crate::desired::Manifest;
 use crate::object::{self, ObjectKey};
 use crate::preflight::crd::Crd;
+use crate::record::Inventory;
 
 /// A CRD is usually established within these waits. If not, its watch brings the extension back.
 const WAITS_MS: [u64; 8] = [0, 10, 30, 90, 270, 600, 1000, 1000];
 
-/// The kind that a CRD defines, at a version that it serves.
-pub(super) fn served_kind(crd: &Manifest) -> Option<Kind> {
-    Crd(&crd.object).served().first().map(|version| Kind::defined_by(&crd.object, version))
+/// CRDs that have been written, and are not known to be established.
+#[derive(Default)]
+pub(super) struct NewCrds(BTreeMap<ObjectKey, NewCrd>);
+
+struct NewCrd {
+    /// What it defines, at a version that it serves.
+    kind: Option<Kind>,
+    seen: Seen,
+}
+
+impl NewCrds {
+    pub(super) fn add(&mut self, crd: &Manifest, seen: Seen) {
+        let kind = Crd(&crd.object).served().first().map(|version| Kind::defined_by(&crd.object, version));
+        self.0.insert(crd.key.clone(), NewCrd { kind, seen });
+    }
+
+    /// Waits for them, and leaves none here. A CRD gets its stamp only once it is established, so a stamped one is
+    /// never asked about again. Returns why one is not, if any is not.
+    pub(super) async fn stamp_established(
+        &mut self,
+        applier: &Applier<'_>,
+        inventory: &mut Inventory,
+    ) -> Result<Option<String>, cluster::Error> {
+        let crds = std::mem::take(&mut self.0);
+        let reasons =
+            wait_for(applier, crds.iter().map(|(key, crd)| (key.clone(), crd.kind.clone())).collect()).await?;
+        for (key, NewCrd { seen, .. }) in crds.into_iter().filter(|(key, _)| !reasons.contains_key(key)) {
+            inventory.stamp(&key, seen.stamp, seen.uid);
+        }
+        Ok(reasons.into_values().next())
+    }
 }
 
 /// Those of the CRDs that are still not established after a while, each with the reason.
-pub(super) async fn wait_for(
+async fn wait_for(
     applier: &Applier<'_>,
     mut crds: BTreeMap<ObjectKey, Option<Kind>>,
 ) -> Result<BTreeMap<ObjectKey, String>, cluster::Error> {

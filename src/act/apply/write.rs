@@ -7,12 +7,13 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
+use super::establish::NewCrds;
 use super::send::{create, outline, spare_foreign_cas, update};
-use super::{Applier, Error, Flaps, Seen, certificates, crd_names, crd_safety, establish};
+use super::{Applier, Error, Flaps, Seen, certificates, crd_names, crd_safety};
 use crate::api::marks;
 use crate::bundle::{self, Phase};
+use crate::cluster;
 use crate::cluster::index::SlimObject;
-use crate::cluster::{self, Kind};
 use crate::customize::drift::{self, Difference, Repair};
 use crate::customize::ignore;
 use crate::desired::{Desired, Manifest};
@@ -63,13 +64,6 @@ enum Fate {
     InPlace(Seen, Option<Change>),
 }
 
-/// A CRD that has been written, and is not known to be established.
-struct NewCrd {
-    key: ObjectKey,
-    kind: Option<Kind>,
-    seen: Seen,
-}
-
 enum Change {
     UndidEdit(Vec<Difference>),
     UndidDeletion,
@@ -93,13 +87,13 @@ pub async fn apply(
     let held_crds = &[mode.held_crds, &super::share::join(applier, desired, mode.stepping).await?].concat();
     let (mode, now) = (Mode { held_crds, ..mode }, Instant::now());
     let bound = certificates::bound_to(desired, |secret| flaps.must_wait(secret, now));
-    let mut new_crds: Vec<NewCrd> = Vec::new();
+    let mut new_crds = NewCrds::default();
     for wave in desired.manifests.chunk_by_mut(|a, b| a.wave() == b.wave()) {
         // A step's later waves depend on its earlier ones. In a repair, the operator runs already.
         if mode.stepping {
             // Accounts and rights need no CRD, and are written while those are being established.
             if wave.iter().any(|manifest| manifest.wave().0 > Phase::Identity) {
-                applied.waiting = stamp_established(applier, &mut new_crds, inventory).await?.or(applied.waiting);
+                applied.waiting = new_crds.stamp_established(applier, inventory).await?.or(applied.waiting);
             }
             if failure.is_some() || applied.waiting.is_some() {
                 break;
@@ -140,7 +134,7 @@ pub async fn apply(
                 Ok(Fate::InPlace(seen, change)) => {
                     let is_stamped = |item: &Item| item.stamp.is_some() && item.uid.as_ref() == Some(&seen.uid);
                     if manifest.is_crd() && !inventory.get(key).is_some_and(is_stamped) {
-                        new_crds.push(NewCrd { key: key.clone(), kind: establish::served_kind(manifest), seen });
+                        new_crds.add(manifest, seen);
                     } else {
                         inventory.stamp(key, seen.stamp, seen.uid);
                     }
@@ -163,23 +157,8 @@ pub async fn apply(
             }
         }
     }
-    applied.waiting = stamp_established(applier, &mut new_crds, inventory).await?.or(applied.waiting);
+    applied.waiting = new_crds.stamp_established(applier, inventory).await?.or(applied.waiting);
     failure.map_or(Ok(applied), Err)
-}
-
-/// A CRD gets its stamp only once it is established, so a stamped one is never asked about again. Returns why one is
-/// not, if any is not.
-async fn stamp_established(
-    applier: &Applier<'_>,
-    crds: &mut Vec<NewCrd>,
-    inventory: &mut Inventory,
-) -> Result<Option<String>, Error> {
-    let reasons =
-        establish::wait_for(applier, crds.iter().map(|it| (it.key.clone(), it.kind.clone())).collect()).await?;
-    for NewCrd { key, seen, .. } in crds.drain(..).filter(|crd| !reasons.contains_key(&crd.key)) {
-        inventory.stamp(&key, seen.stamp, seen.uid);
-    }
-    Ok(reasons.into_values().next())
 }
 
 /// Rewrites the objects that a step's change to this CRD would leave stale. Returns the CRD before and after, if the

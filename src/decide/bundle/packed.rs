@@ -7,6 +7,7 @@ use serde::{Serialize, Serializer};
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
+use crate::customize::ignore;
 use crate::object::{self, CRD};
 
 /// serde_json reads 127 levels, and the list is one of them.
@@ -17,10 +18,11 @@ const MAX_DEPTH: usize = 126;
 pub struct Packed(Box<RawValue>);
 
 impl Packed {
-    /// Takes the schemas out of `object`, if it is a CRD whose text gives them back exactly.
+    /// Takes the schemas out of `object`, if it is a CRD whose text gives them back exactly. One with ignored fields
+    /// stays whole, since such a field may lie in a schema.
     pub fn take(object: &mut Value) -> Option<Self> {
-        let is_crd = object["kind"] == CRD;
-        let versions = object.pointer_mut("/spec/versions").filter(|_| is_crd)?.as_array_mut()?;
+        let may_pack = object["kind"] == CRD && !ignore::has_paths(object);
+        let versions = object.pointer_mut("/spec/versions").filter(|_| may_pack)?.as_array_mut()?;
         if !versions.iter().all(|version| reads_back(version, MAX_DEPTH)) {
             return None;
         }

@@ -43,9 +43,7 @@ pub(super) fn apply(
     }
     for (key, object) in objects {
         ignore::annotate(&config.ignore, object);
-        if !ignore::has_paths(object) {
-            packed.extend(Packed::take(object).map(|versions| (key.clone(), versions)));
-        }
+        packed.extend(Packed::take(object).map(|versions| (key.clone(), versions)));
     }
     Ok(())
 }

@@ -150,16 +150,17 @@ impl Cluster {
         }
     }
 
-    /// Defines a namespaced kind at `v1` that takes any content.
-    pub fn define_kind(&self, group: &str, kind: &str) {
+    /// Serves a kind of another project, which takes any content.
+    pub fn define_kind(&self, api_version: &str, kind: &str, scope: &str) {
+        let (group, version) = api_version.split_once('/').unwrap();
         let plural = kind.to_lowercase() + "s";
         let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
         self.define(&json!({
             "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
             "metadata": {"name": format!("{plural}.{group}")},
             "spec": {
-                "group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural},
-                "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
+                "group": group, "scope": scope, "names": {"kind": kind, "plural": plural},
+                "versions": [{"name": version, "served": true, "storage": true, "schema": schema}],
             },
         }));
     }

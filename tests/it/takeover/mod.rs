@@ -52,21 +52,6 @@ fn owned_by(owner: &Value) -> Value {
     json!([{"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": metadata["name"], "uid": metadata["uid"]}])
 }
 
-/// Serves a kind of another project, with no schema to speak of.
-fn define(scene: &Scene, api_version: &str, kind: &str, scope: &str) {
-    let (group, version) = api_version.split_once('/').unwrap();
-    let plural = kind.to_lowercase() + "s";
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    scene.define(&json!({
-        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
-        "metadata": {"name": format!("{plural}.{group}")},
-        "spec": {
-            "group": group, "scope": scope, "names": {"kind": kind, "plural": plural},
-            "versions": [{"name": version, "served": true, "storage": true, "schema": schema}],
-        },
-    }));
-}
-
 /// The data of a certificate Secret for the sample's Service, under a CA that is not named as ratline names its own.
 fn foreign_certificate(scene: &Scene) -> Value {
     let host = format!("{0}-service.{0}.svc", scene.name);

@@ -19,10 +19,10 @@ struct Olm {
 fn subscribe(scene: &Scene, bundle: &Bundle, watch: &str, config: Value) -> Olm {
     let (name, v0) = (&scene.name, "operators.coreos.com/v1alpha1");
     for kind in ["Subscription", "ClusterServiceVersion", "InstallPlan"] {
-        define(scene, v0, kind, "Namespaced");
+        scene.define_kind(v0, kind, "Namespaced");
     }
-    define(scene, "operators.coreos.com/v1", "OperatorGroup", "Namespaced");
-    define(scene, "operators.coreos.com/v2", "OperatorCondition", "Namespaced");
+    scene.define_kind("operators.coreos.com/v1", "OperatorGroup", "Namespaced");
+    scene.define_kind("operators.coreos.com/v2", "OperatorCondition", "Namespaced");
     let create = |api_version: &str, kind: &str, name: &str, mut rest: Value| {
         merge(
             &mut rest,

@@ -119,7 +119,7 @@ impl<'a> Olm<'a> {
 fn cert_manager(scene: &Scene) -> [Value; 2] {
     let secret = scene.named("service-cert");
     [("Issuer", "issuer", json!({"selfSigned": {}})), ("Certificate", &secret, json!({"secretName": secret}))].map(|(kind, name, spec)| {
-        define(scene, "cert-manager.io/v1", kind, "Namespaced");
+        scene.define_kind("cert-manager.io/v1", kind, "Namespaced");
         json!({"apiVersion": "cert-manager.io/v1", "kind": kind, "metadata": {"namespace": scene.name, "name": name}, "spec": spec})
     })
 }
@@ -263,7 +263,7 @@ fn an_extension_that_is_deleted_before_its_takeover_keeps_its_data() {
 fn nothing_is_touched_while_the_account_lacks_rights_or_object_sets_exist() {
     let scene = Scene::shared();
     scene.publish(chain(&scene));
-    define(&scene, "olm.operatorframework.io/v1", "ClusterObjectSet", "Cluster");
+    scene.define_kind("olm.operatorframework.io/v1", "ClusterObjectSet", "Cluster");
     let set = json!({"apiVersion": "olm.operatorframework.io/v1", "kind": "ClusterObjectSet", "metadata": {"name": scene.named("1")}});
     scene.apply(&set);
     scene.apply(&json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"namespace": scene.name, "name": "installer"}}));
