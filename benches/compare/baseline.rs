@@ -20,6 +20,8 @@ use crate::rig::{self, Cluster, Registry, text};
 const BUFFER: usize = 256 << 10;
 /// Requests in flight, over one HTTP/2 connection.
 const AT_ONCE: &str = "50";
+/// Like ratline, the baseline spares the API server a second parse of each object.
+const QUERY: &str = "fieldManager=bench&fieldValidation=Ignore";
 
 /// Hashes what passes through it.
 pub struct Hashing<T> {
@@ -85,7 +87,7 @@ impl Batch {
             let name: String = format!("{}/{}", text(&metadata["namespace"]), text(&metadata["name"]));
             fs::write(folder.path().join(index.to_string()), object.to_string()).unwrap();
             let options: [(&str, &str); 8] = [
-                ("url", &format!("{}{}?fieldManager=bench", cluster.server, cluster.path(&kind, &name).unwrap())),
+                ("url", &format!("{}{}?{QUERY}", cluster.server, cluster.path(&kind, &name).unwrap())),
                 ("request", "PATCH"),
                 ("header", "content-type: application/apply-patch+yaml"),
                 ("header", &format!("authorization: Bearer {}", token.trim())),

@@ -122,7 +122,9 @@ impl Cluster {
     pub async fn apply_json<T: DeserializeOwned>(&self, object: &Value, json: String) -> Result<T, Error> {
         let (key, path) = self.locate(object).await?;
         let mut call = Call::write(format!("apply {key}"), Method::PATCH, path, "application/apply-patch+yaml", json);
-        call.query.push(("force", "true"));
+        // Field validation would have the server parse the body a second time, only to find duplicate keys, which
+        // JSON written from a map cannot have. An apply with an undeclared field is refused either way.
+        call.query.extend([("force", "true"), ("fieldValidation", "Ignore")]);
         self.transport.send(call).await
     }
 
