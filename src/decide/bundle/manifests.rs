@@ -10,7 +10,7 @@ use super::files::Files;
 use super::kinds::{Kind, Origin};
 use super::packed::Packed;
 use super::tidy;
-use crate::document::Reader;
+use crate::document::{self, Reader};
 use crate::object::{self, CRD, ObjectKey};
 
 #[derive(Clone, Debug, Default)]
@@ -125,19 +125,11 @@ fn is_crd(object: &Value) -> bool {
 /// Adds a file's objects to `found`, with each List replaced by its items.
 fn expand<'a>(file: &'a str, documents: Vec<Value>, found: &mut Vec<Read<'a>>, faults: &mut Faults) {
     for (index, document) in documents.into_iter().enumerate() {
-        let mut waiting = vec![document];
-        while let Some(mut object) = waiting.pop() {
-            let kind = object::text(&object, "/kind").to_owned();
-            match (kind.strip_suffix("List"), object.get_mut("items")) {
-                _ if kind.is_empty() => faults.add(file, Defect::NoKind(index + 1)),
-                (Some(item_kind), Some(Value::Array(items))) => {
-                    // The items of a typed list, such as a RoleList, need not repeat their kind.
-                    for item in items.iter_mut().filter_map(Value::as_object_mut) {
-                        item.entry("kind").or_insert(item_kind.into());
-                    }
-                    waiting.extend(items.drain(..).rev());
-                }
-                (Some(_), None | Some(Value::Null)) => {}
+        for mut object in document::unlist(document) {
+            match object::text(&object, "/kind") {
+                "" => faults.add(file, Defect::NoKind(index + 1)),
+                // No kind that a bundle may hold ends so. This is an empty list, such as a RoleList.
+                kind if kind.ends_with("List") && object.get("items").is_none() => {}
                 _ => {
                     let packed = Packed::take(&mut object);
                     found.push((file, object, packed));
