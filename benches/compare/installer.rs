@@ -12,6 +12,7 @@ use crate::rig::{self, Cluster, Controller, Registry, process};
 
 /// Both report ready a moment before their watches and their Lease are in place.
 const SETTLE: Duration = Duration::from_millis(500);
+const LOG_LINES: usize = 40;
 
 pub enum Side {
     Ratline,
@@ -92,6 +93,23 @@ impl Installer {
         match &self.processes {
             Processes::Ratline(controller) => vec![controller.pid()],
             Processes::Peer(peer) => peer.pids(),
+        }
+    }
+}
+
+impl Drop for Installer {
+    /// When a turn fails, says whose it was and what that side logged last.
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            return;
+        }
+        let logs = match &self.processes {
+            Processes::Ratline(controller) => vec![("ratline", controller.log())],
+            Processes::Peer(peer) => peer.logs(),
+        };
+        for (program, log) in logs {
+            let lines: Vec<&str> = log.lines().collect();
+            eprintln!("--- the end of {program}'s log\n{}", lines[lines.len().saturating_sub(LOG_LINES)..].join("\n"));
         }
     }
 }

@@ -77,6 +77,12 @@ impl Peer {
     pub fn pids(&self) -> Vec<u32> {
         self.processes.iter().flat_map(|process| &process.child).map(Child::id).collect()
     }
+
+    /// Each program's name and log.
+    pub fn logs(&self) -> Vec<(&'static str, String)> {
+        let logs = self.processes.iter().map(|process| fs::read_to_string(&process.log).unwrap_or_default());
+        PROGRAMS.into_iter().zip(logs).collect()
+    }
 }
 
 /// What its pods would have been given: a certificate, a ServiceAccount's token and the registry's settings.
