@@ -37,11 +37,9 @@ pub async fn begin(
     }
     let input = RenderInput::of_step(&draft, &spec.namespace);
     let (rendered, room) = subject.render(files.clone(), input, Occasion::NewStep).await?;
-    plan::choose_names(&mut draft, &rendered, record, |key| {
-        context.store.fleet().others(subject.name, key).next().is_some()
-    });
+    plan::choose_names(&mut draft, &rendered, record, |key| context.fleet().others(subject.name, key).next().is_some());
     let mut prepared = plan::prepare(draft, rendered, (subject.name, spec), record, &context.shared.namespace)?;
-    let holders = context.store.fleet().holders(subject.name, &prepared.contested());
+    let holders = context.fleet().holders(subject.name, &prepared.contested());
     let Admitted { held_crds, one_way, notes, to_take } = match admit(subject, &prepared, record, &holders).await {
         Err(problem) => return Err(unless_held_by_more(problem, subject, &mut prepared, record, &holders).await),
         Ok(admitted) => admitted,

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
-use std::sync::Arc;
+use std::sync::{Arc, MutexGuard};
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
@@ -10,6 +10,7 @@ use sha2::{Digest, Sha256};
 use tokio::sync::{Mutex, OnceCell};
 
 use super::anchors::Anchors;
+use super::departures::Departures;
 use super::render::Renderer;
 use super::subscriptions::Subscriptions;
 use crate::api::ClusterExtension;
@@ -18,6 +19,7 @@ use crate::controller::Shared;
 use crate::controller::catalogs::Catalogs;
 use crate::controller::compute::compute;
 use crate::controller::inbox::Inboxes;
+use crate::fleet::Fleet;
 use crate::object::{CRD, ObjectKey};
 use crate::plan::Topic;
 use crate::records::{self, Store};
@@ -34,6 +36,7 @@ pub struct Context {
     pub anchors: Anchors,
     pub inboxes: Arc<Inboxes<ClusterExtension>>,
     pub subscriptions: Arc<Subscriptions>,
+    pub departures: Arc<Departures>,
     pub renderer: Renderer,
     pub started: Instant,
     kubernetes: Mutex<Option<(Version, Instant)>>,
@@ -51,24 +54,36 @@ impl Context {
             subscribers.announce(Topic::of_crd(&ObjectKey::new("", kind, "", name)));
         });
         watches.of("apiextensions.k8s.io", CRD).await.map_err(|error| records::Error::Watch(error.to_string()))?;
-        let (owners, subscribers) = (inboxes.clone(), subscriptions.clone());
-        let (wake, announce) = (move |name: &str| owners.wake(name), move |topics| subscribers.announce(topics));
+        let departures: Arc<Departures> = Arc::default();
+        let (owners, subscribers, departed) = (inboxes.clone(), subscriptions.clone(), departures.clone());
+        let changed = move |name: &str| {
+            departed.note(name);
+            owners.wake(name);
+        };
+        let announce = move |topics| subscribers.announce(topics);
         let anchored = inboxes.clone();
         let anchors = Anchors::watch(shared, move |name| anchored.wake(name)).await?;
         Ok(Self {
             anchors,
-            store: Arc::new(Store::open(&shared.cluster, &shared.namespace, wake, announce).await?),
+            store: Arc::new(Store::open(&shared.cluster, &shared.namespace, changed, announce).await?),
             shared: shared.clone(),
             catalogs: catalogs.clone(),
             watches,
             inboxes,
             subscriptions,
+            departures,
             renderer: Renderer::new(shared.limits),
             started: Instant::now(),
             kubernetes: Mutex::default(),
             user: OnceCell::new(),
             binary: OnceCell::new(),
         })
+    }
+
+    /// The fleet, without the extensions that have gone together with their records.
+    pub fn fleet(&self) -> MutexGuard<'_, Fleet> {
+        self.departures.sweep(&self.store, &self.inboxes);
+        self.store.fleet()
     }
 
     /// The name under which the API server knows the controller.

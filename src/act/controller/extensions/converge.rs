@@ -179,7 +179,7 @@ async fn widen_inventory(subject: &Subject<'_>, record: &mut RecordHandle, desir
         return Ok(());
     }
     let shared = objects.iter().filter(|key| subject.context.watches.is_shared(key));
-    let holders = subject.context.store.fleet().holders(subject.name, shared);
+    let holders = subject.context.fleet().holders(subject.name, shared);
     subject.claim(&objects, &holders)?;
     let mut widened = record.clone();
     widened.inventory.aim_at(objects);

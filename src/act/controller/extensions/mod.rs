@@ -8,6 +8,7 @@ mod attachment;
 mod begin;
 mod context;
 mod converge;
+mod departures;
 mod dependencies;
 mod events;
 mod fetch;

@@ -71,6 +71,7 @@ impl Reconciler for Extensions {
 
     fn forget(&self, name: &str) {
         self.0.anchors.forget(name);
+        self.0.departures.note(name);
         self.0.shared.metrics.set_extension(name, None);
         self.0.subscriptions.subscribe(name, Vec::new(), Instant::now());
     }

@@ -65,31 +65,15 @@ impl<'a> Subject<'a> {
     /// The other extensions. If neither their requirements nor its `own` make them matter, none is given, so that a
     /// reconcile costs no more in a larger fleet.
     pub fn neighbours(&self, own: &[Requirement]) -> Neighbours {
-        let mut neighbours = {
-            let fleet = self.context.store.fleet();
-            if fleet.has_ties(self.name, own) { fleet.neighbours_of(self.name) } else { Neighbours::default() }
-        };
-        neighbours.0.retain(|member| !self.forget_if_gone(&member.name));
-        neighbours
+        let fleet = self.context.fleet();
+        if fleet.has_ties(self.name, own) { fleet.neighbours_of(self.name) } else { Neighbours::default() }
     }
 
     /// The packages that are installed by other extensions, if these requirements could ask for one.
     pub fn packages_for(&self, requirements: &[Requirement]) -> Vec<(String, Version)> {
-        // Looking at the neighbours first drops those that are gone.
-        if requirements.is_empty() || self.neighbours(requirements).0.is_empty() {
-            return Vec::new();
-        }
-        self.context.store.fleet().packages_beside(self.name)
-    }
-
-    /// A record may outlive its extension and be deleted later, with no task left to notice.
-    fn forget_if_gone(&self, extension: &str) -> bool {
-        let Context { store, inboxes, .. } = self.context;
-        let is_gone = inboxes.get(extension).is_none() && store.version(extension).is_none();
-        if is_gone {
-            store.enter(extension, None);
-        }
-        is_gone
+        let fleet = self.context.fleet();
+        let is_asked = !requirements.is_empty() && fleet.has_ties(self.name, requirements);
+        if is_asked { fleet.packages_beside(self.name) } else { Vec::new() }
     }
 
     pub async fn sources(&self) -> Sources {
@@ -142,13 +126,6 @@ impl<'a> Subject<'a> {
 
     /// Claims objects in the fleet, which must precede their first write.
     pub fn claim(&self, objects: &[ObjectKey], sharing: &Holders) -> Result<(), Problem> {
-        loop {
-            let Err((key, holder)) = self.context.store.fleet().claim(self.name, objects, sharing) else {
-                return Ok(());
-            };
-            if !self.forget_if_gone(&holder) {
-                return Err(fleet::held_by(key, &holder));
-            }
-        }
+        self.context.fleet().claim(self.name, objects, sharing).map_err(|(key, holder)| fleet::held_by(key, &holder))
     }
 }
