@@ -8,6 +8,7 @@ mod cache_dir;
 pub mod catalogs;
 mod compute;
 mod dispatcher;
+mod errand;
 mod extensions;
 mod follow;
 mod inbox;

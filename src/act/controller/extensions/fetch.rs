@@ -8,11 +8,10 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio_util::task::AbortOnDropHandle;
-
 use crate::api::ClusterExtension;
 use crate::controller::Shared;
 use crate::controller::backoff::Backoff;
+use crate::controller::errand::Errand;
 use crate::controller::inbox::Inbox;
 use crate::image::{self, PulledBundle};
 use crate::plan::{Problem, ProblemKind};
@@ -50,7 +49,7 @@ type PullResult = Result<Arc<Fetched>, Arc<image::Error>>;
 
 #[derive(Default)]
 struct Pull {
-    running: Option<AbortOnDropHandle<io::Result<PullResult>>>,
+    running: Option<Errand<io::Result<PullResult>>>,
     /// With the time at which to pull again. It stands until the next result, so that the status does not flicker.
     last: Option<(PullResult, Option<Instant>)>,
     first_ended: Option<Instant>,
@@ -71,11 +70,8 @@ impl Fetcher {
         if is_due && pull.running.is_none() {
             let (shared, inbox, reference) = (shared.clone(), inbox.clone(), reference.to_owned());
             let held = pull.last.as_ref().and_then(|(result, _)| result.as_ref().ok()).cloned();
-            pull.running = Some(AbortOnDropHandle::new(tokio::spawn(async move {
-                let result = fetch(&shared, &reference, held).await;
-                inbox.wake();
-                result
-            })));
+            let work = async move { fetch(&shared, &reference, held).await };
+            pull.running = Some(Errand::start(work, move || inbox.wake()));
         }
     }
 
@@ -89,12 +85,12 @@ impl Fetcher {
         self.start(shared, inbox, reference);
         let pull = self.pulls.entry(reference.to_owned()).or_default();
         // A pull that an earlier reconcile gave up on is not waited for again.
-        let patience = if was_running { PATIENCE / 20 } else { PATIENCE };
+        let patience = if was_running { Duration::ZERO } else { PATIENCE };
         if let Some(running) = &mut pull.running
-            && let Ok(ended) = tokio::time::timeout(patience, running).await
+            && let Some(ended) = running.result(patience).await
         {
             pull.running = None;
-            pull.end(ended.map_err(io::Error::other).flatten().map_err(unpackable)?, is_by_digest(reference));
+            pull.end(ended.flatten().map_err(unpackable)?, is_by_digest(reference));
         }
         match &pull.last {
             Some((Ok(fetched), _)) => {
