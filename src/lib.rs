@@ -1,15 +1,15 @@
 //! ratline installs and upgrades Kubernetes operators from File-Based Catalogs.
 //!
-//! The source has two halves. [`decide`] works on values, with no client, clock or `async`. [`act`] reads and writes,
-//! and asks the first half what to do. Imports only point from the second half to the first.
+//! [`decide`] works on values, with no client, clock or `async`. [`registry`] and [`cluster`] read and write.
+//! [`controller`] and [`cli`] gather facts through those two, ask `decide`, and then act or print.
 //!
 //! Nothing here is a public API: it is exported for the binary, the tests and the benchmarks.
 
 #![doc(hidden)]
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
-mod act;
-mod decide;
-
-pub use act::*;
-pub use decide::*;
+pub mod cli;
+pub mod cluster;
+pub mod controller;
+pub mod decide;
+pub mod registry;

@@ -8,7 +8,7 @@ use std::fs::File;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use ratline::object::{items, text};
+use ratline::decide::base::object::{items, text};
 use serde_json::{Value, json};
 
 use crate::files;

@@ -6,7 +6,7 @@ use std::path::{Component, Path};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use ratline::object::{items, text};
+use ratline::decide::base::object::{items, text};
 use serde_json::Value;
 
 use crate::node::{Node, Result};

@@ -20,7 +20,7 @@ use clap::Parser;
 use futures::{Stream, StreamExt};
 use kube::api::DynamicObject;
 use kube::runtime::watcher::{self, Event};
-use ratline::object::text;
+use ratline::decide::base::object::text;
 use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{oneshot, watch};

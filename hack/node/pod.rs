@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{DeleteParams, Patch, PatchParams};
-use ratline::object::{items, text};
+use ratline::decide::base::object::{items, text};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::sleep;

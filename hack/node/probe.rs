@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use ratline::object::{items, text};
+use ratline::decide::base::object::{items, text};
 use serde_json::Value;
 use tokio::net::TcpStream;
 

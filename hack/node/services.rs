@@ -6,7 +6,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use futures::{Stream, StreamExt};
-use ratline::object::{contains, items, text};
+use ratline::decide::base::object::{contains, items, text};
 use serde_json::Value;
 use tokio::net::{TcpListener, TcpStream};
 use tokio_util::task::AbortOnDropHandle;

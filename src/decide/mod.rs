@@ -1,33 +1,16 @@
-//! The modules that take values and return values. `docs/architecture.md` says what each is for.
+//! The modules that take values and return values. `docs/architecture.md` has their order: each uses only lower ones.
+//!
+//! `.clippy.toml` lists the files, sockets, tasks and clocks that none of them may touch.
+
+#![cfg_attr(not(test), deny(clippy::disallowed_methods, clippy::disallowed_types))]
 
 pub mod api;
+pub mod base;
 pub mod bundle;
-pub mod cel;
-pub mod certs;
-pub mod convert;
-pub mod customize;
-pub mod desired;
-pub mod document;
+pub mod check;
 pub mod fbc;
 pub mod fleet;
-pub mod helm;
-pub mod limits;
-pub mod mirror;
-pub mod neighbours;
-pub mod object;
-pub mod ownership;
-pub mod pattern;
 pub mod plan;
-pub mod preflight;
-pub mod program;
 pub mod record;
-pub mod reference;
-pub mod relevance;
 pub mod resolve;
-pub mod sharing;
-pub mod solve;
-pub mod take_over;
-pub mod text;
-pub mod trust;
-pub mod version;
-pub mod window;
+pub mod takeover;

@@ -193,7 +193,7 @@ fn tls_certificates_are_reloaded_from_files_or_made_and_renewed_by_the_leader() 
     };
     let ca = published("");
     let long_ago = k8s_openapi::jiff::Timestamp::now() - std::time::Duration::from_hours(800 * 24);
-    let expired = ratline::certs::Material::issue("catalog", NAMESPACE, long_ago).unwrap();
+    let expired = ratline::cluster::keys::issue("catalog", NAMESPACE, long_ago).unwrap();
     cluster.patch("Secret", &secret, json!({"data": expired.data()}));
     published(&ca);
 }

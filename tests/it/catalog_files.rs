@@ -2,10 +2,10 @@
 
 use std::io::BufRead;
 
-use ratline::catalog::{Catalog, Filter};
-use ratline::fbc::Gvk;
-use ratline::image::{Options, Puller};
-use ratline::limits::Limits;
+use ratline::decide::base::limits::Limits;
+use ratline::decide::fbc::Gvk;
+use ratline::registry::catalog::{Catalog, Filter};
+use ratline::registry::image::{Options, Puller};
 use serde_json::{Value, json};
 
 use crate::rig::{self, Bundle, CATALOG_LABEL, Cluster, Files, Image, Layer};

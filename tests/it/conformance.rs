@@ -6,11 +6,11 @@ mod corpus {
     use std::path::Path;
 
     use futures::StreamExt;
-    use ratline::bundle::{self, Bundle, Config};
     use ratline::cluster::{Cluster, Metadata};
-    use ratline::limits::Limits;
-    use ratline::object::{self, CRD, ObjectKey};
-    use ratline::preflight::requirements;
+    use ratline::decide::base::limits::Limits;
+    use ratline::decide::base::object::{self, CRD, ObjectKey};
+    use ratline::decide::bundle::{self, Bundle, Config};
+    use ratline::decide::check::requirements;
 
     use crate::rig::{self, corpus};
 

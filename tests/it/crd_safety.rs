@@ -151,7 +151,7 @@ fn a_newly_required_status_field_holds_nothing_back() {
 /// The API server is the judge: what it accepts under a new schema, the check must let pass, and nothing else.
 #[test]
 fn the_check_agrees_with_the_api_server() {
-    use ratline::preflight::crd::{Waivers, compare};
+    use ratline::decide::check::crd::{Waivers, compare};
 
     let string = |more: Value| {
         let mut schema = json!({"type": "string"});
@@ -226,11 +226,11 @@ mod corpus {
     use std::collections::{BTreeMap, BTreeSet};
     use std::path::{Path, PathBuf};
 
-    use ratline::bundle::{Bundle, Config};
-    use ratline::limits::Limits;
-    use ratline::preflight::crd::{Crd, Severity, compare};
-    use ratline::version::Version;
-    use ratline::{cel, document};
+    use ratline::decide::base::limits::Limits;
+    use ratline::decide::base::version::Version;
+    use ratline::decide::base::{cel, document};
+    use ratline::decide::bundle::{Bundle, Config};
+    use ratline::decide::check::crd::{Crd, Severity, compare};
 
     use super::*;
     use crate::rig::{corpus, read_files};

@@ -1,7 +1,7 @@
 //! YAML is read as kubectl reads it.
 
-use ratline::document;
-use ratline::limits::Limits;
+use ratline::decide::base::document;
+use ratline::decide::base::limits::Limits;
 use serde_json::Value;
 
 use crate::rig::Cluster;

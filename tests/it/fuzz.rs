@@ -7,11 +7,11 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Instant;
 
 use fastrand::Rng;
-use ratline::catalog::scan::{Scanner, Stop};
-use ratline::catalog::{Catalog, Filter};
-use ratline::image::Reference;
-use ratline::limits::Limits;
-use ratline::version::{Range, SkipRange, Version};
+use ratline::decide::base::limits::Limits;
+use ratline::decide::base::version::{Range, SkipRange, Version};
+use ratline::registry::catalog::scan::{Scanner, Stop};
+use ratline::registry::catalog::{Catalog, Filter};
+use ratline::registry::image::Reference;
 use regex::Regex;
 use serde::de::IgnoredAny;
 use serde_json::Value;
@@ -190,7 +190,7 @@ fn check_catalog(path: &std::path::Path, input: &[u8]) {
     catalog.packages().for_each(|name| drop(catalog.package(name)));
     let spans = catalog.select(&Filter::default()).unwrap();
     let lines: Vec<_> = spans.into_iter().flat_map(|span| catalog.read(span).lines()).map(Result::unwrap).collect();
-    let read = |bytes| ratline::document::parse(bytes, &Limits::DEFAULT);
+    let read = |bytes| ratline::decide::base::document::parse(bytes, &Limits::DEFAULT);
     if let (Ok(whole), Ok(served)) = (read(input), read(lines.join("\n").as_bytes())) {
         assert_eq!(served, whole);
     }

@@ -8,8 +8,8 @@ use std::process::Command;
 use std::sync::mpsc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use ratline::image::{Keyring, Options, Puller};
-use ratline::limits::Limits;
+use ratline::decide::base::limits::Limits;
+use ratline::registry::image::{Keyring, Options, Puller};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use serde_json::{Value, json};
 

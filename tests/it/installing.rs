@@ -103,8 +103,8 @@ fn it_installs_what_the_catalog_and_the_bundles_files_require_and_then_has_nothi
 }
 
 mod corpus {
-    use ratline::catalog::Catalog;
-    use ratline::limits::Limits;
+    use ratline::decide::base::limits::Limits;
+    use ratline::registry::catalog::Catalog;
 
     use super::*;
     use crate::rig::corpus;

@@ -65,7 +65,7 @@ fn requests_that_hang_in_one_lane_leave_the_others_free() {
         let mut config = kube::Config::from_custom_kubeconfig(file, &Default::default()).await.unwrap();
         config.proxy_url = None;
         let cluster = ratline::cluster::Cluster::new(config.try_into().unwrap());
-        let key = ratline::object::ObjectKey::new("", "ConfigMap", &scene.name, "hangs");
+        let key = ratline::decide::base::object::ObjectKey::new("", "ConfigMap", &scene.name, "hangs");
         let lanes = [(); 5].map(|()| cluster.in_own_lane());
         let hanging = futures::future::join_all(lanes.iter().flat_map(|lane| (0..20).map(|_| lane.metadata(&key))));
         let neighbour = async {

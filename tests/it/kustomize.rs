@@ -6,10 +6,10 @@ mod corpus {
     use std::process::Command;
 
     use fastrand::Rng;
-    use ratline::bundle::{Bundle, Config};
-    use ratline::limits::Limits;
-    use ratline::object::{self, ObjectKey};
-    use ratline::{document, text};
+    use ratline::decide::base::limits::Limits;
+    use ratline::decide::base::object::{self, ObjectKey};
+    use ratline::decide::base::{document, text};
+    use ratline::decide::bundle::{Bundle, Config};
     use serde_json::{Value, json};
 
     use crate::rig::{corpus, items, read_files};

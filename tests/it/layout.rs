@@ -1,4 +1,4 @@
-//! The shape of the source: imports point one way, and each type is implemented in the file that defines it.
+//! What the compiler cannot check of the source's shape: imports point one way, and a type is implemented in one file.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
@@ -120,14 +120,40 @@ fn no_files_import_each_other_in_a_circle() {
     );
 }
 
+/// From the bottom. A folder may use those of earlier rows.
+const LAYERS: [&[&str]; 13] = [
+    &["decide/base"],
+    &["decide/api"],
+    &["decide/fbc"],
+    &["decide/bundle"],
+    &["decide/check"],
+    &["decide/resolve"],
+    &["decide/record"],
+    &["decide/fleet"],
+    &["decide/change"],
+    &["decide/plan"],
+    &["decide/takeover"],
+    &["registry", "cluster"],
+    &["controller", "cli"],
+];
+
 #[test]
-fn what_decides_imports_nothing_that_acts() {
-    let decides = |module: &Module| module.first().is_some_and(|half| half == "decide");
-    let effects = Regex::new(r"\basync\b|Timestamp::now|Instant::now|\btokio::|std::fs\b").unwrap();
-    for (module, used) in uses().into_iter().filter(|(module, _)| decides(module)) {
-        assert!(used.iter().all(decides), "{module:?} uses {used:?}");
-        assert_eq!(effects.find(&TREE[module].code).map(|found| found.as_str()), None, "in {module:?}");
+fn a_folder_uses_only_lower_ones() {
+    let place = |module: &Module| {
+        let path = module.join("/");
+        LAYERS.iter().enumerate().find_map(|(row, all)| Some((row, *all.iter().find(|it| path.starts_with(**it))?)))
+    };
+    let mut upward = Vec::new();
+    // `ratline run` is the command that starts the controller.
+    for (module, used) in uses().into_iter().filter(|(module, _)| !["main", "cli/run"].contains(&&*module.join("/"))) {
+        for other in used {
+            let (from, to) = (place(module).unwrap(), place(&other).unwrap());
+            if from != to && from.0 <= to.0 {
+                upward.push(format!("{} uses {}", module.join("/"), other.join("/")));
+            }
+        }
     }
+    assert_eq!(upward, [""; 0]);
 }
 
 #[test]

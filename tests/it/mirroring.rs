@@ -407,7 +407,7 @@ mod corpus {
     fn the_acme_solver_of_cert_manager_is_found() {
         let csv = Bundle::csv_in(&rig::read_files(&rig::corpus::dir("bundles").join("cert-manager/1.16.5")));
         let (deployments, mut found) = (rig::items(&csv["spec"]["install"]["spec"]["deployments"]), BTreeSet::new());
-        deployments.iter().for_each(|deployment| ratline::mirror::named_in(deployment, &mut found));
+        deployments.iter().for_each(|deployment| ratline::decide::resolve::mirror::named_in(deployment, &mut found));
         assert!(found.contains("quay.io/jetstack/cert-manager-acmesolver:v1.16.5"), "{found:#?}");
     }
 }

@@ -4,7 +4,7 @@ mod corpus {
     use std::collections::BTreeMap;
     use std::path::Path;
 
-    use ratline::certs::Material;
+    use ratline::decide::bundle::certs::Material;
     use regex::Regex;
     use serde::Deserialize;
     use serde_json::{Value, json};

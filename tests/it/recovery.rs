@@ -117,7 +117,7 @@ fn resumes_from(file: &str, name: &str) {
     let (scene, file) = (Scene::shared(), root().join("tests/formats").join(file));
     let secrets: Vec<Value> = serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap();
     let stored = secrets.iter().map(crate::rig::Record::of).find(|record| record.version == "1.0.0").unwrap().release;
-    assert_eq!(json!(ratline::record::Record::parse(stored.to_string().as_bytes()).unwrap()), stored);
+    assert_eq!(json!(ratline::decide::record::Record::parse(stored.to_string().as_bytes()).unwrap()), stored);
 
     scene.create_namespace(name);
     secrets.iter().for_each(|secret| drop(scene.apply(secret)));

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use ratline::image::Options;
+use ratline::registry::image::Options;
 use serde_json::{Value, json};
 
 use crate::catalog_api::point;

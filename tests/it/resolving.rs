@@ -3,11 +3,11 @@
 mod corpus {
     use std::fs;
 
-    use ratline::catalog::Catalog;
-    use ratline::limits::Limits;
-    use ratline::resolve::audit::{Fault, audit};
-    use ratline::resolve::{Installed, Request, Source, resolve, succeeds};
-    use ratline::version::{Range, SkipRange, Version};
+    use ratline::decide::base::limits::Limits;
+    use ratline::decide::base::version::{Range, SkipRange, Version};
+    use ratline::decide::resolve::audit::{Fault, audit};
+    use ratline::decide::resolve::{Installed, Request, Source, resolve, succeeds};
+    use ratline::registry::catalog::Catalog;
 
     use crate::rig::corpus;
 

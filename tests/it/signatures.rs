@@ -4,9 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use ratline::image::{Options, Puller};
-use ratline::limits::Limits;
-use ratline::trust::{self, Evidence, Policy, Signature, Signed};
+use ratline::decide::base::limits::Limits;
+use ratline::decide::check::trust::{self, Evidence, Policy, Signature, Signed};
+use ratline::registry::image::{Options, Puller};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, CustomExtension, DnType, ExtendedKeyUsagePurpose};
 use rcgen::{IsCa, KeyPair, SanType, SigningKey};
 use serde_json::{Value, json};

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
-use ratline::certs::Material;
+use ratline::cluster::keys;
+use ratline::decide::bundle::certs::Material;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -86,7 +87,7 @@ fn certificate(scene: &Scene) -> Material {
 
 fn issued_days_ago(scene: &Scene, days: i64) -> Material {
     let then = Timestamp::now() - SignedDuration::from_hours(24 * days);
-    Material::issue(&scene.named("service"), &scene.name, then).unwrap()
+    keys::issue(&scene.named("service"), &scene.name, then).unwrap()
 }
 
 #[test]

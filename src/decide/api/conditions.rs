@@ -3,7 +3,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::Timestamp;
 
-use crate::text;
+use crate::decide::base::text;
 
 /// Kubernetes' own bound on a condition's message.
 const MAX_MESSAGE_BYTES: usize = 32_768;

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::extension_status::ClusterExtensionStatus;
 use super::rules::{self, rule};
-use crate::version::{Range, Version};
+use crate::decide::base::version::{Range, Version};
 
 /// The operator to install, and how to upgrade and remove it.
 #[derive(CustomResource, KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -7,15 +7,23 @@ pub mod conditions;
 mod extension;
 mod extension_status;
 mod rules;
+pub mod window;
 
-pub use catalog::*;
-pub use extension::*;
-pub use extension_status::*;
+pub use catalog::{
+    AvailabilityMode, CatalogSource, CatalogSourceType, CatalogUrls, ClusterCatalog, ClusterCatalogSpec,
+    ClusterCatalogStatus, ImageSource, ResolvedImage, ResolvedSource,
+};
+pub use extension::{
+    Approval, CatalogFilter, ClusterExtension, ClusterExtensionSpec, ConfigType, CrdUpgradeSafety, Enforcement,
+    ExtensionConfig, InstallConfig, OnFailure, Operand, PreflightConfig, ServiceAccountReference, SourceConfig,
+    SourceType, TakeOver, UninstallConfig, UninstallPolicy, UpgradeConfig, UpgradeConstraintPolicy, Waiver, Window,
+};
+pub use extension_status::{BundleId, ClusterExtensionStatus, InstallStatus, UpgradeStatus, WayOut};
 use kube::CustomResourceExt;
 pub use rules::violations;
 use serde_json::Value;
 
-use crate::object::{self, ObjectKey};
+use crate::decide::base::object::{self, ObjectKey};
 
 pub const GROUP: &str = "olm.operatorframework.io";
 /// The `apiVersion` of both resources.

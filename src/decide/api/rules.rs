@@ -4,7 +4,7 @@ use kube::core::Rule;
 use regex::Regex;
 use serde_json::Value;
 
-use crate::object;
+use crate::decide::base::object;
 
 const MAX_NAME: usize = 63;
 const LABEL: &str = "[a-z0-9]([-a-z0-9]*[a-z0-9])?";

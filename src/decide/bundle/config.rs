@@ -11,8 +11,8 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{hints, names, tidy};
-use crate::customize::{Ignore, Patches};
-use crate::text;
+use crate::decide::base::text;
+use crate::decide::bundle::customize::{Ignore, Patches};
 
 const FIELDS: [&str; 6] =
     ["watchNamespace", "watchNamespaces", "deploymentConfig", "patches", "ignore", "operatorCondition"];

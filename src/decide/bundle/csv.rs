@@ -15,9 +15,9 @@ use super::metadata::Declaration;
 use super::permission::Permission;
 use super::webhook_definition::Webhook;
 use super::{names, tidy};
-use crate::fbc::{Gvk, Property};
-use crate::object;
-use crate::version::{self, Version};
+use crate::decide::base::object;
+use crate::decide::base::version::{self, Version};
+use crate::decide::fbc::{Gvk, Property};
 
 const PROPERTIES: &str = "olm.properties";
 

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use super::csv::Deployment;
 use super::placement::Placement;
 use super::tidy::{self, edit};
-use crate::object::{self, DEPLOYMENT};
+use crate::decide::base::object::{self, DEPLOYMENT};
 
 /// Volume, folder and file stem: where controller-runtime and the generic API server each look for a certificate.
 const MOUNTS: [(&str, &str, &str); 2] = [

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::tidy;
-use crate::object::{self, CRD};
+use crate::decide::base::object::{self, CRD};
 
 /// The labels of ratline's own pods, as in `config/`.
 const OWN_LABELS: [(&str, &str); 1] = [("app.kubernetes.io/name", "ratline")];

@@ -3,8 +3,8 @@
 use std::fmt;
 
 use super::config::ConfigError;
-use crate::object::ObjectKey;
-use crate::{document, text};
+use crate::decide::base::object::ObjectKey;
+use crate::decide::base::{document, text};
 
 /// Every fault found in one bundle.
 #[derive(Clone, Debug, Default, PartialEq, thiserror::Error)]

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::text;
+use crate::decide::base::text;
 
 /// The fields of `deploymentConfig`.
 pub(crate) const DEPLOYMENT_CONFIG: [&str; 9] = [

@@ -1,6 +1,6 @@
 //! The kinds that a rendering may hold, in the order that they are applied.
 
-use crate::object::{CRD, DEPLOYMENT};
+use crate::decide::base::object::{CRD, DEPLOYMENT};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Phase {

@@ -10,8 +10,8 @@ use super::files::Files;
 use super::kinds::{Kind, Origin};
 use super::packed::Packed;
 use super::tidy;
-use crate::document::{self, Reader};
-use crate::object::{self, CRD, ObjectKey};
+use crate::decide::base::document::{self, Reader};
+use crate::decide::base::object::{self, CRD, ObjectKey};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Manifests {

@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 
 use super::fault::{Defect, Faults};
 use super::files::{Files, typed};
-use crate::document::Reader;
-use crate::fbc::Property;
+use crate::decide::base::document::Reader;
+use crate::decide::fbc::Property;
 
 const ANNOTATIONS: &str = "metadata/annotations.yaml";
 const PROPERTIES: &str = "metadata/properties.yaml";

@@ -4,9 +4,12 @@
 //! OLM v1's names, so that a cluster can switch over without churn. The same input gives the same objects in the same
 //! order, and no two share a key. Objects stay untyped, so a field newer than this program passes through.
 
+pub mod certs;
 mod config;
 mod csv;
+pub mod customize;
 mod deployment;
+pub mod desired;
 mod exemptions;
 mod fault;
 mod files;
@@ -33,11 +36,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use crate::document::Reader;
-use crate::fbc::{Gvk, Property};
-use crate::limits::Limits;
-use crate::object::{self, ObjectKey};
-use crate::version::Version;
+use crate::decide::base::document::Reader;
+use crate::decide::base::limits::Limits;
+use crate::decide::base::object::{self, ObjectKey};
+use crate::decide::base::version::Version;
+use crate::decide::fbc::{Gvk, Property};
 pub use config::{Config, ConfigError};
 use csv::Csv;
 pub use exemptions::{Installer, exempt_installer, guards_other_kinds};

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::csv::Csv;
 use super::kinds::{OPERATOR_CONDITION, RBAC};
 use super::{names, tidy};
-use crate::object::{self, DEPLOYMENT};
+use crate::decide::base::object::{self, DEPLOYMENT};
 
 const VARIABLE: &str = "OPERATOR_CONDITION_NAME";
 

@@ -7,8 +7,8 @@ use serde::{Serialize, Serializer};
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
-use crate::customize::ignore;
-use crate::object::{self, CRD};
+use crate::decide::base::object::{self, CRD};
+use crate::decide::bundle::customize::ignore;
 
 /// serde_json reads 127 levels, and the list is one of them.
 const MAX_DEPTH: usize = 126;

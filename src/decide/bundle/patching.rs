@@ -10,8 +10,8 @@ use super::fault::{Defect, Faults};
 use super::packed::Packed;
 use super::webhooks::WebhookService;
 use super::{tidy, webhook_definition};
-use crate::customize::{Refusal, ignore};
-use crate::object::{self, CRD, DEPLOYMENT, ObjectKey};
+use crate::decide::base::object::{self, CRD, DEPLOYMENT, ObjectKey};
+use crate::decide::bundle::customize::{Refusal, ignore};
 
 pub(super) fn apply(
     config: &Config,

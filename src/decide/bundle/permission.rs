@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::kinds::RBAC;
 use super::{names, tidy};
-use crate::object;
+use crate::decide::base::object;
 
 /// Its JSON is hashed into the names of roles, so the order of fields and what is left out must stay as in OLM v1.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::csv::Csv;
 use super::kinds::RBAC;
 use super::placement::{Placement, watched};
-use crate::object;
+use crate::decide::base::object;
 
 pub(super) const MAX_RIGHTS: usize = 250_000;
 

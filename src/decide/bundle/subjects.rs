@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::csv::Csv;
 use super::tidy;
-use crate::object::{self, ObjectKey};
+use crate::decide::base::object::{self, ObjectKey};
 
 const ACCOUNT_AS_USER: &str = "system:serviceaccount:";
 const NAMESPACE_AS_GROUP: &str = "system:serviceaccounts:";

@@ -11,8 +11,8 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::{Map, Value, json};
 
 use super::kinds::{Kind, Origin};
-use crate::customize::ignore;
-use crate::object::{self, CRD, DEPLOYMENT, remove};
+use crate::decide::base::object::{self, CRD, DEPLOYMENT, remove};
+use crate::decide::bundle::customize::ignore;
 
 const STRING_MAPS: [&str; 5] = ["annotations", "label", "labels", "matchLabels", "nodeSelector"];
 const STRING_LISTS: [&str; 8] =

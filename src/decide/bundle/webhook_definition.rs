@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 use super::kinds::ADMISSION;
 use super::placement::{Placement, watched};
 use super::{names, tidy};
-use crate::{api, object};
+use crate::decide::api;
+use crate::decide::base::object;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 pub(super) enum Type {

@@ -11,7 +11,7 @@ use super::manifests::Manifests;
 use super::placement::Placement;
 use super::webhook_definition::Type;
 use super::{names, tidy};
-use crate::object::{self, ObjectKey};
+use crate::decide::base::object::{self, ObjectKey};
 
 /// Annotations that ask cert-manager or OpenShift to write an object's `caBundle`, which ratline writes itself.
 pub const CA_INJECTORS: [&str; 4] = [

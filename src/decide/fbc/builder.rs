@@ -14,7 +14,7 @@ use serde_json::value::RawValue;
 
 use super::nullable::nullable;
 use super::{Bundle, Channel, Entry, Gvk, Package, Property, Summary};
-use crate::version::{self, Version};
+use crate::decide::base::version::{self, Version};
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {

@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::Value;
 
-use crate::object;
+use crate::decide::base::object;
 
 /// The JSON of each manifest in an `olm.bundle`. Those that are not base64 are left out.
 pub(crate) fn embedded_manifests(bundle: &Value) -> impl Iterator<Item = Vec<u8>> {

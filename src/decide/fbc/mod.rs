@@ -7,6 +7,7 @@ mod builder;
 mod embedded;
 mod nullable;
 mod package;
+pub mod relevance;
 mod summary;
 
 pub use builder::{Error, PackageBuilder};

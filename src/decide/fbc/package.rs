@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::Summary;
-use crate::version::{self, SkipRange, Version};
+use crate::decide::base::version::{self, SkipRange, Version};
 
 /// An API that a bundle provides or requires.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -3,11 +3,12 @@
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Problem, ProblemKind, Refused};
-use crate::api::ClusterExtensionSpec;
-use crate::object::ObjectKey;
-use crate::record::{Record, Release, RolledBack, Step, StepKind, StepOutcome, Trial, digest};
-use crate::resolve::Hop;
+use super::Refused;
+use crate::decide::api::ClusterExtensionSpec;
+use crate::decide::base::object::ObjectKey;
+use crate::decide::check::{Problem, ProblemKind};
+use crate::decide::record::{Record, Release, RolledBack, Step, StepKind, StepOutcome, Trial, digest};
+use crate::decide::resolve::Hop;
 
 #[derive(Clone, Debug)]
 pub enum Move {
@@ -87,7 +88,7 @@ impl Draft {
         // OLM v1 names no bundle for these, since they are about the spec.
         let is_about_spec = problem.kind == ProblemKind::InvalidConfiguration
             && (self.hop().is_none() || self.step.kind == StepKind::Install);
-        if is_about_spec { problem } else { problem.about(&self.step.release) }
+        if is_about_spec { problem } else { problem.about(&self.step.release.name, &self.step.release.version) }
     }
 
     /// Notes that this step could not begin.

@@ -3,13 +3,14 @@
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
-use super::{Facts, Health, Problem, Route, Situation, trial};
-use crate::api::WayOut;
-use crate::api::conditions::Reason;
-use crate::record::digest;
-use crate::resolve::Hop;
-use crate::version;
-use crate::window::Windows;
+use super::{Facts, Health, Route, Situation, trial};
+use crate::decide::api::WayOut;
+use crate::decide::api::conditions::Reason;
+use crate::decide::api::window::Windows;
+use crate::decide::base::version;
+use crate::decide::check::Problem;
+use crate::decide::record::digest;
+use crate::decide::resolve::Hop;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Gate {

@@ -2,15 +2,17 @@
 
 use serde_json::json;
 
-use super::{Draft, Hold, Problem, ProblemKind, Route, Situation, Topic, Turn, route};
-use crate::api::WayOut;
-use crate::fbc::Bundle;
-use crate::neighbours::{Member, Neighbours, Objection};
-use crate::preflight::requirements::{self, Requirement};
-use crate::record::{Offer, Record};
-use crate::resolve::{self, Approval, Hop, Request};
-use crate::version::{self, Version};
-use crate::{api, text};
+use super::{Draft, Hold, Route, Situation, Turn, route};
+use crate::decide::api;
+use crate::decide::api::WayOut;
+use crate::decide::base::text;
+use crate::decide::base::version::{self, Version};
+use crate::decide::check::requirements::{self, Requirement};
+use crate::decide::check::{Problem, ProblemKind, Topic};
+use crate::decide::fbc::Bundle;
+use crate::decide::fleet::neighbours::{Member, Neighbours, Objection};
+use crate::decide::record::{Offer, Record};
+use crate::decide::resolve::{self, Approval, Hop, Request};
 
 /// How many lower targets are tried in place of one that is held, and how many held hops a record notes.
 const MOST: usize = 20;

@@ -24,7 +24,7 @@ mod outlook;
 mod pipeline;
 mod planner;
 mod preview;
-mod problem;
+pub mod program;
 pub mod recovery;
 mod report;
 mod route;
@@ -34,7 +34,6 @@ mod standing;
 mod status;
 #[cfg(test)]
 mod tests;
-mod topic;
 mod trial;
 mod ways_out;
 pub mod write;
@@ -47,11 +46,9 @@ pub use pipeline::{
 };
 pub use planner::{Action, Planner};
 pub use preview::{Preview, Previewed, preview};
-pub use problem::{Problem, ProblemKind};
 pub use report::{Advanced, Maintained, Report, Wake};
 pub use route::{Hold, Route, Turn, request, request_in};
 pub use situation::{Facts, Health, Refused, Situation};
 pub use sources::{CatalogTerms, NoSources, Sources, select};
 pub use standing::Standing;
 pub use status::status;
-pub use topic::Topic;

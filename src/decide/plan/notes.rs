@@ -1,8 +1,9 @@
-//! The notes in a record by which a provider and its dependent free each other. [`crate::neighbours`] reads them.
+//! The notes in a record by which a provider and its dependent free each other. [`crate::decide::fleet::neighbours`] reads them.
 
-use super::{Facts, ProblemKind, Route, Situation};
-use crate::preflight::requirements::Requirement;
-use crate::record::Record;
+use super::{Facts, Route, Situation};
+use crate::decide::check::ProblemKind;
+use crate::decide::check::requirements::Requirement;
+use crate::decide::record::Record;
 
 /// The record with its notes brought up to date, if they are not. It is asked only when no step is about to begin.
 pub(super) fn updated(route: &Route, situation: &Situation, facts: &Facts) -> Option<Record> {

@@ -2,9 +2,10 @@
 
 use serde_json::Value;
 
-use crate::record::{Record, Release, Step, StepKind, StepOutcome};
-use crate::resolve::Hop;
-use crate::{bundle, text};
+use crate::decide::base::text;
+use crate::decide::bundle;
+use crate::decide::record::{Record, Release, Step, StepKind, StepOutcome};
+use crate::decide::resolve::Hop;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Notice {

@@ -1,8 +1,8 @@
 //! The reason and message of the condition `UpgradeAvailable`.
 
 use super::{GateKind, Planner, Standing, route};
-use crate::api::conditions::Reason;
-use crate::resolve::{self, Outlook, OutlookReason, Path};
+use crate::decide::api::conditions::Reason;
+use crate::decide::resolve::{self, Outlook, OutlookReason, Path};
 
 /// For a reconcile that did not get as far as the resolver.
 pub(super) fn unknown() -> (Reason, String) {

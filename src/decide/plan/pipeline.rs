@@ -2,18 +2,20 @@
 
 use serde_json::Value;
 
+use super::Draft;
 use super::notice::Notice;
-use super::{Draft, Problem, ProblemKind};
-use crate::api::ClusterExtensionSpec;
-use crate::bundle::{Bundle, Config, Files, Rendering};
-use crate::desired::Desired;
-use crate::fbc::Property;
-use crate::limits::Limits;
-use crate::object::{self, DEPLOYMENT, ObjectKey};
-use crate::preflight::requirements::{self, Requirement};
-use crate::program::operands;
-use crate::record::{Declared, PodAnnotations, Record, Release, StepKind};
-use crate::{sharing, text, version};
+use crate::decide::api::ClusterExtensionSpec;
+use crate::decide::base::limits::Limits;
+use crate::decide::base::object::{self, DEPLOYMENT, ObjectKey};
+use crate::decide::base::{text, version};
+use crate::decide::bundle::desired::Desired;
+use crate::decide::bundle::{Bundle, Config, Files, Rendering};
+use crate::decide::check::requirements::{self, Requirement};
+use crate::decide::check::{Problem, ProblemKind};
+use crate::decide::fbc::Property;
+use crate::decide::fleet::sharing;
+use crate::decide::plan::program::operands;
+use crate::decide::record::{Declared, PodAnnotations, Record, Release, StepKind};
 
 /// All that a rendering depends on, beside the bundle's files.
 #[derive(Clone, Debug, Default)]
@@ -79,7 +81,7 @@ pub fn render(files: &Files, input: &RenderInput, limits: &Limits) -> Result<Ren
     render_packed(files, input, limits).map(|it| Rendered { rendering: it.rendering.unpacked(), ..it })
 }
 
-/// [`render`] with the CRDs left [packed](crate::bundle::Packed), for a process that holds many bundles at once.
+/// [`render`] with the CRDs left [packed](crate::decide::bundle::Packed), for a process that holds many bundles at once.
 pub fn render_packed(files: &Files, input: &RenderInput, limits: &Limits) -> Result<Rendered, Problem> {
     let config = Config::parse(input.config.as_ref())?;
     let bundle = Bundle::parse(files, limits)?;

@@ -3,13 +3,12 @@
 use k8s_openapi::jiff::SignedDuration;
 
 use super::trial::{self, Verdict};
-use super::{
-    Draft, Facts, Gate, Health, Move, ProblemKind, Route, Situation, Standing, Turn, gate, hold, notes, route,
-};
-use crate::api::OnFailure;
-use crate::record::{Record, Release, RolledBack, Step, StepKind, StepOutcome, digest};
-use crate::resolve::Hop;
-use crate::{text, version};
+use super::{Draft, Facts, Gate, Health, Move, Route, Situation, Standing, Turn, gate, hold, notes, route};
+use crate::decide::api::OnFailure;
+use crate::decide::base::{text, version};
+use crate::decide::check::ProblemKind;
+use crate::decide::record::{Record, Release, RolledBack, Step, StepKind, StepOutcome, digest};
+use crate::decide::resolve::Hop;
 
 pub struct Planner<'a> {
     pub situation: Situation<'a>,

@@ -1,11 +1,10 @@
 //! What the controller will do from here on, if every step gets healthy and nothing else changes.
 
-use super::{
-    Action, Facts, Gate, Health, Move, Planner, Problem, ProblemKind, Route, Situation, Standing, gate, route,
-};
-use crate::api::ClusterExtensionSpec;
-use crate::record::{Record, StepOutcome};
-use crate::resolve::Hop;
+use super::{Action, Facts, Gate, Health, Move, Planner, Route, Situation, Standing, gate, route};
+use crate::decide::api::ClusterExtensionSpec;
+use crate::decide::check::{Problem, ProblemKind};
+use crate::decide::record::{Record, StepOutcome};
+use crate::decide::resolve::Hop;
 
 /// The steps as far as they are known without reading a bundle.
 #[derive(Debug)]

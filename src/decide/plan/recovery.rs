@@ -5,11 +5,11 @@
 
 use serde_json::json;
 
-use super::{Problem, ProblemKind};
-use crate::api::{ClusterExtensionSpec, InstallStatus, UpgradeConstraintPolicy, WayOut};
-use crate::object::{self, ObjectKey};
-use crate::record::{Receipt, Record, Release, Stored, Unreadable};
-use crate::version::{self, Version};
+use crate::decide::api::{ClusterExtensionSpec, InstallStatus, UpgradeConstraintPolicy, WayOut};
+use crate::decide::base::object::{self, ObjectKey};
+use crate::decide::base::version::{self, Version};
+use crate::decide::check::{Problem, ProblemKind};
+use crate::decide::record::{Receipt, Record, Release, Stored, Unreadable};
 
 /// A record's Secret as it was read.
 #[derive(Clone, Debug)]

@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::{Facts, GateKind, Health, Planner, Problem, ProblemKind, Standing, Topic, outlook, route, trial, ways_out};
-use crate::api::WayOut;
-use crate::api::conditions::Reason;
-use crate::program::operands;
-use crate::record::Record;
-use crate::resolve::{self, Deprecations, Hop};
+use super::{Facts, GateKind, Health, Planner, Standing, outlook, route, trial, ways_out};
+use crate::decide::api::WayOut;
+use crate::decide::api::conditions::Reason;
+use crate::decide::check::{Problem, ProblemKind, Topic};
+use crate::decide::plan::program::operands;
+use crate::decide::record::Record;
+use crate::decide::resolve::{self, Deprecations, Hop};
 
 /// Timers do not follow the wall clock through a suspend or a correction, so a far time is approached by the hour.
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);

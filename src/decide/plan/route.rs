@@ -6,13 +6,14 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use super::{NoSources, Problem, Situation};
-use crate::api::{self, ClusterExtensionSpec, UpgradeConstraintPolicy};
-use crate::fbc::Bundle;
-use crate::record::{Offer, Release, Step};
-use crate::resolve::{self, Approval, Edge, Hop, Installed, Path, Request, Source};
-use crate::version::{self, Range, Version};
-use crate::window::Windows;
+use super::{NoSources, Situation};
+use crate::decide::api::window::Windows;
+use crate::decide::api::{self, ClusterExtensionSpec, UpgradeConstraintPolicy};
+use crate::decide::base::version::{self, Range, Version};
+use crate::decide::check::Problem;
+use crate::decide::fbc::Bundle;
+use crate::decide::record::{Offer, Release, Step};
+use crate::decide::resolve::{self, Approval, Edge, Hop, Installed, Path, Request, Source};
 
 #[derive(Clone, Debug, Default)]
 pub struct Route {

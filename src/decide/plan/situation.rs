@@ -2,12 +2,13 @@
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::{Problem, Sources};
-use crate::api::ClusterExtensionSpec;
-use crate::neighbours::Neighbours;
-use crate::program::Observed;
-use crate::record::Record;
-use crate::version::Version;
+use super::Sources;
+use crate::decide::api::ClusterExtensionSpec;
+use crate::decide::base::version::Version;
+use crate::decide::check::Problem;
+use crate::decide::fleet::neighbours::Neighbours;
+use crate::decide::plan::program::Observed;
+use crate::decide::record::Record;
 
 /// All that the route depends on.
 #[derive(Clone, Copy)]

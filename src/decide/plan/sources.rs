@@ -6,10 +6,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::ResourceExt;
 use kube::core::{Selector, SelectorExt};
 
-use crate::api::conditions::{Reason, Type};
-use crate::api::{AvailabilityMode, ClusterCatalog, marks};
-use crate::resolve::Source;
-use crate::text;
+use crate::decide::api::conditions::{Reason, Type};
+use crate::decide::api::{AvailabilityMode, ClusterCatalog, marks};
+use crate::decide::base::text;
+use crate::decide::resolve::Source;
 
 /// The package as each selected catalog has it, or why that is not known.
 pub type Sources = Result<Vec<Source>, NoSources>;

@@ -3,12 +3,13 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use k8s_openapi::jiff::Timestamp;
 
-use super::{Gate, GateKind, Health, Problem, ProblemKind, Report, Standing};
-use crate::api::conditions::{Reason, Statement, Status, Type};
-use crate::api::{BundleId, ClusterExtension, ClusterExtensionStatus, InstallStatus, UpgradeStatus};
-use crate::preflight::requirements::explain;
-use crate::record::Release;
-use crate::resolve::{Deprecations, Hop};
+use super::{Gate, GateKind, Health, Report, Standing};
+use crate::decide::api::conditions::{Reason, Statement, Status, Type};
+use crate::decide::api::{BundleId, ClusterExtension, ClusterExtensionStatus, InstallStatus, UpgradeStatus};
+use crate::decide::check::requirements::explain;
+use crate::decide::check::{Problem, ProblemKind};
+use crate::decide::record::Release;
+use crate::decide::resolve::{Deprecations, Hop};
 
 const PATH_SHOWN: usize = 20;
 

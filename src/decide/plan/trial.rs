@@ -6,8 +6,8 @@ use std::time::Duration;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
 use super::{Facts, Health, Situation};
-use crate::program::leaders::Leadership;
-use crate::record::{Led, Trial};
+use crate::decide::plan::program::leaders::Leadership;
+use crate::decide::record::{Led, Trial};
 
 /// How long a release must lead before the next hop, and its operands stay ready. `settleSeconds` may ask for more.
 const LEAST: SignedDuration = SignedDuration::from_secs(10);
@@ -121,8 +121,8 @@ mod tests {
 
     use super::super::{Action, Planner, Sources, Standing};
     use super::*;
-    use crate::record::tests::{at, installed, step};
-    use crate::record::{Leader, ReadyBefore, Record, StepKind};
+    use crate::decide::record::tests::{at, installed, step};
+    use crate::decide::record::{Leader, ReadyBefore, Record, StepKind};
 
     /// A pending upgrade with a leader, operands, a deadline of one minute and 100 s to settle.
     struct Upgrade(Record);

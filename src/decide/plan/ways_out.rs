@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 
-use super::{Facts, Health, Planner, ProblemKind, Route, Situation, Standing, Turn};
-use crate::api::{CatalogFilter, OnFailure, UpgradeConstraintPolicy, WayOut, marks};
-use crate::record::{Record, Step, StepKind};
-use crate::version::{self, Version, pin};
+use super::{Facts, Health, Planner, Route, Situation, Standing, Turn};
+use crate::decide::api::{CatalogFilter, OnFailure, UpgradeConstraintPolicy, WayOut, marks};
+use crate::decide::base::version::{self, Version, pin};
+use crate::decide::check::ProblemKind;
+use crate::decide::record::{Record, Step, StepKind};
 
 /// How many channels are tried, and how many catalogs offered, in place of the selected ones.
 const MOST_TRIED: usize = 10;
@@ -103,7 +104,7 @@ fn former_config(planner: &Planner) -> Option<WayOut> {
         (former, present) if former == present => return None,
         (None, _) => json!(null),
         (Some(former), present) => {
-            json!({"configType": "Inline", "inline": crate::object::merge_patch(present.unwrap_or(&json!({})), former)})
+            json!({"configType": "Inline", "inline": crate::decide::base::object::merge_patch(present.unwrap_or(&json!({})), former)})
         }
     };
     let to = if former.is_some() { "go back to the config that ran last" } else { "drop the config" };

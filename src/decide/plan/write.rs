@@ -7,7 +7,7 @@ pub struct KnownObject<'a> {
     pub wanted: &'a str,
     /// `None` if the watch shows no such object with our labels.
     pub live: Option<Live<'a>>,
-    /// Its [`stamp`](crate::record::Item::stamp) after we last applied it. A live one that differs shows drift.
+    /// Its [`stamp`](crate::decide::record::Item::stamp) after we last applied it. A live one that differs shows drift.
     pub stamp: Option<&'a str>,
     pub role: Role,
     /// A step is pending.

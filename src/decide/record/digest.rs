@@ -5,9 +5,9 @@
 
 use serde_json::{Value, json};
 
-use crate::api::ClusterExtensionSpec;
-use crate::object;
-use crate::resolve::Choice;
+use crate::decide::api::ClusterExtensionSpec;
+use crate::decide::base::object;
+use crate::decide::resolve::Choice;
 
 pub fn choice(spec: &ClusterExtensionSpec) -> Choice {
     Choice { version: spec.source.catalog.version.clone(), channels: spec.source.catalog.channels.clone() }

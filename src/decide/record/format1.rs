@@ -3,8 +3,8 @@
 use serde_json::{Map, Value, json};
 
 use super::{RolledBack, Step, digest};
-use crate::api::ClusterExtensionSpec;
-use crate::object;
+use crate::decide::api::ClusterExtensionSpec;
+use crate::decide::base::object;
 
 /// Replaces each digest that still matches the spec by today's. One that does not match stays, and so still differs.
 pub(super) fn convert_digests(

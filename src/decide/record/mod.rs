@@ -22,11 +22,11 @@ pub use step::{PastStep, RolledBack, Step, StepKind, StepOutcome};
 
 pub use trial::{Leader, Led, ReadyBefore, Trial};
 
-use crate::api::ClusterExtensionSpec;
-use crate::object::ObjectKey;
-use crate::preflight::requirements::Requirement;
-use crate::resolve::Choice;
-use crate::version::Version;
+use crate::decide::api::ClusterExtensionSpec;
+use crate::decide::base::object::ObjectKey;
+use crate::decide::base::version::Version;
+use crate::decide::check::requirements::Requirement;
+use crate::decide::resolve::Choice;
 
 pub const FORMAT: u64 = 2;
 const HISTORY: usize = 10;
@@ -167,7 +167,7 @@ impl Record {
             && self
                 .installed
                 .as_ref()
-                .is_none_or(|installed| crate::version::compare(version, &installed.version).is_gt())
+                .is_none_or(|installed| crate::decide::base::version::compare(version, &installed.version).is_gt())
     }
 
     /// Whether it tells what is installed. It does not if it names no bundle and yet knows of objects on the cluster.

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::inventory::Inventory;
 use super::release::Release;
-use crate::object::{self, ObjectKey};
+use crate::decide::base::object::{self, ObjectKey};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

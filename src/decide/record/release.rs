@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::api::BundleId;
-use crate::fbc::Gvk;
-use crate::object::ObjectKey;
-use crate::preflight::requirements::Requirement;
-use crate::resolve::Choice;
-use crate::version::Version;
+use crate::decide::api::BundleId;
+use crate::decide::base::object::ObjectKey;
+use crate::decide::base::version::Version;
+use crate::decide::check::requirements::Requirement;
+use crate::decide::fbc::Gvk;
+use crate::decide::resolve::Choice;
 
 /// A bundle with all that is needed to render it again, without a registry or a catalog.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

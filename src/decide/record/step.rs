@@ -4,7 +4,7 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::Release;
-use crate::version::Version;
+use crate::decide::base::version::Version;
 
 /// A release that is being applied.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

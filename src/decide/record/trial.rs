@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::version::Version;
+use crate::decide::base::version::Version;
 
 /// Noted when a step begins. The part on leadership outlasts the step, since the next hop waits for it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -5,8 +5,8 @@ use std::collections::{BTreeSet, HashSet};
 use super::graph::{Axis, Graph};
 use super::walk::{self, Stuck};
 use super::{Approval, Hop, Installed, Path, Refusal, Request, Source};
-use crate::text;
-use crate::version::{self, Version};
+use crate::decide::base::text;
+use crate::decide::base::version::{self, Version};
 
 const MOST_LISTED: usize = 10;
 pub(super) const SELF_CERTIFY: &str = "set upgradeConstraintPolicy to SelfCertified";

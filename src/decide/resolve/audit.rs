@@ -9,10 +9,10 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::graph::{Axis, Graph};
-use crate::fbc::{Bundle, Channel, Entry, Package};
-use crate::reference::Reference;
-use crate::version::{self, SkipRange, Version};
-use crate::{object, text};
+use crate::decide::base::reference::Reference;
+use crate::decide::base::version::{self, SkipRange, Version};
+use crate::decide::base::{object, text};
+use crate::decide::fbc::{Bundle, Channel, Entry, Package};
 
 const MOST_LISTED: usize = 8;
 

@@ -10,8 +10,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::{Edge, Installed, Source};
-use crate::fbc::{Bundle, Package};
-use crate::version::{self, Version};
+use crate::decide::base::version::{self, Version};
+use crate::decide::fbc::{Bundle, Package};
 
 /// The bundle that `package` has for one from elsewhere: that of its name, or else that of its version, as in OLM v1.
 pub(super) fn stand_in<'a>(package: &'a Package, name: &str, version: &Version) -> Option<&'a Arc<Bundle>> {

@@ -7,12 +7,14 @@
 mod advice;
 pub mod audit;
 mod graph;
+pub mod mirror;
 mod outlook;
 mod path;
 mod request;
+pub mod solve;
 mod walk;
 
-use crate::fbc::Entry;
+use crate::decide::fbc::Entry;
 pub use outlook::{Outlook, OutlookReason, outlook, outlook_along};
 pub use path::{Edge, Hop, Path, Refusal};
 pub use request::{Approval, Choice, Installed, Request, Source};

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use super::advice::{self, SELF_CERTIFY};
 use super::{Approval, Edge, Hop, Installed, Path, Request, Source, walk};
-use crate::fbc::Bundle;
-use crate::version;
+use crate::decide::base::version;
+use crate::decide::fbc::Bundle;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OutlookReason {

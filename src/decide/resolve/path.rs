@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::Installed;
-use crate::fbc::Bundle;
+use crate::decide::fbc::Bundle;
 
 /// What allows a hop. Of several, the first in this order is named.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::fbc::{Bundle, Package};
-use crate::version::{self, Range, Version};
+use crate::decide::base::version::{self, Range, Version};
+use crate::decide::fbc::{Bundle, Package};
 
 /// A selected catalog that has the package.
 #[derive(Clone, Debug)]

@@ -9,8 +9,8 @@ use std::sync::Arc;
 
 use super::graph::{Axis, Graph, Node, Route};
 use super::{Approval, Edge, Hop, Installed, Path, Request, Source};
-use crate::fbc::{Bundle, Package};
-use crate::version::{self, Range, Version};
+use crate::decide::base::version::{self, Range, Version};
+use crate::decide::fbc::{Bundle, Package};
 
 pub(super) enum Stuck {
     Nothing,

@@ -9,8 +9,8 @@ mod draw;
 use std::sync::Arc;
 
 use fastrand::Rng;
-use ratline::apply::crd_safety;
-use ratline::preflight::crd::{Verdict, Waivers, compare};
+use ratline::cluster::apply::crd_safety;
+use ratline::decide::check::crd::{Verdict, Waivers, compare};
 use regex::Regex;
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -205,7 +205,8 @@ impl Batch<'_> {
 
     /// Why the object can no longer be labelled, lose its finalizer or take an apply, if it cannot.
     fn stuck(&self, object: &Value) -> Option<String> {
-        let (version, name) = (ratline::object::group_version(object).1, text(&object["metadata"]["name"]));
+        let (version, name) =
+            (ratline::decide::base::object::group_version(object).1, text(&object["metadata"]["name"]));
         let edit = json!({"metadata": {"labels": {"new": "yes"}, "finalizers": null}});
         let path = self.path(version, &name) + "?dryRun=All";
         let edited = self.cluster.request(Method::PATCH, &path, Some(("application/merge-patch+json", &edit)));
@@ -218,7 +219,8 @@ impl Batch<'_> {
 
     fn can_be_created(&self, object: &Value) -> bool {
         let copy = json!({"spec": object["spec"], "status": object["status"]});
-        self.apply(ratline::object::group_version(object).1, "copy", "fieldManager=user&dryRun=All", copy).is_ok()
+        self.apply(ratline::decide::base::object::group_version(object).1, "copy", "fieldManager=user&dryRun=All", copy)
+            .is_ok()
     }
 
     fn ask(&self, case: &Case, objects: &[&Value]) -> Verdict {

@@ -9,10 +9,10 @@ use std::collections::BTreeMap;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use ratline::bundle::{self, Config};
-use ratline::certs::Material;
-use ratline::limits::Limits;
-use ratline::object::ObjectKey;
+use ratline::decide::base::limits::Limits;
+use ratline::decide::base::object::ObjectKey;
+use ratline::decide::bundle::certs::Material;
+use ratline::decide::bundle::{self, Config};
 use reqwest::Method;
 use serde_json::{Value, json};
 

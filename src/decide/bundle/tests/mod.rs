@@ -9,7 +9,7 @@ mod rendering;
 use serde_json::json;
 
 use super::*;
-use crate::document;
+use crate::decide::base::document;
 
 pub(crate) fn yaml(text: &str) -> Value {
     document::parse(text.as_bytes(), &Limits::DEFAULT).unwrap().remove(0)

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::world::{Decided, Pods, World, pin};
-use crate::fleet::Fleet;
-use crate::preflight::requirements::{ClusterFacts, Need, Requirement};
-use crate::record::Record;
+use crate::decide::check::requirements::{ClusterFacts, Need, Requirement};
+use crate::decide::fleet::Fleet;
+use crate::decide::record::Record;
 
 const CHAIN: &str = "stable: 1.0.0; 2.0.0 r=1.0.0; 3.0.0 r=2.0.0";
 const PAIR: &str = "stable: 1.0.0; 2.0.0 r=1.0.0";

@@ -12,12 +12,13 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::world::{Decided, Pods, World, catalog, config, pin};
-use crate::api::{Approval, OnFailure, UpgradeConstraintPolicy};
-use crate::fbc::Package;
-use crate::plan::*;
-use crate::record::tests::at;
-use crate::record::{Release, StepKind};
-use crate::version::{Range, Version};
+use crate::decide::api::{Approval, OnFailure, UpgradeConstraintPolicy};
+use crate::decide::base::version::{Range, Version};
+use crate::decide::check::Problem;
+use crate::decide::fbc::Package;
+use crate::decide::plan::*;
+use crate::decide::record::tests::at;
+use crate::decide::record::{Release, StepKind};
 
 /// The catalogs that a publisher switches between, and where the extension starts.
 struct Scenario {
@@ -104,7 +105,7 @@ impl State {
         self.world.spec.source.catalog.version.as_ref()?.parse().ok()
     }
 
-    fn entries(&self) -> impl Iterator<Item = &crate::fbc::Entry> {
+    fn entries(&self) -> impl Iterator<Item = &crate::decide::fbc::Entry> {
         let channels = self.package().into_iter().flat_map(|it| it.selected(&self.world.spec.source.catalog.channels));
         channels.flat_map(|(_, channel)| &channel.entries)
     }
@@ -185,7 +186,7 @@ impl State {
     /// What the preview announces is what then begins, and each way out leads out.
     fn check_forecasts(&self, report: &Report) {
         let mut calm = World { denies_writes: false, refuses_hops: false, ..self.world.clone() };
-        let is_valid = crate::bundle::Config::parse(calm.spec.inline_config()).is_ok();
+        let is_valid = crate::decide::bundle::Config::parse(calm.spec.inline_config()).is_ok();
         if is_valid && !calm.spec.is_paused() && calm.spec.upgrade().settle_seconds == 0 {
             calm.maintain();
             let facts = calm.facts(&Planner::new(calm.situation()));

@@ -3,11 +3,11 @@
 use serde_json::{Value, json};
 
 use super::world::{World, merge};
-use crate::api::{ClusterExtensionSpec, InstallStatus};
-use crate::object::ObjectKey;
-use crate::plan::recovery::*;
-use crate::record::tests::installed;
-use crate::record::{Record, Unreadable};
+use crate::decide::api::{ClusterExtensionSpec, InstallStatus};
+use crate::decide::base::object::ObjectKey;
+use crate::decide::plan::recovery::*;
+use crate::decide::record::tests::installed;
+use crate::decide::record::{Record, Unreadable};
 
 fn spec(catalog: Value) -> ClusterExtensionSpec {
     let mut spec = json!({"namespace": "ops", "source": {"sourceType": "Catalog", "catalog": {"packageName": "db"}}});

@@ -3,9 +3,9 @@
 
 use std::collections::HashSet;
 
-use crate::fleet::Fleet;
-use crate::object::ObjectKey;
-use crate::record::tests::installed;
+use crate::decide::base::object::ObjectKey;
+use crate::decide::fleet::Fleet;
+use crate::decide::record::tests::installed;
 
 const NAMES: [&str; 3] = ["a", "b", "c"];
 

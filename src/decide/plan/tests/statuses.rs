@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::world::{World, config, pin};
-use crate::plan::*;
-use crate::resolve::tests::source;
+use crate::decide::plan::*;
+use crate::decide::resolve::tests::source;
 
 const CHAIN: &str = "stable: 1.0.0; 1.1.0 r=1.0.0; 1.2.0 r=1.1.0";
 

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::world::{World, catalog, config, pin};
-use crate::plan::pipeline::check_contents;
-use crate::plan::*;
-use crate::record::tests::{at, installed, step};
-use crate::record::{Declared, Record, StepKind};
+use crate::decide::plan::pipeline::check_contents;
+use crate::decide::plan::*;
+use crate::decide::record::tests::{at, installed, step};
+use crate::decide::record::{Declared, Record, StepKind};
 
 const CHAIN: &str = "stable: 1.0.0; 1.1.0 r=1.0.0; 1.2.0 r=1.1.0";
 

@@ -4,7 +4,7 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use super::world::{World, config, pin};
-use crate::plan::Standing;
+use crate::decide::plan::Standing;
 
 const CHAIN: &str = "stable: 1.0.0; 1.1.0 r=1.0.0; 1.2.0 r=1.1.0";
 const CLOSED: &str = "2026-03-28T12:00:00Z";

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::api::{ClusterExtension, ClusterExtensionSpec, ClusterExtensionStatus, WayOut};
-use crate::plan::write::{self, Decision, KnownObject, Live};
-use crate::plan::*;
-use crate::preflight::requirements::{self, Requirement};
-use crate::record::tests::at;
-use crate::record::{Record, Release};
-use crate::resolve::tests::source;
-use crate::version::Version;
+use crate::decide::api::{ClusterExtension, ClusterExtensionSpec, ClusterExtensionStatus, WayOut};
+use crate::decide::base::version::Version;
+use crate::decide::check::Problem;
+use crate::decide::check::requirements::{self, Requirement};
+use crate::decide::plan::write::{self, Decision, KnownObject, Live};
+use crate::decide::plan::*;
+use crate::decide::record::tests::at;
+use crate::decide::record::{Record, Release};
+use crate::decide::resolve::tests::source;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Pods {
@@ -26,7 +27,7 @@ pub struct World {
     pub spec: Arc<ClusterExtensionSpec>,
     pub sources: Arc<Sources>,
     pub record: Arc<Record>,
-    pub neighbours: crate::neighbours::Neighbours,
+    pub neighbours: crate::decide::fleet::neighbours::Neighbours,
     pub kubernetes: Version,
     pub now: Timestamp,
     /// Stands for the digest of the Deployment on the cluster.
@@ -69,7 +70,7 @@ pub fn merge(target: &mut Value, patch: &Value) {
     }
     for (name, value) in fields {
         match value {
-            Value::Null => crate::object::remove(target, "", name),
+            Value::Null => crate::decide::base::object::remove(target, "", name),
             value => merge(&mut target[name], value),
         }
     }
@@ -199,7 +200,8 @@ impl World {
         let (record, draft) = match planner.next(&facts) {
             Action::Begin(mut draft) => {
                 let is_refused = self.refuses_hops && draft.hop().is_some();
-                let checked = crate::bundle::Config::parse(draft.step.release.config.as_ref()).map_err(Problem::from);
+                let checked =
+                    crate::decide::bundle::Config::parse(draft.step.release.config.as_ref()).map_err(Problem::from);
                 if let Some(problem) = checked
                     .err()
                     .or(is_refused.then(|| Problem::fault("a check refuses it")))

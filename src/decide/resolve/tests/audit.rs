@@ -1,7 +1,7 @@
 //! The faults that an audit finds in a package.
 
 use super::*;
-use crate::resolve::audit::audit;
+use crate::decide::resolve::audit::audit;
 
 fn findings(channels: &[&str]) -> Vec<String> {
     audit(&package(channels)).iter().map(|found| format!("{:?}: {}", found.severity, found.message)).collect()

@@ -10,8 +10,8 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::fbc::{Package, PackageBuilder};
-use crate::version::{self, Version};
+use crate::decide::base::version::{self, Version};
+use crate::decide::fbc::{Package, PackageBuilder};
 
 /// A bundle is written `1.2.0`, or `1.2.0@other` for a second one of that version. Its name is `op.v` and that.
 fn name(bundle: &str) -> String {

@@ -1,0 +1,296 @@
+//! From a preview to a plan: reading as many of its bundles, and making as many checks, as the flags ask for.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::crds::{Crds, Effect};
+use super::diff::Diff;
+use super::listing::{ClosedGate, Needed, Plan, Step};
+use crate::cli::case::{Case, Live};
+use crate::cli::pull::Pull;
+use crate::cli::rehearsal::{Rehearsal, RenderArgs, Setback};
+use crate::cluster::{apply, records};
+use crate::decide::base::text;
+use crate::decide::check::requirements::{self, Requirement};
+use crate::decide::fbc::{Bundle, Gvk};
+use crate::decide::fleet::Fleet;
+use crate::decide::plan::{self, Move, Prepared, Preview, Previewed};
+use crate::decide::record::{Release, StepKind};
+use crate::decide::resolve::mirror;
+use crate::decide::resolve::{self, Deprecations, Hop, Outlook, OutlookReason};
+
+#[derive(Clone, Copy, clap::Args)]
+pub struct Depth {
+    /// Show for each step the objects and values that change, the RBAC that is gained, and the CRD findings
+    #[arg(long)]
+    pub diff: bool,
+    /// List every image that the path needs, for mirroring
+    #[arg(long)]
+    pub images: bool,
+    /// Make every check on every step, and exit with 1 if one would be refused
+    #[arg(long)]
+    pub strict: bool,
+}
+
+pub struct Examiner<'a> {
+    depth: Depth,
+    rendering: &'a RenderArgs,
+    pull: &'a Pull,
+    /// Read on first use. It gains the objects of each plan, so that two extensions in the files can collide.
+    fleet: Option<Fleet>,
+    /// The package and bundle at which each extension's plan ends, since one may be what another requires.
+    coming: Vec<(String, Arc<Bundle>)>,
+}
+
+/// Which of the controller's checks on the cluster a step gets.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Check {
+    /// All of them.
+    First,
+    /// All but that of the live CRDs, which the steps before it will have changed.
+    Later,
+    Skip,
+}
+
+/// One extension's plan while it is being made.
+struct Walk<'a> {
+    case: &'a Case,
+    rehearsal: Rehearsal<'a>,
+    crds: Crds<'a>,
+    /// The objects before the next step.
+    before: Vec<Value>,
+    plan: Plan,
+}
+
+impl<'a> Examiner<'a> {
+    pub fn new(depth: Depth, rendering: &'a RenderArgs, pull: &'a Pull, all: &[(&Case, Preview)]) -> Self {
+        let end = |(case, preview): &(&Case, Preview)| {
+            let last = preview.steps.iter().rev().filter(|step| !step.needs_edit).find_map(Previewed::hop)?;
+            Some((case.spec.package().to_owned(), last.bundle.clone()))
+        };
+        Self { depth, rendering, pull, fleet: None, coming: all.iter().filter_map(end).collect() }
+    }
+
+    pub async fn examine(&mut self, case: &Case, preview: &Preview) -> Plan {
+        let Depth { diff, images, strict } = self.depth;
+        let mut rehearsal = Rehearsal::new(case, preview, self.rendering, self.pull);
+        rehearsal.any_scope = !diff && !strict && case.live.is_none();
+        let mut walk =
+            Walk { case, rehearsal, crds: Crds::new(case), before: Vec::new(), plan: outline(case, preview) };
+        if walk.plan.steps.is_empty() {
+            return walk.plan;
+        }
+        if let Err(setback) = self.start(&mut walk, preview).await {
+            walk.give_up(setback, None, true);
+            return walk.plan;
+        }
+        let offset = usize::from(preview.under_way.is_some());
+        for (number, step) in preview.steps.iter().enumerate() {
+            // The first step of a live extension is always checked, since the controller may be refusing it now.
+            let check = match number {
+                0 if strict || case.live.is_some() => Check::First,
+                _ if strict => Check::Later,
+                _ => Check::Skip,
+            };
+            let is_needed = !step.needs_edit && (diff || images || strict);
+            if !is_needed && !diff && check == Check::Skip {
+                break;
+            }
+            let listed = offset + number;
+            if let Err(setback) = self.rehearse(&mut walk, step, listed, check).await {
+                walk.give_up(setback, Some(listed), is_needed);
+                break;
+            }
+        }
+        let mut plan = walk.plan;
+        let refusal = plan.steps.iter().filter(|step| !step.needs_edit).find_map(|step| step.refused.clone());
+        plan.failure = plan.failure.or(refusal.filter(|_| strict));
+        plan
+    }
+
+    /// Reads the releases that are in the record, as far as they are needed.
+    async fn start(&self, walk: &mut Walk<'_>, preview: &Preview) -> Result<(), Setback> {
+        let (Depth { diff, images, strict }, record) = (self.depth, &walk.case.record);
+        if let Some(installed) = record.installed.as_ref().filter(|_| diff || strict) {
+            if walk.rehearsal.can_read(installed) {
+                let (objects, _) = walk.recorded(installed).await?;
+                walk.pass(&objects);
+            } else {
+                let name = &installed.name;
+                walk.plan.warnings.push(format!("no catalog has {name}, so the first hop is taken as a new install"));
+            }
+        }
+        let Some(pending) = record.pending.as_ref().filter(|_| diff || images || strict) else { return Ok(()) };
+        let (after, related_images) = walk.recorded(&pending.release).await?;
+        match (&preview.under_way, walk.plan.steps.first_mut()) {
+            (Some(hop), Some(step)) => {
+                step.diff = diff.then(|| Diff::between(&walk.before, &after, Vec::new()));
+                walk.plan.images.extend(mirror::images(&hop.bundle, &after, &related_images));
+                walk.pass(&after);
+            }
+            // The next step replaces this one, and prunes what either release has left.
+            _ => walk.pass(&[walk.before.clone(), after].concat()),
+        }
+        Ok(())
+    }
+
+    /// Renders a step, checks it, and fills in the plan's entry number `listed`.
+    async fn rehearse(
+        &mut self,
+        walk: &mut Walk<'_>,
+        previewed: &Previewed,
+        listed: usize,
+        check: Check,
+    ) -> Result<(), Setback> {
+        let mut prepared = walk.rehearsal.prepare(&previewed.to).await?;
+        let (mut refused, after) = (None, prepared.desired.objects());
+        let mut needed: Vec<Needed> =
+            requirements_of(&prepared).iter().map(|it| Needed { requirement: it.to_string(), met: None }).collect();
+        if let Some(live) = &walk.case.live {
+            let unmet = self.unmet(requirements_of(&prepared), walk.case, live).await?;
+            for (needed, requirement) in needed.iter_mut().zip(requirements_of(&prepared)) {
+                needed.met = Some(!unmet.contains(requirement));
+            }
+            if check != Check::Skip {
+                // The controller's check sees only today's cluster, so it is spared what the other plans will meet.
+                let all = std::mem::replace(&mut prepared.draft.step.release.requirements, unmet);
+                let coming = Vec::from_iter(self.coming.iter().map(|(name, it)| (name.clone(), it.version.clone())));
+                refused = walk
+                    .rehearsal
+                    .admit(&prepared, live, (self.fleet(live).await?, &coming), check == Check::First)
+                    .await
+                    .err();
+                prepared.draft.step.release.requirements = all;
+            }
+        }
+        if let Some(hop) = previewed.hop().filter(|_| !previewed.needs_edit) {
+            walk.plan.images.extend(mirror::images(&hop.bundle, &after, &prepared.related_images));
+        }
+        let mut findings = Vec::new();
+        if self.depth.diff || self.depth.strict {
+            findings = walk.crds.advance(&after).await.map_err(|error| Setback::Unread(text::causes(&*error)))?;
+        }
+        // On a cluster, `admit` has judged the CRDs of the first step already. A step back is never refused for an
+        // unsafe CRD: it leaves that CRD as it is.
+        if previewed.hop().is_some() && (check != Check::First || walk.case.live.is_none()) {
+            let unsafe_ones = findings.iter().filter(|it| it.effect == Effect::Refused).map(|it| it.finding.clone());
+            let problem =
+                apply::unsafe_crds(&Vec::from_iter(unsafe_ones), &walk.case.name, &walk.case.spec.crd_safety());
+            refused = refused.or(problem.map(|problem| prepared.draft.explain(problem)));
+        }
+        let warnings = prepared.notices.iter().filter(|it| it.is_warning && it.reason != "OutsideDefaultChannel");
+        walk.plan.warnings.extend(warnings.map(|notice| notice.message.clone()));
+        let Some(step) = walk.plan.steps.get_mut(listed) else { return Ok(()) };
+        step.refused = step.refused.take().or(refused.map(|problem| problem.to_string()));
+        step.requirements = needed;
+        step.diff = self.depth.diff.then(|| Diff::between(&walk.before, &after, findings));
+        walk.rehearsal.finish(&prepared);
+        walk.before = after;
+        Ok(())
+    }
+
+    /// The requirements that the cluster would not meet even once the other extensions' plans had run.
+    async fn unmet(&mut self, all: &[Requirement], case: &Case, live: &Live) -> Result<Vec<Requirement>, Setback> {
+        let installed = self.fleet(live).await?.packages_beside(&case.name);
+        let mut facts = apply::requirement_facts(&live.cluster, all, installed).await.map_err(unread)?;
+        for (package, bundle) in self.coming.iter().filter(|(package, _)| package != case.spec.package()) {
+            facts.packages.push((package.clone(), bundle.version.clone()));
+            facts.apis.extend(bundle.provides.iter().map(|api| Gvk::clone(api)));
+        }
+        Ok(requirements::unmet(all, &facts).into_iter().cloned().collect())
+    }
+
+    async fn fleet(&mut self, live: &Live) -> Result<&mut Fleet, Setback> {
+        let fleet = match self.fleet.take() {
+            Some(fleet) => fleet,
+            None => records::read_fleet(&live.cluster, &live.controller_namespace).await.map_err(unread)?,
+        };
+        Ok(self.fleet.insert(fleet))
+    }
+}
+
+impl Walk<'_> {
+    async fn recorded(&mut self, release: &Release) -> Result<(Vec<Value>, Vec<String>), Setback> {
+        let recorded = self.rehearsal.recorded(release).await?;
+        Ok((recorded.desired.objects(), recorded.related_images))
+    }
+
+    /// Takes these objects to be on the cluster.
+    fn pass(&mut self, objects: &[Value]) {
+        self.crds.assume(objects);
+        self.before = objects.to_vec();
+    }
+
+    /// Without this step's objects, nothing after it can be told. That fails the command if they were asked for.
+    fn give_up(&mut self, setback: Setback, listed: Option<usize>, was_asked_for: bool) {
+        let cause = match (setback, listed.and_then(|listed| self.plan.steps.get_mut(listed))) {
+            (Setback::Refused(problem), Some(step)) => step.refused.insert(problem.to_string()).clone(),
+            (Setback::Refused(problem), None) => problem.to_string(),
+            (Setback::Unread(cause), _) if was_asked_for => cause,
+            (Setback::Unread(cause), _) => return self.plan.warnings.push(format!("not checked: {cause}")),
+        };
+        self.plan.failure = was_asked_for.then_some(cause);
+    }
+}
+
+fn unread(error: crate::cluster::Error) -> Setback {
+    Setback::Unread(error.to_string())
+}
+
+fn requirements_of(prepared: &Prepared) -> &[Requirement] {
+    if prepared.draft.hop().is_some() { &prepared.draft.step.release.requirements } else { &[] }
+}
+
+/// The plan as far as the catalogs alone tell it.
+fn outline(case: &Case, preview: &Preview) -> Plan {
+    let sources = case.sources.as_deref().unwrap_or_default();
+    let under_way = preview.under_way.iter().map(|hop| Step { pending: true, ..of_hop(hop, sources.len() > 1) });
+    let steps = preview.steps.iter().filter_map(|previewed| {
+        let step = match &previewed.to {
+            Move::Hop(hop) => of_hop(hop, sources.len() > 1),
+            Move::Reconfigure => of_release(StepKind::Reconfigure, preview.start.running()?),
+            Move::Back(_) => of_release(StepKind::Return, preview.start.installed.as_ref()?),
+        };
+        let (gate, refused) = (previewed.gate.as_ref().map(ClosedGate::from), previewed.refusal.as_ref());
+        Some(Step { gate, refused: refused.map(ToString::to_string), needs_edit: previewed.needs_edit, ..step })
+    });
+    let obstacle = preview.obstacle.as_ref().map(ToString::to_string);
+    let mut plan = Plan {
+        name: case.name.clone(),
+        installed: case.record.installed.as_ref().map(|installed| installed.version.clone()),
+        steps: under_way.chain(steps).collect(),
+        failure: obstacle.clone(),
+        obstacle,
+        ..Plan::default()
+    };
+    let Ok(request) = plan::request_in(&case.situation(), case.record.running()) else { return plan };
+    let hops = || preview.steps.iter().filter_map(Previewed::hop);
+    if plan.obstacle.is_none() && (hops().next().is_none() || preview.steps.iter().any(|step| step.needs_edit)) {
+        let Outlook { reason, message } = resolve::outlook(&request, sources);
+        plan.outlook = (reason != OutlookReason::UpToDate).then(|| format!("{reason:?}: {message}"));
+    }
+    plan.warnings.extend(hops().filter_map(plan::notice::Notice::of_default_channel).map(|notice| notice.message));
+    if let Some(catalog) = &preview.catalog {
+        let Deprecations { package, channel, bundle } = resolve::deprecations(&request, sources, catalog);
+        let deprecated = [("the package", package), ("a channel", channel), ("the running bundle", bundle)];
+        let deprecated =
+            deprecated.into_iter().filter_map(|(what, why)| Some(format!("{what} is deprecated: {}", why?)));
+        plan.warnings.extend(deprecated);
+    }
+    plan
+}
+
+fn of_hop(hop: &Hop, names_catalog: bool) -> Step {
+    Step {
+        edge: Some(hop.edge),
+        deprecated: hop.bundle.deprecation.clone(),
+        leaves_default_channel: hop.leaves_default_channel.clone(),
+        catalog: names_catalog.then(|| hop.catalog.clone()),
+        ..Step::new(&hop.bundle.name, &hop.bundle.version)
+    }
+}
+
+fn of_release(kind: StepKind, release: &Release) -> Step {
+    Step { kind: Some(kind), ..Step::new(&release.name, &release.version) }
+}

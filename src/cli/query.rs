@@ -1,0 +1,303 @@
+//! What to plan: a package, a live extension or the extensions in files, with flags laid over them to ask "what if".
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+
+use super::case::{Case, Live};
+use super::catalogs::{CatalogArgs, CatalogList};
+use super::live::{self, Records};
+use super::rehearsal::RenderArgs;
+use super::{Error, output, resources};
+use crate::cluster::Cluster;
+use crate::cluster::apply::Watches;
+use crate::cluster::records;
+use crate::decide::api::{Approval, ClusterExtension, ClusterExtensionSpec, InstallStatus, UpgradeConstraintPolicy};
+use crate::decide::base::text;
+use crate::decide::base::version::{self, Range, Version};
+use crate::decide::fbc::Bundle;
+use crate::decide::fleet::Fleet;
+use crate::decide::fleet::neighbours::Neighbours;
+use crate::decide::record::{Record, Release};
+use crate::decide::resolve::Source;
+
+#[derive(clap::Args)]
+pub struct Query {
+    /// Start from this ClusterExtension's spec and record; other flags override them
+    #[arg(long, short, value_name = "NAME")]
+    pub extension: Option<String>,
+    /// The installed version [default: none, a first install]
+    #[arg(long, value_name = "VERSION", value_parser = exact)]
+    installed: Option<Version>,
+    /// The installed bundle's name, if it has left the catalog
+    #[arg(long, value_name = "NAME")]
+    installed_bundle: Option<String>,
+    /// The version or range to reach [default: any]
+    #[arg(long, value_name = "RANGE")]
+    version: Option<String>,
+    /// A channel to follow (repeatable) [default: all]
+    #[arg(long = "channel", value_name = "NAME")]
+    channels: Vec<String>,
+    /// Ignore the edges, as upgradeConstraintPolicy: SelfCertified does
+    #[arg(long)]
+    self_certified: bool,
+    /// Go no higher, as under Manual approval
+    #[arg(long, value_name = "VERSION", value_parser = exact)]
+    approved_version: Option<Version>,
+    /// Leave out bundles that need a newer Kubernetes [default: the cluster's, if one is used]
+    #[arg(long, value_name = "VERSION", value_parser = kubernetes)]
+    kubernetes_version: Option<Version>,
+    #[command(flatten)]
+    pub catalogs: CatalogArgs,
+    #[command(flatten)]
+    records: Records,
+}
+
+/// Parses a version flag.
+pub fn exact(text: &str) -> Result<Version, semver::Error> {
+    text.strip_prefix('v').unwrap_or(text).parse()
+}
+
+fn kubernetes(text: &str) -> Result<Version, &'static str> {
+    version::of_kubernetes(text).ok_or("write a version such as 1.33 or 1.33.4")
+}
+
+impl Query {
+    pub fn names_a_start(&self) -> bool {
+        self.extension.is_some() || self.installed.is_some() || self.installed_bundle.is_some()
+    }
+
+    /// The extension that `--extension` names, or else one of `package` that is made up from the flags.
+    pub async fn load(&self, package: Option<&str>, rendering: &RenderArgs) -> Result<Case, Error> {
+        self.version.as_deref().map(str::parse::<Range>).transpose()?;
+        let (extension, cluster) = match (&self.extension, package) {
+            (Some(name), _) => {
+                let cluster = self.catalogs.connection.cluster().await?;
+                (live::extension(&cluster, name).await?, Some(cluster))
+            }
+            (None, Some(package)) => {
+                let mut spec = ClusterExtensionSpec { namespace: package.to_owned(), ..Default::default() };
+                package.clone_into(&mut spec.source.catalog.package_name);
+                (ClusterExtension::new(package, spec), None)
+            }
+            (None, None) => return Err("name a package with --package, or an extension with --extension".into()),
+        };
+        if let Some(package) = package.filter(|package| *package != extension.spec.package()) {
+            return Err(format!("the extension is of package {:?}, not {package:?}", extension.spec.package()).into());
+        }
+        let catalogs = self.catalogs.list(&[]).await?;
+        let on_cluster = cluster.as_ref().map(|cluster| (cluster, Some(&extension)));
+        self.case(&ClusterExtension { status: None, ..extension.clone() }, on_cluster, &catalogs, rendering).await
+    }
+
+    /// The ClusterExtensions in files. The cluster is used if there is one.
+    pub async fn load_files(&self, files: &[PathBuf], rendering: &RenderArgs) -> Result<Vec<Case>, Error> {
+        let (extensions, catalogs) = resources::read(files, &self.catalogs.pull.limits)?;
+        self.cases(&extensions, &self.catalogs.list(&catalogs).await?, rendering).await
+    }
+
+    /// As [`load_files`](Self::load_files), for a command that uses the catalogs too.
+    pub async fn cases(
+        &self,
+        extensions: &[ClusterExtension],
+        catalogs: &CatalogList<'_>,
+        rendering: &RenderArgs,
+    ) -> Result<Vec<Case>, Error> {
+        let needs_start = !self.names_a_start() && extensions.iter().any(|it| reported(it).is_none());
+        let cluster = self.find_cluster(needs_start).await?;
+        let mut cases: Vec<Case> = Vec::new();
+        for extension in extensions {
+            let name = extension.name_any();
+            let on_cluster =
+                cluster.as_ref().map(|(cluster, all)| (cluster, all.iter().find(|it| it.name_any() == name)));
+            let case = self.case(extension, on_cluster, catalogs, rendering).await;
+            cases.push(case.map_err(|error| format!("{name}: {}", text::causes(&*error)))?);
+        }
+        Ok(cases)
+    }
+
+    /// The cluster with its extensions. One that does not answer is an error if it must tell what is installed, since
+    /// an upgrade would otherwise be planned as a first install.
+    async fn find_cluster(&self, needs_start: bool) -> Result<Option<(Cluster, Vec<ClusterExtension>)>, Error> {
+        let connection = &self.catalogs.connection;
+        let cluster = match connection.cluster().await {
+            Ok(cluster) => cluster,
+            Err(error) if connection.is_named() => return Err(error),
+            Err(_) => return Ok(None),
+        };
+        match live::all(&cluster).await {
+            Ok(all) => Ok(Some((cluster, all))),
+            Err(error) if needs_start => Err(format!(
+                "{}\nto plan without the cluster, pass --installed, or set KUBECONFIG=/dev/null for first installs",
+                text::causes(&*error)
+            )
+            .into()),
+            Err(error) => {
+                output::note("warning", &format!("planning without the cluster: {}", text::causes(&*error)));
+                Ok(None)
+            }
+        }
+    }
+
+    /// `on_cluster` is the cluster, with the extension of this name that it has now.
+    async fn case(
+        &self,
+        extension: &ClusterExtension,
+        on_cluster: Option<(&Cluster, Option<&ClusterExtension>)>,
+        catalogs: &CatalogList<'_>,
+        rendering: &RenderArgs,
+    ) -> Result<Case, Error> {
+        let (name, mut spec) = (extension.name_any(), extension.spec.clone());
+        self.lay_over(&mut spec);
+        rendering.lay_over(&mut spec, &self.catalogs.pull.limits)?;
+        if spec.is_paused() {
+            output::note("warning", &format!("{name} is paused, so it takes no hop until spec.paused is cleared"));
+        }
+        let sources = catalogs.sources(spec.source.catalog.selector.as_ref(), spec.package()).await?;
+        let mut case = Case {
+            record: Record::new(spec.package(), &spec.namespace),
+            catalogs: catalogs.open(spec.source.catalog.selector.as_ref()).await?.unwrap_or_default(),
+            fleet: Fleet::default(),
+            neighbours: Neighbours::default(),
+            kubernetes: self.kubernetes_version.clone(),
+            is_assumed: false,
+            is_scope_known: false,
+            live: None,
+            name,
+            spec,
+            sources,
+        };
+        if let Some((cluster, existing)) = on_cluster {
+            existing.map(|existing| check_immutable(&existing.spec, &extension.spec)).transpose()?;
+            self.read_cluster(&mut case, cluster, existing).await?;
+        }
+        self.assume_start(&mut case, reported(extension))?;
+        if let Some(live) = case.live.as_ref().filter(|_| case.record.running().is_none()) {
+            let crds = Watches::new(&live.cluster, |_, _, _| {});
+            case.record.trial.kept_version = crds.kept_version(case.spec.package()).await?;
+        }
+        Ok(case)
+    }
+
+    /// Adds what the cluster tells: the record of the `existing` extension, its neighbours, and Kubernetes' version.
+    async fn read_cluster(
+        &self,
+        case: &mut Case,
+        cluster: &Cluster,
+        existing: Option<&ClusterExtension>,
+    ) -> Result<(), Error> {
+        let controller_namespace = self.records.controller_namespace.clone();
+        if let Some(existing) = existing {
+            case.record = self.records.trusted(cluster, existing).await?;
+        }
+        match records::read_fleet(cluster, &controller_namespace).await {
+            Ok(fleet) => (case.neighbours, case.fleet) = (fleet.neighbours_of(&case.name), fleet),
+            Err(error) => output::note("warning", &format!("planning without its neighbours: {error}")),
+        }
+        if case.kubernetes.is_none() {
+            case.kubernetes = version::of_kubernetes(&cluster.version().await?);
+        }
+        let status = existing.and_then(|it| it.status.clone());
+        case.live = Some(Live { cluster: cluster.clone(), controller_namespace, status });
+        Ok(())
+    }
+
+    /// If the flags, or else the `reported` status in a file, name another installed bundle than the record does, makes
+    /// up a record in which that bundle is installed and has long been healthy.
+    fn assume_start(&self, case: &mut Case, reported: Option<&InstallStatus>) -> Result<(), Error> {
+        let (sources, recorded) = (case.sources.as_deref().unwrap_or_default(), case.record.installed.as_ref());
+        let (start, scope) = match (self.start(case.spec.package(), sources)?, reported) {
+            (None, Some(status)) => (Some(start_of_status(status)?), status.watch_namespace.clone()),
+            (from_flags, _) => (from_flags, None),
+        };
+        let scope = scope.or_else(|| Some(recorded?.watch_namespace.clone()));
+        case.is_scope_known = scope.is_some();
+        let Some(mut start) = start.filter(|start| recorded.is_none_or(|recorded| recorded.name != start.name)) else {
+            return Ok(());
+        };
+        let entry = sources.iter().find_map(|source| source.package.bundle(&start.name));
+        if let Some(entry) = entry.filter(|_| start.image.is_empty()) {
+            start.image.clone_from(&entry.image);
+        }
+        start.catalog = recorded.and_then(|recorded| recorded.catalog.clone());
+        (start.config, start.watch_namespace) = (case.spec.inline_config().cloned(), scope.unwrap_or_default());
+        case.is_assumed = true;
+        case.record = Record {
+            installed: Some(start),
+            healthy_since: Some(Timestamp::UNIX_EPOCH),
+            pending: None,
+            rolled_back: None,
+            trial: Default::default(),
+            ..case.record.clone().fully_pruned()
+        };
+        Ok(())
+    }
+
+    fn lay_over(&self, spec: &mut ClusterExtensionSpec) {
+        let filter = &mut spec.source.catalog;
+        filter.version = self.version.clone().or(filter.version.take());
+        if self.self_certified {
+            filter.upgrade_constraint_policy = UpgradeConstraintPolicy::SelfCertified;
+        }
+        if !self.channels.is_empty() {
+            filter.channels.clone_from(&self.channels);
+        }
+        if let Some(version) = &self.approved_version {
+            let upgrade = spec.upgrade.get_or_insert_default();
+            (upgrade.approval, upgrade.approved_version) = (Approval::Manual, Some(version.to_string()));
+        }
+    }
+
+    /// The installed bundle that the flags name, completed from the catalogs.
+    fn start(&self, package: &str, sources: &[Source]) -> Result<Option<Release>, Error> {
+        let bundles = || sources.iter().flat_map(|source| source.package.bundles.iter().rev());
+        let (name, version) = match (&self.installed_bundle, &self.installed) {
+            (None, None) => return Ok(None),
+            (Some(name), Some(version)) => (name.clone(), version.clone()),
+            (Some(name), None) => match bundles().find(|bundle| bundle.name == *name) {
+                Some(bundle) => (name.clone(), bundle.version.clone()),
+                None => return Err(format!("no catalog has bundle {name:?}; give its version with --installed").into()),
+            },
+            (None, Some(version)) => {
+                let mut found: Vec<&Arc<Bundle>> = bundles().filter(|bundle| bundle.version == *version).collect();
+                // Build metadata that is no release number does not tell two versions apart.
+                if found.is_empty() {
+                    found.extend(bundles().filter(|bundle| version::compare(&bundle.version, version).is_eq()));
+                }
+                let name = found.first().map_or(format!("{package}.v{version}"), |bundle| bundle.name.clone());
+                if !sources.is_empty() && (found.is_empty() || found.iter().any(|bundle| bundle.name != name)) {
+                    let count = if found.is_empty() { "no bundle has" } else { "several bundles have" };
+                    let message =
+                        format!("{count} version {version}; taking it to be {name} (--installed-bundle names another)");
+                    output::note("warning", &message);
+                }
+                (name, version.clone())
+            }
+        };
+        Ok(Some(Release::new(&name, version, "")))
+    }
+}
+
+fn reported(extension: &ClusterExtension) -> Option<&InstallStatus> {
+    extension.status.as_ref()?.install.as_ref()
+}
+
+fn start_of_status(InstallStatus { bundle, image, .. }: &InstallStatus) -> Result<Release, Error> {
+    let version = bundle.version.parse().map_err(|error| format!("status.install.bundle.version: {error}"))?;
+    Ok(Release::new(&bundle.name, version, image.as_deref().unwrap_or_default()))
+}
+
+/// Fails if the API server would refuse to apply `wanted` over `live`.
+fn check_immutable(live: &ClusterExtensionSpec, wanted: &ClusterExtensionSpec) -> Result<(), String> {
+    let fields = [
+        ("namespace", Some(live.namespace.as_str()), Some(wanted.namespace.as_str())),
+        ("source.catalog.packageName", Some(live.package()), Some(wanted.package())),
+        ("serviceAccount.name", live.account(), wanted.account()),
+    ];
+    match fields.into_iter().find_map(|(field, was, is)| (was? != is?).then_some((field, was?))) {
+        Some((field, was)) => Err(format!("spec.{field} is immutable, and is {was:?} on the cluster")),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,208 @@
+//! Goes through the steps of a preview as the controller would, one at a time, and writes nothing.
+
+use std::future::ready;
+use std::path::PathBuf;
+
+use futures::FutureExt;
+use k8s_openapi::jiff::Timestamp;
+
+use super::case::{Case, Live};
+use super::pull::{self, Pull};
+use super::{Error, manifests, render};
+use crate::cluster::apply::{self, Applier, RestOfCluster, Watches};
+use crate::cluster::records;
+use crate::decide::api::{ClusterExtensionSpec, ConfigType, ExtensionConfig};
+use crate::decide::base::limits::Limits;
+use crate::decide::base::text;
+use crate::decide::base::version::Version;
+use crate::decide::bundle::Files;
+use crate::decide::bundle::desired::Desired;
+use crate::decide::check::Problem;
+use crate::decide::fleet::{self, Fleet};
+use crate::decide::plan::{self, Draft, Move, Prepared, Preview, RenderInput};
+use crate::decide::record::{Record, Release};
+use crate::registry::image::Puller;
+
+#[derive(clap::Args, Default)]
+#[group(id = "rendering")]
+pub struct RenderArgs {
+    /// The namespace to render for [default: the extension's, or the package's name]
+    #[arg(long, short, value_name = "NAME", value_parser = manifests::namespace)]
+    pub namespace: Option<String>,
+    /// A file that holds spec.config.inline [default: the extension's]
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// Read each bundle from DIR/VERSION instead of pulling it
+    #[arg(long, value_name = "DIR")]
+    bundles: Option<PathBuf>,
+}
+
+impl RenderArgs {
+    pub fn lay_over(&self, spec: &mut ClusterExtensionSpec, limits: &Limits) -> Result<(), Error> {
+        if let Some(namespace) = &self.namespace {
+            spec.namespace.clone_from(namespace);
+        }
+        if let Some(file) = &self.config {
+            let inline = render::read_config(file, limits)?;
+            spec.config =
+                inline.map(|inline| ExtensionConfig { config_type: ConfigType::Inline, inline: Some(inline) });
+        }
+        Ok(())
+    }
+}
+
+pub struct Rehearsal<'a> {
+    case: &'a Case,
+    folder: Option<&'a PathBuf>,
+    puller: Puller,
+    limits: Limits,
+    /// As the steps so far leave it.
+    record: Record,
+    is_scope_known: bool,
+    /// Any scope that a bundle supports will do, as when only its images are wanted.
+    pub any_scope: bool,
+    /// Give every generated name the suffix that it gets when another extension holds it.
+    pub suffixes_all: bool,
+}
+
+/// Why a step could not be rehearsed.
+pub enum Setback {
+    /// The controller would refuse the step in these words.
+    Refused(Problem),
+    /// This command could not read the bundle. The controller, with its own credentials, may be able to.
+    Unread(String),
+}
+
+/// A release that is in the record already, as it renders.
+pub struct Recorded {
+    pub desired: Desired,
+    pub related_images: Vec<String>,
+}
+
+impl<'a> Rehearsal<'a> {
+    pub fn new(case: &'a Case, preview: &Preview, args: &'a RenderArgs, pull: &Pull) -> Self {
+        let (puller, limits, record) = (pull.puller(), pull.limits, preview.start.clone());
+        let is_scope_known = case.is_scope_known || case.record.pending.is_some();
+        Self {
+            case,
+            folder: args.bundles.as_ref(),
+            puller,
+            limits,
+            record,
+            is_scope_known,
+            any_scope: false,
+            suffixes_all: false,
+        }
+    }
+
+    /// Whether there is a way to read the release's bundle.
+    pub fn can_read(&self, release: &Release) -> bool {
+        !release.image.is_empty() || self.folder.is_some()
+    }
+
+    /// Renders the installed or the pending release. A record that was made up from flags learns its scope from it.
+    pub async fn recorded(&mut self, release: &Release) -> Result<Recorded, Setback> {
+        let (files, _) = self.read(release, !self.case.is_assumed).await?;
+        let mut input =
+            RenderInput { any_scope: self.any_scope, ..RenderInput::of(release, &self.case.spec.namespace) };
+        input.kept_scope.take_if(|_| !self.is_scope_known);
+        let rendered = plan::render(&files, &input, &self.limits)
+            .map_err(|it| Setback::Refused(it.about(&release.name, &release.version)))?;
+        if let Some(installed) = self.record.installed.as_mut().filter(|_| self.case.is_assumed) {
+            (installed.watch_namespace, installed.declared) = (rendered.watch_namespace, Some(rendered.declared));
+            self.is_scope_known = true;
+        }
+        let desired = plan::desired(rendered.rendering, release, &self.case.name, &self.case.spec.namespace);
+        Ok(Recorded { desired, related_images: rendered.related_images })
+    }
+
+    /// Reads and renders the next step, and makes the checks that need no cluster.
+    pub async fn prepare(&self, to: &Move) -> Result<Prepared, Setback> {
+        let Case { name, spec, live, .. } = self.case;
+        let draft = Draft::new(to.clone(), spec, &self.record, Timestamp::now());
+        let mut draft = draft.ok_or_else(|| Setback::Unread("nothing is installed".to_owned()))?;
+        draft.kept_scope.take_if(|_| !self.is_scope_known);
+        let (files, image) = self.read(&draft.step.release, draft.hop().is_none() && !self.case.is_assumed).await?;
+        draft.step.release.image = image;
+        let input = RenderInput { any_scope: self.any_scope, ..RenderInput::of_step(&draft, &spec.namespace) };
+        let own_namespace = live.as_ref().map_or(super::live::CONTROLLER_NAMESPACE, |live| &live.controller_namespace);
+        plan::render(&files, &input, &self.limits)
+            .and_then(|rendered| {
+                let mut draft = draft.clone();
+                let is_held = |key: &_| self.suffixes_all || self.case.fleet.others(name, key).next().is_some();
+                plan::choose_names(&mut draft, &rendered, &self.record, is_held);
+                plan::prepare(draft, rendered, (name, spec), &self.record, own_namespace)
+            })
+            .map_err(|problem| Setback::Refused(draft.explain(problem)))
+    }
+
+    /// Makes the controller's checks on the cluster. The live CRDs say something only of the first step.
+    pub async fn admit(
+        &self,
+        prepared: &Prepared,
+        live: &Live,
+        (fleet, coming): (&mut Fleet, &[(String, Version)]),
+        is_first: bool,
+    ) -> Result<(), Problem> {
+        let Case { name, spec, catalogs, .. } = self.case;
+        let watches = Watches::new(&live.cluster, |_, _, _| {});
+        let applier = Applier::new(&live.cluster, &watches, name, spec);
+        let holders = &fleet.holders(name, &prepared.contested());
+        let neighbours = RestOfCluster {
+            holders,
+            packages: fleet.packages_beside(name).into_iter().chain(coming.iter().cloned()).collect(),
+            provider: &|need| ready(catalogs.iter().find_map(|catalog| catalog.content.meeting(&need))).boxed(),
+            secret: records::record_key(&live.controller_namespace, name),
+        };
+        let checks = async {
+            match is_first {
+                true => apply::admit(&applier, prepared, spec, &self.record, &neighbours).await.map(drop)?,
+                false => apply::admit_objects(&applier, prepared, spec, &self.record, &neighbours).await.map(drop)?,
+            }
+            // With several extensions in the files, the others are about to change.
+            if is_first && coming.len() <= 1 {
+                plan::check_neighbours(&prepared.draft, (spec, &self.record), &self.case.neighbours)?;
+            }
+            fleet.claim(name, &prepared.desired.keys(), holders).map_err(|(key, holder)| fleet::held_by(key, &holder))
+        };
+        checks.await.map_err(|problem| prepared.draft.explain(problem))
+    }
+
+    /// Takes a prepared step to have ended healthy.
+    pub fn finish(&mut self, prepared: &Prepared) {
+        self.record = prepared.draft.clone().finish(self.record.clone(), prepared.desired.keys());
+        self.is_scope_known = true;
+    }
+
+    /// A bundle's files, with its image by digest if that becomes known. `is_stored` says that the controller may have
+    /// kept them on the cluster.
+    async fn read(&self, release: &Release, is_stored: bool) -> Result<(Files, String), Setback> {
+        let read = async {
+            if let Some(Live { cluster, controller_namespace, .. }) = self.case.live.as_ref().filter(|_| is_stored)
+                && let Some(archive) =
+                    records::fetch(cluster, controller_namespace, &self.case.name, &release.files).await?
+            {
+                return Ok((archive.unpack()?, release.image.clone()));
+            }
+            if let Some(folder) = self.folder {
+                return Ok((
+                    pull::read_bundle(&folder.join(release.version.to_string()), &self.limits)?,
+                    release.image.clone(),
+                ));
+            }
+            let pulled = self.puller.bundle(&release.image).await?;
+            Ok::<_, Error>((pulled.files, pulled.reference))
+        };
+        let unread = |error: Error| format!("the bundle of version {}: {}", release.version, text::causes(&*error));
+        read.await.map_err(|error| Setback::Unread(unread(error)))
+    }
+}
+
+impl From<Setback> for Error {
+    fn from(setback: Setback) -> Self {
+        match setback {
+            Setback::Refused(problem) => problem.into(),
+            Setback::Unread(cause) => cause.into(),
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! Reading how an operator does: its pods, its Leases, its operands and its OperatorCondition.
+//!
+//! Only the last is watched. The others are listed while a step waits for them, a page at a time.
+
+use std::collections::BTreeSet;
+use std::pin::pin;
+
+use futures::TryStreamExt;
+use k8s_openapi::jiff::Timestamp;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::{Applier, Error};
+use crate::cluster::{Cluster, Selection};
+use crate::decide::api::{Operand, WayOut};
+use crate::decide::base::object::{DEPLOYMENT, ObjectKey};
+use crate::decide::bundle::OPERATOR_CONDITION;
+use crate::decide::check::Problem;
+use crate::decide::plan::program::leaders::{self, Change, Leadership, Lease};
+use crate::decide::plan::program::operands::{self, MAX_READY, Readiness, Unready};
+use crate::decide::plan::program::{Observed, Pod, veto};
+use crate::decide::plan::{Health, Prepared};
+use crate::decide::record::{Leader, ReadyBefore, Record, StepKind, Trial};
+
+/// The names of the Deployments among these objects.
+pub(super) fn deployments<'a>(keys: impl IntoIterator<Item = &'a ObjectKey>) -> BTreeSet<String> {
+    keys.into_iter().filter(|key| key.kind == DEPLOYMENT).map(|key| key.name.clone()).collect()
+}
+
+pub(super) async fn pods(
+    applier: &Applier<'_>,
+    namespace: &str,
+    deployments: &BTreeSet<String>,
+) -> Result<Vec<Pod>, Error> {
+    let Some(kind) = applier.reader.kind("", "Pod").await? else { return Ok(Vec::new()) };
+    let mut pods: Vec<Pod> = Vec::new();
+    for name in deployments {
+        let Some(workload) = applier.workload(&ObjectKey::new("apps", DEPLOYMENT, namespace, name)) else { continue };
+        let selection = Selection { namespace, labels: &workload.selector, metadata_only: false };
+        let mut listed = pin!(applier.reader.list::<Value>(&kind, selection));
+        while let Some(pod) = listed.try_next().await? {
+            pods.extend(Pod::of(&pod, name));
+        }
+    }
+    Ok(pods)
+}
+
+/// Those of all namespaces, since an operator may keep its Lease in any.
+async fn leases(applier: &Applier<'_>) -> Result<Vec<Lease>, Error> {
+    let Some(kind) = applier.reader.kind("coordination.k8s.io", "Lease").await? else { return Ok(Vec::new()) };
+    Ok(applier.reader.list(&kind, Selection::default()).map_ok(|lease| Lease::of(&lease)).try_collect().await?)
+}
+
+/// Shows `visit` each object of a kind in the watched namespaces, and returns how many there were.
+async fn each_operand(
+    applier: &Applier<'_>,
+    (group, kind): (&str, &str),
+    scope: &str,
+    mut visit: impl FnMut(&Value) -> Result<(), Problem>,
+) -> Result<u64, Problem> {
+    let Some(served) = applier.reader.kind(group, kind).await? else { return Ok(0) };
+    let mut count: u64 = 0;
+    for namespace in (if served.namespaced { scope } else { "" }).split(',') {
+        // A page stays text, and only one object at a time becomes a tree.
+        let mut objects =
+            pin!(applier.reader.list::<Box<RawValue>>(&served, Selection { namespace, ..Selection::default() }));
+        while let Some(object) = objects.try_next().await.transpose() {
+            if object.as_ref().is_err_and(|error| error.code() == Some(404)) {
+                // The step has changed the versions that are served.
+                applier.reader.forget(group).await;
+            }
+            visit(&serde_json::from_str(object?.get()).map_err(Problem::fault)?)?;
+            count += 1;
+            tokio::task::coop::consume_budget().await;
+        }
+    }
+    Ok(count)
+}
+
+/// What a step has to show, as things stand just before it begins. A step that replaces another inherits what that one
+/// was waiting for, since it may have been lost meanwhile. Nothing here keeps a way back from beginning.
+pub async fn note_trial(
+    applier: &Applier<'_>,
+    prepared: &Prepared,
+    wanted: &[Operand],
+    record: &Record,
+) -> Result<Trial, Problem> {
+    let mut trial = Trial { leaders: note_leaders(applier, prepared, record).await?, ..prepared.draft.trial.clone() };
+    let (Some(running), Some(_)) = (record.running(), &record.installed) else { return Ok(trial) };
+    let is_way_back = prepared.draft.step.kind == StepKind::Return;
+    let defined = operands::defined(prepared.desired.manifests.iter().map(|manifest| &manifest.object));
+    let mut room = MAX_READY;
+    for (group, kind) in defined.into_iter().filter(|(_, kind)| wanted.iter().any(|operand| operand.kind == *kind)) {
+        let inherited = record.trial.operands.iter().filter(|it| it.group == group && it.kind == kind && !is_way_back);
+        let mut ids: BTreeSet<String> = inherited.flat_map(|noted| noted.ids.clone()).collect();
+        let listed = async {
+            let readiness = Readiness::of(&kind, wanted)?;
+            each_operand(applier, (&group, &kind), &running.watch_namespace, |object| {
+                readiness.check_on(object)?;
+                ids.extend(operands::id(object).filter(|_| readiness.holds(object)).map(str::to_owned));
+                if ids.len() > room { Err(Problem::fault(format!("over {MAX_READY} are ready"))) } else { Ok(()) }
+            })
+            .await
+        };
+        if let Err(mut problem) = listed.await
+            && record.pending.is_none()
+        {
+            problem.cause = format!("cannot note which objects of kind {kind} are ready: {}", problem.cause);
+            return Err(problem.with_way_out(WayOut::new("go on regardless", json!({"upgrade": {"operands": null}}))));
+        }
+        room = room.saturating_sub(ids.len());
+        trial.operands.extend((!ids.is_empty()).then_some(ReadyBefore { group, kind, ids }));
+    }
+    Ok(trial)
+}
+
+async fn note_leaders(applier: &Applier<'_>, prepared: &Prepared, record: &Record) -> Result<Vec<Leader>, Error> {
+    let (before, after) =
+        (deployments(record.inventory.wanted().map(|it| &it.key)), deployments(&prepared.desired.keys()));
+    let has_kept_data = prepared.draft.trial.kept_version.is_some();
+    if record.installed.is_none() && !has_kept_data {
+        return Ok(Vec::new());
+    }
+    let (leases, now) = (leases(applier).await?, Timestamp::now());
+    let mut found = leaders::held(&pods(applier, &record.namespace, &before).await?, &leases);
+    // The leader may have been replaced a moment ago, or have gone with an earlier install.
+    let at_home = leases.iter().filter(|it| it.namespace == record.namespace && (has_kept_data || it.is_recent(now)));
+    found.extend(leaders::left_behind(if has_kept_data { &after } else { &before }, at_home));
+    found.extend(record.trial.leaders.iter().cloned());
+    Ok(leaders::successors(found, &Change { before: &before, after: &after }))
+}
+
+/// Why the running operator must not be upgraded now, if it has an OperatorCondition and says so there.
+pub async fn read_veto(cluster: &Cluster, record: &Record) -> Result<Option<String>, Error> {
+    let Some(item) = record.inventory.wanted().find(|item| item.key.kind == OPERATOR_CONDITION) else {
+        return Ok(None);
+    };
+    Ok(cluster.get(&item.key).await?.as_ref().and_then(veto::of))
+}
+
+/// Reads only what the record waits for. Leases or operands that cannot be read count as not there yet, so that the
+/// step's deadline still applies.
+pub async fn observe(
+    applier: &Applier<'_>,
+    wanted: &[Operand],
+    record: &Record,
+    health: &Health,
+) -> Result<Observed, Error> {
+    let (mut observed, trial, now) = (Observed::default(), &record.trial, Timestamp::now());
+    observed.veto = read_veto(applier.reader, record).await?;
+    let is_rolled_out = record.pending.is_some() && *health == Health::Healthy;
+    let is_leading_on = record.pending.is_none() && trial.led.as_ref().is_some_and(|led| now < led.expires());
+    if !trial.leaders.is_empty() && (is_rolled_out || is_leading_on) {
+        let names = trial.leaders.iter().flat_map(|leader| leader.deployments.clone()).collect();
+        observed.leadership = match futures::try_join!(pods(applier, &record.namespace, &names), leases(applier)) {
+            Ok((pods, leases)) => {
+                observed.listed += leases.len() as u64;
+                leaders::judge(&trial.leaders, &pods, &leases, now)
+            }
+            Err(error) => Leadership::Awaited(error.to_string()),
+        };
+    }
+    if is_rolled_out && !matches!(observed.leadership, Leadership::Awaited(_)) {
+        let unready = unready(applier, wanted, record, &mut observed.listed).await;
+        observed.unready = unready.unwrap_or_else(|problem| Some(problem.cause));
+    }
+    Ok(observed)
+}
+
+async fn unready(
+    applier: &Applier<'_>,
+    wanted: &[Operand],
+    record: &Record,
+    listed: &mut u64,
+) -> Result<Option<String>, Problem> {
+    let (scope, mut unready) = (record.running().map_or("", |release| &release.watch_namespace), Unready::default());
+    for ReadyBefore { group, kind, ids } in
+        record.trial.operands.iter().filter(|it| wanted.iter().any(|w| w.kind == it.kind))
+    {
+        let readiness = Readiness::of(kind, wanted)?;
+        let visit = |object: &Value| {
+            if operands::id(object).is_some_and(|id| ids.contains(id)) && !readiness.holds(object) {
+                unready.add(object);
+            }
+            Ok(())
+        };
+        *listed += each_operand(applier, (group, kind), scope, visit).await?;
+    }
+    Ok(unready.cause())
+}
+
+/// A step that asks for an OperatorCondition waits until the cluster serves the kind.
+pub(super) async fn check_condition_is_served(applier: &Applier<'_>, keys: &[ObjectKey]) -> Result<(), Problem> {
+    let Some(key) = keys.iter().find(|key| key.kind == OPERATOR_CONDITION) else { return Ok(()) };
+    if applier.reader.kind(&key.group, &key.kind).await?.is_some() {
+        return Ok(());
+    }
+    let mut problem = Problem::from(Error::Unserved(key.clone()));
+    problem.cause = "waiting for the CRD operatorconditions.operators.coreos.com, which operatorCondition needs; \
+                     apply ratline's config/operator-condition"
+        .to_owned();
+    Err(problem.with_way_out(WayOut::new("do without it", json!({"config": {"inline": {"operatorCondition": null}}}))))
+}

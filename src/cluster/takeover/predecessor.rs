@@ -1,0 +1,73 @@
+//! What a survey of OLM's install has found.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::future::try_join_all;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde_json::Value;
+
+use super::helm::OlmBundle;
+use super::made;
+use crate::cluster::Cluster;
+use crate::cluster::apply;
+use crate::decide::base::object::{DEPLOYMENT, ObjectKey};
+use crate::decide::bundle::desired::Desired;
+use crate::decide::fleet::ownership::{self, Collision, Owner, Ownership};
+use crate::decide::record::{Origin, PodAnnotations};
+
+/// What OLM has installed for one extension.
+#[derive(Debug)]
+pub struct Predecessor {
+    pub origin: Origin,
+    pub installed: Option<OlmBundle>,
+    /// A bundle that OLM had begun to apply.
+    pub pending: Option<OlmBundle>,
+    /// The image of a bundle that renders as the installed one does.
+    pub spare_image: Option<String>,
+    /// Empty for all namespaces.
+    pub watch: Option<String>,
+    pub objects: BTreeSet<ObjectKey>,
+    /// The live annotations of each pod template that is not to change.
+    pub(super) pods: BTreeMap<String, Value>,
+}
+
+impl Predecessor {
+    /// Fails for an object of the rendering that exists and is not OLM's to hand over.
+    pub async fn check_ownership(
+        &self,
+        cluster: &Cluster,
+        owner: Owner<'_>,
+        keys: &[ObjectKey],
+    ) -> Result<(), apply::Error> {
+        let found = try_join_all(keys.iter().map(|key| cluster.metadata(key))).await?;
+        let collision = |(key, metadata): (&ObjectKey, Option<ObjectMeta>)| {
+            let metadata = metadata?;
+            let Ownership::Foreign(holder) = owner.judge(&metadata, false) else { return None };
+            let is_olms = match &self.origin {
+                _ if ownership::extension(&metadata).is_some() => false,
+                Origin::OlmV0 { csv, .. } => made::by_v0(csv, key, &metadata),
+                Origin::OlmV1 => made::by_v1(key, &metadata, &self.objects),
+            };
+            (!is_olms).then(|| Collision { key: key.clone(), holder })
+        };
+        let collisions: Vec<Collision> = keys.iter().zip(found).filter_map(collision).collect();
+        if collisions.is_empty() { Ok(()) } else { Err(apply::Error::Collision(collisions)) }
+    }
+
+    /// How the running pods' annotations differ from the rendering's, as OLM's releases differ in those. The ones
+    /// that `config` asks for are left to take effect.
+    pub fn pod_annotations(&self, desired: &Desired, config: Option<&Value>) -> PodAnnotations {
+        let asked =
+            |name: &str| config.is_some_and(|config| !config["deploymentConfig"]["annotations"][name].is_null());
+        let deployments = desired.manifests.iter().filter(|manifest| manifest.key.kind == DEPLOYMENT);
+        let differences = deployments.filter_map(|manifest| {
+            let live = self.pods.get(&manifest.key.name)?;
+            let rendered = manifest.object["spec"]["template"]["metadata"]["annotations"].as_object()?;
+            let differing = rendered.iter().filter(|(name, value)| live[name] != **value && !asked(name));
+            let patch: BTreeMap<String, Option<String>> =
+                differing.map(|(name, _)| (name.clone(), live[name].as_str().map(str::to_owned))).collect();
+            (!patch.is_empty()).then(|| (manifest.key.name.clone(), patch))
+        });
+        differences.collect()
+    }
+}

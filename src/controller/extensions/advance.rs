@@ -1,0 +1,122 @@
+//! The second stage: ask the planner what is next, and do that.
+
+use k8s_openapi::jiff::Timestamp;
+
+use super::attachment::Attachment;
+use super::begin::begin;
+use super::fetch::Fetcher;
+use super::memory::Memory;
+use super::subject::Subject;
+use crate::cluster::apply;
+use crate::cluster::records::RecordHandle;
+use crate::decide::base::version::Version;
+use crate::decide::check::Problem;
+use crate::decide::plan::notice::Notice;
+use crate::decide::plan::{Action, Advanced, Facts, Maintained, Planner, Situation, Sources, Standing};
+use crate::decide::record::Record;
+
+pub enum Progress {
+    /// A step has begun or ended, so the running release must be maintained again.
+    Stepped {
+        began_hop: bool,
+    },
+    Stayed(Box<Advanced>),
+}
+
+pub async fn advance(
+    subject: &Subject<'_>,
+    attachment: &mut Attachment<'_>,
+    record: &mut RecordHandle,
+    memory: &mut Memory,
+    maintained: &Maintained,
+    may_hop: bool,
+) -> Progress {
+    let stopped = |problem: Problem| Progress::Stayed(Box::new(Advanced::stopped(problem)));
+    if record.is_in_doubt() {
+        return Progress::Stayed(Box::default());
+    }
+    let sources = subject.sources().await;
+    let kubernetes = kubernetes(subject, &sources).await;
+    let mut facts = Facts::new(Timestamp::now(), maintained.health.clone());
+    if let Err(problem) = look_at_program(subject, record, memory, &mut facts).await {
+        return stopped(problem);
+    }
+    loop {
+        let known: Record = record.clone();
+        let (spec, neighbours, kubernetes) = (subject.spec, &subject.neighbours(&[]), kubernetes.as_ref());
+        let planner = Planner::new(Situation { spec, record: &known, sources: &sources, neighbours, kubernetes });
+        if let Some(reference) = planner.image_to_check() {
+            facts.checked_image = memory.fetcher.pin(&subject.context.shared, reference).await;
+        }
+        facts.now = Timestamp::now();
+        let standing = match planner.next(&facts) {
+            Action::Begin(draft) if draft.hop().is_some() && !may_hop => {
+                Standing::RollingOut(format!("upgrading to {}", draft.step.release.name), Some(facts.now))
+            }
+            Action::Begin(draft) => match begin(subject, attachment, record, memory, (*draft).clone()).await {
+                Ok(()) => return Progress::Stepped { began_hop: draft.hop().is_some() },
+                Err(problem) if record.is_in_doubt() => return stopped(draft.explain(problem)),
+                Err(problem) => {
+                    record.drop_claims();
+                    draft.refuse(problem, &mut facts.refused);
+                    continue;
+                }
+            },
+            Action::Commit(outcome) => {
+                if let Err(error) = record.save(known.clone().commit(outcome, facts.now)).await {
+                    return stopped(error.into());
+                }
+                memory.upkeep.flaps.end_step();
+                Notice::of_step(&known, outcome)
+                    .into_iter()
+                    .chain(Notice::of_never_leading(&known))
+                    .for_each(|notice| subject.tell(notice));
+                return Progress::Stepped { began_hop: false };
+            }
+            Action::Amend(amended) => match record.save(*amended).await {
+                Ok(()) => continue,
+                Err(error) => return stopped(error.into()),
+            },
+            Action::Stay(standing) => standing,
+        };
+        return Progress::Stayed(Box::new(stay(subject, standing, &planner, &facts, &mut memory.fetcher)));
+    }
+}
+
+/// Adds what the operator does to the facts. For a first install, notes the data that an earlier one has left.
+async fn look_at_program(
+    subject: &Subject<'_>,
+    record: &mut RecordHandle,
+    memory: &Memory,
+    facts: &mut Facts,
+) -> Result<(), Problem> {
+    if record.running().is_none() {
+        record.note_kept_version(subject.context.watches.kept_version(subject.spec.package()).await?);
+    }
+    facts.program = apply::observe(&subject.applier, &subject.spec.upgrade().operands, record, &facts.health).await?;
+    facts.program.kinds.clone_from(&memory.upkeep.kinds);
+    Ok(())
+}
+
+/// The cluster's version, if any bundle asks for one.
+async fn kubernetes(subject: &Subject<'_>, sources: &Sources) -> Option<Version> {
+    let asks = sources.iter().flatten().flat_map(|it| &it.package.bundles).any(|it| it.min_kubernetes.is_some());
+    if asks { subject.context.kubernetes().await } else { None }
+}
+
+fn stay(subject: &Subject, standing: Standing, planner: &Planner, facts: &Facts, fetcher: &mut Fetcher) -> Advanced {
+    let mut advanced = Advanced::staying(standing, planner, facts);
+    if let Some(delay) = planner.image_to_check().and_then(|reference| fetcher.next_pin(reference)) {
+        advanced.wake.within(delay);
+    }
+    if let (Some(obstacle), Ok([])) = (&mut advanced.obstacle, planner.situation.sources.as_deref()) {
+        let filter = &subject.spec.source.catalog;
+        obstacle.cause += &subject.context.catalogs.suggestion(filter.selector.as_ref(), &filter.package_name);
+    }
+    // The next bundle is pulled while this one rolls out.
+    let is_upgrading = planner.situation.record.pending_upgrade().is_some();
+    if let Some(next) = planner.route.next().filter(|_| is_upgrading && !subject.spec.is_paused()) {
+        fetcher.start(&subject.context.shared, subject.inbox, &next.bundle.image);
+    }
+    advanced
+}

@@ -1,0 +1,117 @@
+//! Beginning a step: pull, render and check, all before any write; then store the bundle and record it as pending.
+//!
+//! A first install, an upgrade, a change of config and a way back all come through here.
+
+use futures::FutureExt;
+use k8s_openapi::jiff::Timestamp;
+
+use super::attachment::Attachment;
+use super::memory::{Memory, Upkeep};
+use super::render::Occasion;
+use super::subject::Subject;
+use crate::cluster::apply::{self, Admitted, RestOfCluster};
+use crate::cluster::records::RecordHandle;
+use crate::decide::base::text;
+use crate::decide::check::Problem;
+use crate::decide::fleet::sharing::Holders;
+use crate::decide::plan::notice::Notice;
+use crate::decide::plan::{self, Draft, Prepared, RenderInput};
+use crate::decide::record::Record;
+
+pub async fn begin(
+    subject: &Subject<'_>,
+    attachment: &mut Attachment<'_>,
+    record: &mut RecordHandle,
+    memory: &mut Memory,
+    mut draft: Draft,
+) -> Result<(), Problem> {
+    let (context, spec) = (subject.context, subject.spec);
+    plan::refuse_own_namespace(&spec.namespace, "", &context.shared.namespace)?;
+    let files = match draft.hop() {
+        Some(hop) => subject.pull(&mut memory.fetcher, &hop.bundle.image).await?,
+        None => subject.stored_files(&draft.step.release, record, &mut memory.fetcher).await?,
+    };
+    (draft.step.release.image, draft.step.release.files) = (files.image.clone(), files.archive.stored());
+    if record.installed.is_none() {
+        // An install over a lost record goes on watching what the operator did.
+        draft.kept_scope = subject.reported().and_then(|install| install.watch_namespace.clone());
+    }
+    let input = RenderInput::of_step(&draft, &spec.namespace);
+    let (rendered, room) = subject.render(files.clone(), input, Occasion::NewStep).await?;
+    plan::choose_names(&mut draft, &rendered, record, |key| context.fleet().others(subject.name, key).next().is_some());
+    let mut prepared = plan::prepare(draft, rendered, (subject.name, spec), record, &context.shared.namespace)?;
+    let holders = context.fleet().holders(subject.name, &prepared.contested());
+    let Admitted { held_crds, one_way, notes, to_take } = match admit(subject, &prepared, record, &holders).await {
+        Err(problem) => return Err(unless_held_by_more(problem, subject, &mut prepared, record, &holders).await),
+        Ok(admitted) => admitted,
+    };
+    let neighbours = subject.neighbours(&prepared.draft.step.release.requirements);
+    plan::check_neighbours(&prepared.draft, (spec, record), &neighbours)?;
+    let trial = apply::note_trial(&subject.applier, &prepared, &spec.upgrade().operands, record).await?;
+    let Prepared { mut draft, desired, mut notices, .. } = prepared;
+    subject.claim(&desired.keys(), &holders)?;
+    if subject.is_outdated() {
+        return Err(Problem::outdated());
+    }
+
+    attachment.attach().await?;
+    context.store.store(subject.name, &files.image, &files.archive).await?;
+    (draft.step.release.held_crds, draft.step.began) = (held_crds, Timestamp::now());
+    draft.step.one_way |= one_way;
+    draft.trial = trial;
+    let hop = draft.hop().map(|hop| hop.bundle.clone());
+    let mut begun = draft.begin(record.clone(), desired.keys());
+    begun.inventory.allow_taking(to_take);
+    record.save(begun).await?;
+
+    if let Some(bundle) = hop {
+        tracing::info!(bundle = bundle.name, "began a step");
+        memory.fetcher.release(&bundle.image);
+        let (unchecked, notes): (Vec<_>, Vec<_>) = notes.into_iter().partition(|note| note.warning);
+        if !unchecked.is_empty() {
+            let message = format!("{} may hurt objects: {}", bundle.name, text::list(unchecked, "; ", 3));
+            notices.push(Notice::warning("CRDRulesUnchecked", message));
+        }
+        if !notes.is_empty() {
+            let changes = text::list(notes, "; ", 5);
+            let message = format!("{} changes CRDs without hurting their objects: {changes}", bundle.name);
+            notices.push(Notice::normal("CRDsChanged", message));
+        }
+    }
+    notices.into_iter().for_each(|notice| subject.tell(notice));
+    memory.upkeep = Upkeep { desired: Some((desired, room)), ..Upkeep::default() };
+    Ok(())
+}
+
+async fn admit(
+    subject: &Subject<'_>,
+    prepared: &Prepared,
+    record: &Record,
+    holders: &Holders,
+) -> Result<Admitted, Problem> {
+    let catalogs = &subject.context.catalogs;
+    let provider = |need| catalogs.meeting(need).boxed();
+    let packages = subject.packages_for(&prepared.draft.step.release.requirements);
+    let neighbours = RestOfCluster { packages, holders, provider: &provider, secret: subject.secret() };
+    apply::admit(&subject.applier, prepared, subject.spec, record, &neighbours).await
+}
+
+/// A provider may go first for a hop only if nothing else would refuse that hop. If something would, it is told too.
+async fn unless_held_by_more(
+    mut problem: Problem,
+    subject: &Subject<'_>,
+    prepared: &mut Prepared,
+    record: &Record,
+    holders: &Holders,
+) -> Problem {
+    if problem.awaited.is_empty() || record.running().is_none_or(|running| running.requirements.is_empty()) {
+        problem.awaited = Box::default();
+        return problem;
+    }
+    prepared.draft.step.release.requirements.clear();
+    if let Err(other) = admit(subject, prepared, record, holders).await {
+        (problem.cause, problem.awaited) = (format!("{}\nalso: {}", problem.cause, other.cause), Box::default());
+        problem.ways_out.extend(other.ways_out);
+    }
+    problem
+}

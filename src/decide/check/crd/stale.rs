@@ -1,0 +1,177 @@
+//! Objects that must be written once more, unchanged, before their CRD changes.
+//!
+//! - The API server fills in defaults as it reads, so a value may exist only as long as its default does. A write
+//!   stores it.
+//! - Server-side apply fails on an object whose `managedFields` name a version that the CRD no longer has.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use super::coerce::coerce;
+use super::path::{Path, Trail};
+use super::schema::Schema;
+use super::{Crd, Finding, Severity};
+use crate::decide::base::object;
+
+/// What makes objects stale when one CRD replaces another.
+pub struct Staleness<'a> {
+    live: Crd<'a>,
+    /// As `managedFields` name them: with the group.
+    dropped: BTreeSet<String>,
+    /// The old and new schema of each stored version in which a default changes or goes.
+    schemas: Vec<[Schema<'a>; 2]>,
+    /// Where those defaults are.
+    defaults: BTreeSet<Path>,
+}
+
+impl<'a> Staleness<'a> {
+    /// `None` if the change can make no object stale.
+    pub fn of(live: &'a Value, new: &'a Value) -> Option<Self> {
+        let (live, new) = (Crd(live), Crd(new));
+        let dropped = live.names().filter(|version| new.schema(version).is_none());
+        let dropped: BTreeSet<String> = dropped.map(|version| live.api_version(version)).collect();
+        let (mut schemas, mut defaults) = (Vec::new(), BTreeSet::new());
+        for (was, is) in live.stored().into_iter().filter_map(|version| live.schema(version).zip(new.schema(version))) {
+            let mut found: Vec<Path> = Vec::new();
+            changed_defaults(was, Kept::declared(is), &Trail::Root, &mut found);
+            schemas.extend((!found.is_empty()).then_some([was, is]));
+            defaults.extend(found);
+        }
+        (!dropped.is_empty() || !schemas.is_empty()).then_some(Self { live, dropped, schemas, defaults })
+    }
+
+    pub fn drops_a_version(&self) -> bool {
+        !self.dropped.is_empty()
+    }
+
+    /// The object as it should be written, if it is stale.
+    pub fn refresh(&self, mut object: Value) -> Option<Value> {
+        let storage = self.live.api_version(self.live.storage()?);
+        let mut is_stale =
+            self.schemas.iter().any(|[was, is]| holds_changed_default(&object, *was, Kept::declared(*is)));
+        let managers = object.pointer_mut("/metadata/managedFields").and_then(Value::as_array_mut);
+        for manager in managers.into_iter().flatten() {
+            if self.dropped.contains(object::text(manager, "/apiVersion")) {
+                object::set(manager, &["apiVersion"], storage.as_str());
+                is_stale = true;
+            }
+        }
+        is_stale.then_some(object)
+    }
+
+    /// What stands in the way of the change, given `why` the stale objects cannot be written.
+    pub fn findings(&self, why: &str) -> Vec<Finding> {
+        let managers = Trail::Field(&Trail::Field(&Trail::Root, "metadata"), "managedFields").path();
+        let managers = self.drops_a_version().then_some((managers, "must stop naming a version that is dropped"));
+        let defaults = self.defaults.iter().map(|path| (path.clone(), "must be stored before its default changes"));
+        let finding = |(path, need): (Path, &str)| {
+            let message = format!("{need}, and the objects cannot be rewritten: {why}");
+            let version = self.live.storage().unwrap_or_default().to_owned();
+            Finding::new(Severity::Unchecked, self.live.name(), version, path, message)
+        };
+        managers.into_iter().chain(defaults).map(finding).collect()
+    }
+}
+
+/// What the new schema says of a value that it does not prune.
+#[derive(Clone, Copy)]
+struct Kept<'a> {
+    schema: Schema<'a>,
+    /// Its undeclared fields stay too, because it preserves them or lies within what is preserved.
+    is_open: bool,
+}
+
+impl<'a> Kept<'a> {
+    const WHOLE: Self = Self { schema: Schema::EMPTY, is_open: true };
+
+    fn declared(schema: Schema<'a>) -> Self {
+        Self { schema, is_open: schema.preserves() }
+    }
+
+    /// `None` if the field is pruned, which is a loss and no matter of defaults.
+    fn field(self, name: &str) -> Option<Self> {
+        self.schema.property(name).or(self.schema.values()).map(Self::declared).or(self.is_open.then_some(Self::WHOLE))
+    }
+
+    fn items(self) -> Self {
+        let schema = self.schema.items();
+        Self { schema, is_open: self.is_open || schema.preserves() }
+    }
+}
+
+/// The old default, if the new schema has another or none.
+fn changed_default<'a>(was: Schema<'a>, is: Schema) -> Option<&'a Value> {
+    was.get("default").filter(|default| Some(*default) != is.get("default"))
+}
+
+fn changed_defaults(was: Schema, is: Kept, at: &Trail, found: &mut Vec<Path>) {
+    found.extend(changed_default(was, is.schema).map(|_| at.path()));
+    for (name, own) in was.properties() {
+        is.field(name).inspect(|is| changed_defaults(own, *is, &Trail::Field(at, name), found));
+    }
+    if let Some(values) = was.values() {
+        // Any entry may be one that the new schema declares or preserves.
+        changed_defaults(values, is.schema.values().map_or(Kept::WHOLE, Kept::declared), &Trail::Entry(at, ""), found);
+    }
+    if was.get("items").is_some() {
+        changed_defaults(was.items(), is.items(), &Trail::Item(at, 0), found);
+    }
+}
+
+fn holds_changed_default(value: &Value, was: Schema, is: Kept) -> bool {
+    let is_default = changed_default(was, is.schema).is_some_and(|default| {
+        let mut default = default.clone();
+        coerce(&mut default, was, false, &Trail::Item(&Trail::Root, 0), &mut |_| {});
+        default == *value || (value.is_number() && default.as_f64() == value.as_f64())
+    });
+    let in_field = |(name, field): (&String, &Value)| {
+        let schemas = was.property(name).or(was.values()).zip(is.field(name));
+        schemas.is_some_and(|(was, is)| holds_changed_default(field, was, is))
+    };
+    is_default
+        || value.as_object().into_iter().flatten().any(in_field)
+        || value.as_array().into_iter().flatten().any(|item| holds_changed_default(item, was.items(), is.items()))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn holding(x: &Value) -> Value {
+        json!({"type": "object", "properties": {"x": x}})
+    }
+
+    fn is_stale(old: &Value, new: &Value, value: &Value) -> bool {
+        let [old, new] = [old, new].map(|x| {
+            let version =
+                json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": holding(x)}});
+            json!({"spec": {"group": "example.com", "versions": [version]}, "status": {"storedVersions": ["v1"]}})
+        });
+        Staleness::of(&old, &new).is_some_and(|it| it.refresh(json!({"x": value})).is_some())
+    }
+
+    #[test]
+    fn a_default_that_goes_is_stored_first_at_any_depth_of_what_is_kept() {
+        let (inner, bare) = (holding(&json!({"type": "integer", "default": 0})), json!({"type": "object"}));
+        let list = |items: &Value| json!({"type": "array", "items": items});
+        let map = json!({"type": "object", "additionalProperties": inner});
+        let open = json!({"x-kubernetes-preserve-unknown-fields": true});
+        let open_list = json!({"type": "array", "items": bare, "x-kubernetes-preserve-unknown-fields": true});
+        for (old, new, value, expected) in [
+            (holding(&inner), &open, json!({"x": {"x": 0}}), true),
+            (holding(&inner), &open, json!({"x": {"x": 1}}), false),
+            (holding(&inner), &holding(&bare), json!({"x": {"x": 0}}), false),
+            (list(&inner), &open, json!([{"x": 0}]), true),
+            (list(&list(&inner)), &open, json!([[{"x": 0}]]), true),
+            (list(&inner), &open_list, json!([{"x": 0}]), true),
+            (list(&inner), &list(&bare), json!([{"x": 0}]), false),
+            (map.clone(), &open, json!({"a": {"x": 0}}), true),
+            (map, &holding(&holding(&json!({"type": "integer"}))), json!({"x": {"x": 0}}), true),
+        ] {
+            assert_eq!(is_stale(&old, new, &value), expected, "{old} to {new} with {value}");
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! The rights that an account needs to install a bundle, and those that an upgrade gains.
+//!
+//! The API server lets an account write a role or a binding if it holds every right that this grants, or if it may
+//! `escalate` or `bind` the role. We ask for the rights themselves, because either verb lets an account gain any right.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use serde_json::{Value, json};
+
+use super::rights::{Right, Rights, Rule};
+use crate::decide::base::object::{self, CRD, DEPLOYMENT, ObjectKey, RBAC};
+use crate::decide::bundle::WebhookService;
+use crate::decide::check::crd::Crd;
+
+/// To write a role or a binding, an account must also hold either all of `rights`, or `instead`.
+#[derive(Debug)]
+pub struct Grant {
+    pub role: ObjectKey,
+    /// `None` if they cannot be read from the bundle: the role is aggregated, or is not the bundle's.
+    pub rights: Option<Rights>,
+    /// Where the rights are granted; empty for everywhere.
+    pub namespace: String,
+    /// `escalate` or `bind`.
+    pub instead: Right,
+}
+
+impl Grant {
+    /// The rights themselves if they are known, and else the verb that stands in for them.
+    fn into_needed(self) -> BTreeSet<Right> {
+        self.rights.map_or_else(|| BTreeSet::from([self.instead]), |granted| granted.0)
+    }
+}
+
+/// The rights to create, change and delete `objects`, and to prune `old`.
+pub fn writes(objects: impl Iterator<Item = ObjectKey>, old: &[ObjectKey]) -> Rights {
+    let mut rights: BTreeSet<Right> = BTreeSet::new();
+    for key in objects {
+        rights.extend([Right::on(&key, "create").unnamed(), Right::on(&key, "patch"), Right::on(&key, "delete")]);
+    }
+    rights.extend(old.iter().map(|key| Right::on(key, "delete")));
+    rights.extend(old.iter().filter(|key| [CRD, DEPLOYMENT].contains(&&*key.kind)).map(|key| Right::on(key, "patch")));
+    Rights(rights)
+}
+
+/// One grant for each role and each binding among `objects`.
+pub fn grants(objects: &[Value]) -> Vec<Grant> {
+    let rbac = objects.iter().map(|object| (ObjectKey::of(object), object)).filter(|(key, _)| key.group == RBAC);
+    let by_key: HashMap<ObjectKey, &Value> = rbac.clone().collect();
+    let grant = |(key, object): (ObjectKey, &Value)| {
+        let (role, instead) = if key.kind.ends_with("Binding") {
+            let kind = object::text(object, "/roleRef/kind");
+            let namespace = if kind == "Role" { &key.namespace } else { "" };
+            let role = ObjectKey::new(RBAC, kind, namespace, object::text(object, "/roleRef/name"));
+            let bind = Right { namespace: key.namespace.clone(), ..Right::on(&role, "bind") };
+            (role, bind)
+        } else {
+            (key.clone(), Right::on(&key, "escalate"))
+        };
+        let known = by_key.get(&role).filter(|role| role["aggregationRule"].is_null());
+        let rights = known.map(|role| Rights::granted_by(object::items(role, "/rules"), &key.namespace));
+        Grant { role, rights, namespace: key.namespace, instead }
+    };
+    rbac.map(grant).collect()
+}
+
+/// The least that an account needs to install `objects`, repair them, and remove them under any policy.
+pub fn least(objects: &[Value], services: &[WebhookService], namespace: &str) -> Rights {
+    let certificates = services.iter().map(|service| ObjectKey::new("", "Secret", namespace, &service.secret));
+    let Rights(mut rights) = writes(objects.iter().map(ObjectKey::of).chain(certificates), &[]);
+    for grant in grants(objects) {
+        rights.extend(grant.into_needed());
+    }
+    for crd in objects.iter().filter(|object| object["kind"] == CRD) {
+        let custom = |verb: &str| Right {
+            group: Some(object::text(crd, "/spec/group").to_owned()),
+            resource: object::text(crd, "/spec/names/plural").to_owned(),
+            verb: verb.to_owned(),
+            ..Right::default()
+        };
+        rights.insert(custom("delete"));
+        // Before its webhook goes, a CRD that is kept has its objects rewritten and its stored versions trimmed.
+        if Crd(crd).converts() {
+            let trim = Right::on(&ObjectKey::of(crd), "update");
+            rights.extend([custom("update"), Right { resource: format!("{}/status", trim.resource), ..trim }]);
+        }
+    }
+    Rights(rights)
+}
+
+/// What the roles and bindings of `after` grant beyond those of `before`, whatever they are named. A binding to a
+/// role that the bundle does not spell out shows as `bind` on that role.
+pub fn gained(before: &[Value], after: &[Value]) -> Vec<Rule> {
+    let granted = |objects: &[Value]| {
+        let (bindings, mut roles): (Vec<Grant>, Vec<Grant>) =
+            grants(objects).into_iter().partition(|grant| grant.instead.verb == "bind");
+        // A bound role counts in the scope of its binding. An unbound one counts too, since it may be aggregated.
+        let bound: BTreeSet<&ObjectKey> = bindings.iter().map(|binding| &binding.role).collect();
+        roles.retain(|role| !bound.contains(&role.role) && role.rights.is_some());
+        Rights(bindings.into_iter().chain(roles).flat_map(Grant::into_needed).collect())
+    };
+    granted(after).without(&granted(before)).rules()
+}
+
+/// A ServiceAccount, with the roles and bindings that give it `rights`.
+pub fn manifests(rights: &Rights, namespace: &str, account: &str) -> Vec<Value> {
+    let mut scopes: BTreeMap<String, Vec<Rule>> = BTreeMap::new();
+    for mut rule in rights.rules() {
+        scopes.entry(std::mem::take(&mut rule.namespace)).or_default().push(rule);
+    }
+    let (api_version, name) = (format!("{RBAC}/v1"), format!("ratline:{namespace}:{account}"));
+    let mut objects = vec![
+        json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": account, "namespace": namespace}}),
+    ];
+    for (scope, rules) in scopes {
+        let (kind, metadata) = match scope.as_str() {
+            "" => ("ClusterRole", json!({"name": name})),
+            _ => ("Role", json!({"name": name, "namespace": scope})),
+        };
+        objects.push(json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "rules": rules}));
+        objects.push(json!({
+            "apiVersion": api_version,
+            "kind": format!("{kind}Binding"),
+            "metadata": metadata,
+            "roleRef": {"apiGroup": RBAC, "kind": kind, "name": name},
+            "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": namespace}],
+        }));
+    }
+    objects
+}

@@ -1,0 +1,144 @@
+//! Why something could not be done, in the form that the status and the command line both tell it.
+
+use std::fmt;
+
+use super::Topic;
+use crate::decide::api::WayOut;
+use crate::decide::api::conditions::{Reason, Status};
+use crate::decide::api::window;
+use crate::decide::base::version::{self, Version};
+use crate::decide::bundle;
+use crate::decide::check::requirements::{self, Requirement};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Problem {
+    pub kind: ProblemKind,
+    pub cause: String,
+    /// The name and version of the bundle that it is about.
+    bundle: Option<Box<(String, String)>>,
+    /// Edits that are particular to this problem.
+    pub ways_out: Vec<WayOut>,
+    /// Changes elsewhere in the cluster that may end it.
+    pub topics: Vec<Topic>,
+    /// If unmet requirements are all that is wrong: each of the bundle's requirements, with whether it is met.
+    pub awaited: Box<[(Requirement, bool)]>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ProblemKind {
+    /// Trying again may help.
+    Fault,
+    /// A pull has not ended yet.
+    Pulling,
+    /// The extension was edited meanwhile, so what was found is out of date.
+    Outdated,
+    InvalidConfiguration,
+    /// Only an edit or another catalog can help.
+    Blocked,
+    /// The hop would break another extension. That is a gate, and no failure.
+    Held,
+    /// What is installed is not known.
+    UnusableRecord,
+}
+
+impl Problem {
+    pub fn new(kind: ProblemKind, cause: impl ToString) -> Self {
+        Self {
+            kind,
+            cause: cause.to_string(),
+            bundle: None,
+            ways_out: Vec::new(),
+            topics: Vec::new(),
+            awaited: Box::default(),
+        }
+    }
+
+    pub fn fault(cause: impl ToString) -> Self {
+        Self::new(ProblemKind::Fault, cause)
+    }
+
+    pub fn outdated() -> Self {
+        Self::new(ProblemKind::Outdated, "the extension was edited meanwhile")
+    }
+
+    /// Names the bundle, unless the problem has nothing to do with it.
+    pub fn about(mut self, name: &str, version: &Version) -> Self {
+        if !matches!(self.kind, ProblemKind::Pulling | ProblemKind::Outdated | ProblemKind::UnusableRecord) {
+            self.bundle = Some(Box::new((name.to_owned(), version.to_string())));
+        }
+        self
+    }
+
+    pub fn with_way_out(mut self, way_out: WayOut) -> Self {
+        self.ways_out.push(way_out);
+        self
+    }
+
+    pub fn waiting_for(mut self, topics: impl IntoIterator<Item = Topic>) -> Self {
+        self.topics.extend(topics);
+        self
+    }
+
+    pub fn awaiting(mut self, requirements: &[Requirement], facts: &requirements::ClusterFacts) -> Self {
+        self.awaited = requirements.iter().map(|it| (it.clone(), it.holds(facts))).collect();
+        self
+    }
+
+    /// What the condition `Progressing` says of it.
+    pub fn progressing(&self) -> (Status, Reason) {
+        match self.kind {
+            ProblemKind::Fault | ProblemKind::Held | ProblemKind::UnusableRecord => (Status::True, Reason::Retrying),
+            ProblemKind::Pulling | ProblemKind::Outdated => (Status::True, Reason::RollingOut),
+            ProblemKind::InvalidConfiguration => (Status::False, Reason::InvalidConfiguration),
+            ProblemKind::Blocked => (Status::False, Reason::Blocked),
+        }
+    }
+
+    /// Whether it is worth trying again soon. Any other problem ends with a change that wakes the extension.
+    pub fn may_pass(&self) -> bool {
+        self.progressing().1 == Reason::Retrying
+    }
+}
+
+impl fmt::Display for Problem {
+    /// Names the bundle in OLM v1's words.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some((name, version)) = self.bundle.as_deref() {
+            write!(f, "error for resolved bundle {name:?} with version {version:?}: ")?;
+        }
+        f.write_str(&self.cause)
+    }
+}
+
+impl std::error::Error for Problem {}
+
+impl From<bundle::Faults> for Problem {
+    fn from(faults: bundle::Faults) -> Self {
+        let kind = if faults.lie_in_config() { ProblemKind::InvalidConfiguration } else { ProblemKind::Fault };
+        Self::new(kind, faults)
+    }
+}
+
+impl From<bundle::ConfigError> for Problem {
+    fn from(error: bundle::ConfigError) -> Self {
+        Self::new(ProblemKind::InvalidConfiguration, error)
+    }
+}
+
+impl From<requirements::Error> for Problem {
+    fn from(error: requirements::Error) -> Self {
+        Self::fault(error)
+    }
+}
+
+impl From<window::Error> for Problem {
+    fn from(error: window::Error) -> Self {
+        Self::new(ProblemKind::InvalidConfiguration, error)
+    }
+}
+
+impl From<version::Error> for Problem {
+    fn from(error: version::Error) -> Self {
+        Self::new(ProblemKind::InvalidConfiguration, format!("invalid spec.source.catalog.version: {error}"))
+    }
+}

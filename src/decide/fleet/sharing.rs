@@ -1,0 +1,110 @@
+//! Which cluster-wide objects several extensions may hold together.
+//!
+//! Each holder has a shared object in its inventory, but only the one that its labels name writes it. When that one
+//! lets go, the labels pass to another, so the last holder removes it.
+
+use std::cmp::Ordering;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+
+use crate::decide::api::marks;
+use crate::decide::base::object::ObjectKey;
+use crate::decide::base::version::{self, Version};
+use crate::decide::bundle::desired::Manifest;
+use crate::decide::bundle::watched;
+use crate::decide::check::crd::Crd;
+use crate::decide::check::{Problem, Topic};
+use crate::decide::fleet::neighbours::Member;
+use crate::decide::fleet::ownership::{self, Collision, Holder};
+use crate::decide::record::Release;
+
+/// By object, the other extensions that hold it. An object whose name got a suffix is also looked up without it.
+pub type Holders = BTreeMap<ObjectKey, Vec<Arc<Member>>>;
+
+/// What a step does with an object that another extension holds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Share {
+    /// It stays as it is.
+    Use,
+    /// It is a CRD, and the step's bundle is the highest that has held it, so it gets that bundle's schema.
+    MoveUp,
+}
+
+/// Two operators of one package would fight over the objects in a namespace that both watch.
+pub fn check_scopes(package: &str, release: &Release, holders: &Holders) -> Result<(), Problem> {
+    let ours = &release.watch_namespace;
+    let all = holders.iter().flat_map(|(key, members)| members.iter().map(move |member| (key, member)));
+    for (key, other) in all.filter(|(_, other)| other.package == package) {
+        let common = match watched(ours).find(|name| watched(&other.watched).any(|theirs| theirs == *name)) {
+            _ if other.watched.is_empty() => "which watches all namespaces".to_owned(),
+            _ if ours.is_empty() => "and this one would watch all namespaces".to_owned(),
+            Some(name) => format!("which also watches namespace {name}"),
+            None => continue,
+        };
+        let advice = "Two extensions of a package need a watchNamespace each, and different ones";
+        return Err(refusal(key, other, &format!("{common}. {advice}")));
+    }
+    Ok(())
+}
+
+/// What a step may do with an object that `holders` have too. `live` is `None` if the object has yet to be written.
+pub fn judge(
+    (package, version): (&str, &Version),
+    manifest: &Manifest,
+    live: Option<&ObjectMeta>,
+    holders: &[Arc<Member>],
+) -> Result<Share, Problem> {
+    let Some(first) = holders.first() else { return Ok(Share::Use) };
+    let refuse = |holder: &Member, why: &str| Err(refusal(&manifest.key, holder, why));
+    if !manifest.key.namespace.is_empty() {
+        return refuse(first, "and only cluster-wide objects are shared. Give each extension a namespace of its own");
+    }
+    if manifest.is_crd() && Crd(&manifest.object).converts() {
+        return refuse(first, "and a CRD with a conversion webhook cannot be shared");
+    }
+    let writer = live.and_then(|live| ownership::extension(live).zip(ownership::annotation(live, marks::MANIFEST)));
+    let is_alike = writer.is_some_and(|(extension, digest)| manifest.digest_for(extension) == digest);
+    if is_alike {
+        return Ok(Share::Use);
+    }
+    match compare_schemas((package, version), manifest, live, holders) {
+        Some(Ordering::Greater) => Ok(Share::MoveUp),
+        Some(_) => Ok(Share::Use),
+        None => {
+            let holder = holders.iter().find(|holder| manifest.is_crd() && holder.package != package).unwrap_or(first);
+            refuse(holder, "which declares it otherwise. It can be shared only while both declare it alike")
+        }
+    }
+}
+
+/// How a bundle's version compares with that of the bundle whose schema a shared CRD has. It is greater if that is not
+/// known. `None` if versions cannot settle it: the object is no CRD, or another package holds it too.
+pub fn compare_schemas(
+    (package, version): (&str, &Version),
+    manifest: &Manifest,
+    live: Option<&ObjectMeta>,
+    holders: &[Arc<Member>],
+) -> Option<Ordering> {
+    let is_comparable = manifest.is_crd() && holders.iter().all(|holder| holder.package == package);
+    is_comparable.then(|| schema_version(live, holders).map_or(Ordering::Greater, |it| version::compare(version, &it)))
+}
+
+/// The version of the bundle whose schema a shared CRD has: by its mark, or else that of the extension that writes it.
+pub fn schema_version(live: Option<&ObjectMeta>, holders: &[Arc<Member>]) -> Option<Version> {
+    let marked = ownership::annotation(live?, marks::SHARED).and_then(|text| text.parse().ok());
+    let writer = holders.iter().find(|holder| Some(holder.name.as_str()) == live.and_then(ownership::extension));
+    marked.or(writer.map(|writer| writer.offer.version.clone()))
+}
+
+/// The suffix that a generated name gets where another extension holds it.
+pub fn suffix(extension: &str) -> String {
+    crate::decide::base::object::digest(extension).chars().take(8).collect()
+}
+
+fn refusal(key: &ObjectKey, holder: &Member, why: &str) -> Problem {
+    let collision = Collision { key: key.clone(), holder: Holder::Extension(holder.name.clone()) };
+    let topics = [Topic::Extension(holder.name.clone()), Topic::Package(holder.package.clone())];
+    Problem::fault(format!("{collision}, {why}")).waiting_for(topics)
+}

@@ -1,0 +1,222 @@
+//! An OCI image layout: the folder that is carried across an air gap.
+//!
+//! ```text
+//! index.json   each image under its name at the source, and what is needed to name the catalogs on the far side
+//! blobs/       whole blobs only
+//! partial/     downloads under way, from which the next run goes on
+//! lookaside/   OpenPGP signatures
+//! ```
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use serde_json::{Value, json};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use super::parcel::{self, Parcel, Role};
+use super::source::{Source, blob_path};
+use super::survey::LookasideFiles;
+use super::tally::Tally;
+use crate::decide::base::reference::Reference;
+use crate::registry::image::download::Check;
+use crate::registry::image::error::Fault;
+use crate::registry::image::manifest::{self, Descriptor, Manifest, OCI_INDEX};
+
+const NAME: &str = "org.opencontainers.image.ref.name";
+const CATALOG: &str = "ratline.catalog";
+const SIGNATURES: &str = "ratline.signatures";
+
+pub(super) struct Layout(pub(super) PathBuf);
+
+impl Layout {
+    /// Makes the folder if need be, and keeps other copies out of it for as long as the file is open.
+    pub(super) fn lock(&self) -> Result<fs::File, Fault> {
+        let path = self.0.join("oci-layout");
+        if !path.exists() {
+            write(&path, br#"{"imageLayoutVersion":"1.0.0"}"#)?;
+        }
+        let file = fs::File::options().append(true).open(&path).map_err(Fault::in_file(&path))?;
+        match file.try_lock() {
+            Err(fs::TryLockError::WouldBlock) => {
+                Err(Fault::in_file(&self.0)(io::Error::other("another copy is writing here")))
+            }
+            // Some file systems have no locks.
+            _ => Ok(file),
+        }
+    }
+
+    /// Stores a blob unless it is there, and intact.
+    pub(super) async fn store(
+        &self,
+        source: &Source,
+        blob: &Descriptor,
+        attempt: usize,
+        tally: &Tally<'_>,
+    ) -> Result<(), Fault> {
+        let (path, partial) = (blob_path(&self.0, &blob.digest), self.0.join("partial").join(blob.digest.hex()));
+        if checked(&path, blob).await.is_some_and(|check| check.finish().is_ok()) {
+            tally.reach(blob, blob.size);
+            return Ok(());
+        }
+        let check = checked(&partial, blob).await.filter(|check| check.seen < blob.size);
+        let check = check.unwrap_or_else(|| Check::new(blob));
+        let (mut position, in_partial) = (check.seen, Fault::in_file(&partial));
+        make_parent(&partial)?;
+        let mut file =
+            tokio::fs::File::options().create(true).append(true).open(&partial).await.map_err(&in_partial)?;
+        file.set_len(position).await.map_err(&in_partial)?;
+        let mut chunks = source.open(check, attempt).await?;
+        loop {
+            let chunk = match chunks.next().await {
+                Ok(Some(chunk)) => chunk,
+                Ok(None) => break,
+                Err(fault) => {
+                    // Wrong bytes could be anywhere in the file, so none of it is worth keeping.
+                    let is_wrong = matches!(&fault, Fault::Source(cause) if matches!(**cause, Fault::Corrupt(_)));
+                    _ = if is_wrong { file.set_len(0).await } else { file.flush().await };
+                    return Err(fault);
+                }
+            };
+            file.write_all(&chunk).await.map_err(&in_partial)?;
+            position += chunk.len() as u64;
+            tally.reach(blob, position);
+        }
+        file.flush().await.and(file.sync_data().await).map_err(&in_partial)?;
+        make_parent(&path)?;
+        fs::rename(&partial, &path).map_err(Fault::in_file(&path))?;
+        tally.copied(blob);
+        Ok(())
+    }
+
+    /// Lists `parcels`, whose blobs are stored, beside the images of earlier runs. Their catalogs replace the earlier ones.
+    pub(super) fn list(&self, parcels: &[&Parcel], files: &LookasideFiles) -> Result<(), Fault> {
+        let mut entries = if self.index().exists() { self.entries()? } else { Vec::new() };
+        let names = BTreeMap::from_iter(parcels.iter().map(|parcel| (parcel.name.to_string(), parcel)));
+        let is_replaced =
+            |entry: &Value| entry["annotations"][NAME].as_str().is_some_and(|name| names.contains_key(name));
+        entries.retain(|entry| !is_replaced(entry) && entry["annotations"][CATALOG].is_null());
+        for (name, parcel) in names {
+            for manifest in parcel.manifests() {
+                write(&blob_path(&self.0, &manifest.digest), &manifest.bytes)?;
+            }
+            let mut entry = parcel.top.descriptor();
+            entry["annotations"] = match &parcel.role {
+                Role::Image => json!({NAME: name}),
+                Role::Signatures => json!({NAME: name, SIGNATURES: "true"}),
+                Role::Catalog(heading) => json!({NAME: name, CATALOG: json!(heading).to_string()}),
+            };
+            entries.push(entry);
+        }
+        write_files(&self.0.join("lookaside"), files)?;
+        _ = fs::remove_dir(self.0.join("partial"));
+        write(
+            &self.index(),
+            json!({"schemaVersion": 2, "mediaType": OCI_INDEX, "manifests": entries}).to_string().as_bytes(),
+        )
+    }
+
+    /// What `index.json` lists, each under its name, or why it cannot be read.
+    pub(super) async fn parcels(&self, limit: u64) -> Result<Vec<(String, Result<Parcel, Fault>)>, Fault> {
+        let (source, mut parcels) = (Rc::new(Source::Layout(self.0.clone())), Vec::new());
+        for entry in self.entries()? {
+            let entry: Descriptor =
+                serde_json::from_value(entry).map_err(|error| Fault::in_file(&self.index())(error.into()))?;
+            let name = entry.annotations.as_ref().and_then(|all| all.get(NAME)).cloned();
+            let name = name.unwrap_or_else(|| entry.digest.to_string());
+            parcels.push((name.clone(), self.parcel(&name, entry, &source, limit).await));
+        }
+        Ok(parcels)
+    }
+
+    pub(super) fn lookaside(&self, limit: u64) -> Result<LookasideFiles, Fault> {
+        let (folder, mut files) = (self.0.join("lookaside"), LookasideFiles::new());
+        for entry in ignore::WalkBuilder::new(&folder).standard_filters(false).build().filter(|_| folder.exists()) {
+            let entry = entry.map_err(|error| Fault::in_file(&folder)(io::Error::other(error)))?;
+            if let (Ok(path), Some(true)) =
+                (entry.path().strip_prefix(&folder), entry.file_type().map(|it| it.is_file()))
+            {
+                files.insert(path.to_string_lossy().into_owned(), read(entry.path(), limit)?);
+            }
+        }
+        Ok(files)
+    }
+
+    async fn parcel(&self, name: &str, entry: Descriptor, source: &Rc<Source>, limit: u64) -> Result<Parcel, Fault> {
+        let name = name.parse().ok().filter(|parsed: &Reference| parsed.to_string() == name);
+        let name = name.ok_or_else(|| Fault::Protocol("its name in index.json is not a whole reference".to_owned()))?;
+        let annotations = entry.annotations.clone().unwrap_or_default();
+        let role = match annotations.get(CATALOG) {
+            Some(heading) => Role::Catalog(manifest::json(heading.as_bytes(), "the catalog's annotation")?),
+            None if annotations.contains_key(SIGNATURES) => Role::Signatures,
+            None => Role::Image,
+        };
+        let load = async |entry: Descriptor| {
+            let bytes = read(&blob_path(&self.0, &entry.digest), limit)?;
+            let mut check = Check::new(&entry);
+            check.add(&bytes).and_then(|()| check.finish())?;
+            Manifest::parse(bytes.into(), entry.digest, entry.media_type.as_deref())
+        };
+        let top = load(entry).await?;
+        if let Some(named) = name.digest().filter(|named| **named != top.digest) {
+            return Err(Fault::Corrupt(named.clone()));
+        }
+        Ok(Parcel { name, role, below: parcel::descend(&top, load).await?, top, source: source.clone() })
+    }
+
+    fn index(&self) -> PathBuf {
+        self.0.join("index.json")
+    }
+
+    fn entries(&self) -> Result<Vec<Value>, Fault> {
+        #[derive(serde::Deserialize)]
+        struct Index {
+            manifests: Vec<Value>,
+        }
+        let path = self.index();
+        let index = serde_json::from_slice(&fs::read(&path).map_err(Fault::in_file(&path))?);
+        index.map(|Index { manifests }| manifests).map_err(|error| Fault::in_file(&path)(error.into()))
+    }
+}
+
+/// A [`Check`] that has been fed the file's content. `None` if there is no such file, or it is known not to be the blob.
+async fn checked(path: &Path, blob: &Descriptor) -> Option<Check> {
+    let (mut file, mut check) = (tokio::fs::File::open(path).await.ok()?, Check::new(blob));
+    let mut buffer = vec![0; 256 << 10];
+    loop {
+        match file.read(&mut buffer).await.ok()? {
+            0 => return Some(check),
+            count => check.add(&buffer[..count]).ok()?,
+        }
+    }
+}
+
+fn read(path: &Path, limit: u64) -> Result<Vec<u8>, Fault> {
+    let mut bytes = Vec::new();
+    let file = fs::File::open(path).map_err(Fault::in_file(path))?;
+    if file.take(limit.saturating_add(1)).read_to_end(&mut bytes).map_err(Fault::in_file(path))? as u64 > limit {
+        return Err(Fault::Limit {
+            what: format!("the size of {}", path.display()),
+            limit,
+            flag: "max-manifest-bytes",
+        });
+    }
+    Ok(bytes)
+}
+
+pub(super) fn write_files(folder: &Path, files: &LookasideFiles) -> Result<(), Fault> {
+    files.iter().try_for_each(|(path, bytes)| write(&folder.join(path), bytes))
+}
+
+/// Replaces a file in one step.
+fn write(path: &Path, bytes: &[u8]) -> Result<(), Fault> {
+    make_parent(path)?;
+    let new = path.with_added_extension("new");
+    fs::write(&new, bytes).and_then(|()| fs::rename(&new, path)).map_err(Fault::in_file(path))
+}
+
+fn make_parent(path: &Path) -> Result<(), Fault> {
+    path.parent().map_or(Ok(()), |parent| fs::create_dir_all(parent).map_err(Fault::in_file(parent)))
+}

@@ -1,0 +1,368 @@
+//! The distribution protocol, spoken to one repository.
+//!
+//! A credential goes to the registry it is for, and to the token service that this registry itself names. It never
+//! follows a redirect to another origin, a challenge from another origin is not answered, and TLS is never left for
+//! plain HTTP unless the registry is marked insecure. Every wait has a deadline.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::time::{Duration, Instant, SystemTime};
+
+use bytes::Bytes;
+use http::{HeaderName, Method, StatusCode, header};
+use reqwest::Response;
+use serde::Deserialize;
+use tokio_util::sync::CancellationToken;
+use url::{Origin, Url};
+
+use super::auth::{self, Challenge, Grant, KnownRepository, Memory, Proof};
+use super::credentials::Credential;
+use super::error::Fault;
+use super::options::Options;
+use super::transport::{Certificates, Security, Transport};
+use crate::decide::base::limits::Limits;
+use crate::decide::base::reference::{DOCKER_HUB, Reference};
+
+const MAX_REDIRECTS: usize = 10;
+const MAX_TOKEN_BYTES: u64 = 1 << 20;
+const ACCEPT: &str = "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, \
+    application/vnd.docker.distribution.manifest.list.v2+json, application/vnd.docker.distribution.manifest.v2+json, */*";
+
+/// What all sessions have in common.
+pub(super) struct Shared {
+    pub(super) options: Options,
+    pub(super) limits: Limits,
+    pub(super) transport: Transport,
+    pub(super) memory: Memory,
+}
+
+pub(super) struct Request {
+    pub(super) method: Method,
+    /// Relative to the repository, such as `blobs/…`, or a whole URL.
+    pub(super) path: String,
+    pub(super) header: Option<(HeaderName, String)>,
+    pub(super) body: Bytes,
+}
+
+impl Request {
+    pub(super) fn new(method: Method, path: impl Into<String>) -> Self {
+        Self { method, path: path.into(), header: None, body: Bytes::new() }
+    }
+}
+
+/// The use of one repository at one place, until a deadline.
+#[derive(Clone)]
+pub(super) struct Session {
+    pub(super) shared: Arc<Shared>,
+    pub(super) reference: Reference,
+    pub(super) security: Security,
+    pub(super) certificates: Arc<Certificates>,
+    pub(super) credentials: Arc<[Credential]>,
+    /// What a token must allow.
+    pub(super) scopes: Vec<String>,
+    pub(super) deadline: tokio::time::Instant,
+    pub(super) abandoned: CancellationToken,
+    pub(super) route: Arc<Route>,
+}
+
+/// What a session's requests have found out about how to connect.
+#[derive(Default)]
+pub(super) struct Route {
+    /// An insecure registry has turned out to have no TLS.
+    plain: AtomicBool,
+    /// Which client certificate the registry takes.
+    identity: AtomicUsize,
+}
+
+impl Session {
+    /// This session with its whole time ahead of it. In a copy, each transfer has its own deadline.
+    pub(super) fn renewed(&self) -> Self {
+        let deadline = tokio::time::Instant::now() + Duration::from_secs(self.shared.options.pull_timeout_seconds);
+        Self { deadline, ..self.clone() }
+    }
+
+    /// This session with the right to read another repository of the registry too, which a mount needs.
+    pub(super) fn also_reading(&self, repository: &str) -> Self {
+        let mut session = self.renewed();
+        session.scopes.push(format!("repository:{repository}:pull"));
+        session
+    }
+
+    /// The successful response for `manifests/…` or `blobs/…`, its body still unread.
+    pub(super) async fn get(&self, path: &str) -> Result<Response, Fault> {
+        self.send(&Request::new(Method::GET, path)).await
+    }
+
+    pub(super) async fn send(&self, request: &Request) -> Result<Response, Fault> {
+        let outcome = self.authenticate(request).await;
+        let may_lack_tls = self.security == Security::Unverified && !self.route.plain.load(Relaxed);
+        if may_lack_tls && matches!(outcome, Err(Fault::Transport(_))) {
+            self.route.plain.store(true, Relaxed);
+            let outcome = self.authenticate(request).await;
+            self.route.plain.store(!matches!(outcome, Err(Fault::Transport(_))), Relaxed);
+            return outcome;
+        }
+        outcome
+    }
+
+    /// Uploads a stream. It cannot be sent twice, so it goes the way that the last request went, with the same proof.
+    /// Only the deadline bounds it: a registry may take long to store a large blob.
+    pub(super) async fn put_stream(&self, url: &Url, size: u64, body: reqwest::Body) -> Result<(), Fault> {
+        let (clients, home) = (self.clients(url)?, self.url("")?.origin());
+        let client = &clients[self.route.identity.load(Relaxed) % clients.len()];
+        let builder = client.put(url.clone()).header(header::CONTENT_LENGTH, size).body(body);
+        let builder = builder.header(header::CONTENT_TYPE, "application/octet-stream");
+        let grant = self.known(|known| known.grant.clone()).filter(|_| url.origin() == home);
+        let builder = grant.iter().fold(builder, |builder, grant| grant.proof.add_to(builder));
+        let response = self.by_deadline(async { Ok(builder.send().await?) }).await?;
+        if response.status() == StatusCode::UNAUTHORIZED {
+            // The upload has just been started with this proof, so it has only expired, and another try will work.
+            return Err(Fault::Transport("the registry's token expired during an upload".to_owned()));
+        }
+        self.accept(response, &home, "upload").map(drop)
+    }
+
+    /// A GET outside the registry, with none of its credentials. The URL may be plain HTTP.
+    pub(super) async fn get_outside(&self, url: &Url) -> Result<Response, Fault> {
+        let security = if url.scheme() == "http" { Security::Plain } else { Security::Verified };
+        let outside = Self { security, route: Arc::default(), ..self.clone() };
+        outside.follow(url, &Request::new(Method::GET, ""), None).await
+    }
+
+    /// The next part of a body.
+    pub(super) async fn chunk(&self, response: &mut Response) -> Result<Option<Bytes>, Fault> {
+        self.in_time(async { Ok(response.chunk().await?) }).await
+    }
+
+    /// A whole body, or `None` as soon as it is known to be longer than `limit`.
+    pub(super) async fn body(&self, mut response: Response, limit: u64) -> Result<Option<Vec<u8>>, Fault> {
+        if response.content_length().is_some_and(|length| length > limit) {
+            return Ok(None);
+        }
+        let mut body = Vec::new();
+        while let Some(chunk) = self.chunk(&mut response).await? {
+            body.extend_from_slice(&chunk);
+            if body.len() as u64 > limit {
+                return Ok(None);
+            }
+        }
+        Ok(Some(body))
+    }
+
+    /// Waits for one step of a transfer, which must not stall.
+    pub(super) async fn in_time<T>(&self, step: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+        let stall = self.shared.options.pull_stall_seconds;
+        let step = tokio::time::timeout(Duration::from_secs(stall), step);
+        self.by_deadline(async { step.await.unwrap_or(Err(Fault::Stalled(stall))) }).await
+    }
+
+    async fn by_deadline<T>(&self, work: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+        let overdue = Fault::Overdue(self.shared.options.pull_timeout_seconds);
+        tokio::select! {
+            biased;
+            () = self.abandoned.cancelled() => Err(Fault::Abandoned),
+            () = tokio::time::sleep_until(self.deadline) => Err(overdue),
+            outcome = work => outcome,
+        }
+    }
+
+    /// Sends the request with what worked last, and answers a challenge with each credential in turn.
+    async fn authenticate(&self, request: &Request) -> Result<Response, Fault> {
+        let (url, home) = (self.url(&request.path)?, self.url("")?.origin());
+        let known = self.known(|known| known.clone());
+        if let Some((status, until)) = known.busy.filter(|(_, until)| *until > Instant::now()) {
+            return Err(Fault::Busy { status, wait: until.saturating_duration_since(Instant::now()) });
+        }
+        let grant =
+            known.grant.filter(|grant| grant.chosen_from == *self.credentials && grant.expires > Instant::now());
+        let mut challenge = known.challenge;
+        if grant.is_some() || challenge.is_none() {
+            let response = self.follow(&url, request, grant.as_ref().map(|grant| (&grant.proof, &home))).await?;
+            let at_home = response.url().origin() == home;
+            let denied = at_home && auth::is_denial(response.status());
+            challenge = Challenge::read(response.headers()).or(challenge).filter(|_| denied);
+            // Some registries challenge only at `/v2/`, and tell a stranger that a private image does not exist.
+            let maybe_hidden =
+                response.status() == StatusCode::NOT_FOUND && !self.credentials.is_empty() && !known.open;
+            if challenge.is_none() && grant.is_none() && (denied || at_home && maybe_hidden) {
+                challenge = self.ping().await;
+            }
+            if challenge.is_none() {
+                return self.accept(response, &home, &request.path);
+            }
+        }
+        let mut outcome = Err(self.denied(StatusCode::UNAUTHORIZED));
+        let anonymous = self.credentials.is_empty().then_some(None);
+        for credential in self.credentials.iter().map(Some).chain(anonymous) {
+            if let (Some(challenge), Err(Fault::Denied { .. })) = (&challenge, &outcome) {
+                outcome = self.send_as(request, challenge, credential).await;
+            }
+        }
+        // After a failure the registry is asked afresh, in case its challenge has changed.
+        if outcome.as_ref().is_err_and(|fault| !matches!(fault, Fault::NotFound(_))) {
+            self.known(|known| *known = KnownRepository { busy: known.busy, ..KnownRepository::default() });
+        }
+        outcome
+    }
+
+    /// The challenge of `/v2/`, if it has one.
+    async fn ping(&self) -> Option<Challenge> {
+        let url = self.url("/v2/").ok()?;
+        let response = self.follow(&url, &Request::new(Method::GET, ""), None).await.ok()?;
+        self.known(|known| known.open = response.status().is_success());
+        Challenge::read(response.headers()).filter(|_| response.url().origin() == url.origin())
+    }
+
+    async fn send_as(
+        &self,
+        request: &Request,
+        challenge: &Challenge,
+        credential: Option<&Credential>,
+    ) -> Result<Response, Fault> {
+        let (proof, lifetime) = match (challenge, credential) {
+            (Challenge::Bearer { realm, service }, _) => self.token(realm, service.as_deref(), credential).await?,
+            (Challenge::Basic, Some(Credential::Password { user, password })) => {
+                (Proof::Password(user.clone(), password.clone()), Duration::from_secs(86_400))
+            }
+            (Challenge::Basic, _) => return Err(self.denied(StatusCode::UNAUTHORIZED)),
+        };
+        let home = self.url("")?.origin();
+        let response = self.follow(&self.url(&request.path)?, request, Some((&proof, &home))).await?;
+        if response.status().is_success() || response.status() == StatusCode::NOT_FOUND {
+            let grant = Grant { proof, chosen_from: self.credentials.to_vec(), expires: Instant::now() + lifetime };
+            self.known(|known| (known.challenge, known.grant) = (Some(challenge.clone()), Some(grant)));
+        }
+        self.accept(response, &home, &request.path)
+    }
+
+    async fn token(
+        &self,
+        realm: &Url,
+        service: Option<&str>,
+        credential: Option<&Credential>,
+    ) -> Result<(Proof, Duration), Fault> {
+        #[derive(Deserialize)]
+        struct Answer {
+            token: Option<String>,
+            access_token: Option<String>,
+            expires_in: Option<u64>,
+        }
+        let scopes = self.scopes.iter().map(|scope| ("scope", scope.as_str()));
+        let query = scopes.chain(service.map(|service| ("service", service)));
+        let response = if let Some(Credential::IdentityToken(token)) = credential {
+            let form = url::form_urlencoded::Serializer::new(String::new())
+                .extend_pairs([("grant_type", "refresh_token"), ("client_id", "ratline"), ("refresh_token", token)])
+                .extend_pairs(query)
+                .finish();
+            let header = Some((header::CONTENT_TYPE, "application/x-www-form-urlencoded".to_owned()));
+            // The body is a credential, so it follows no redirect.
+            self.once(realm, &Request { header, body: form.into(), ..Request::new(Method::POST, "") }, None).await?
+        } else {
+            let mut url = realm.clone();
+            url.query_pairs_mut().extend_pairs(query);
+            let proof = match credential {
+                Some(Credential::Password { user, password }) => Some(Proof::Password(user.clone(), password.clone())),
+                _ => None,
+            };
+            self.follow(&url, &Request::new(Method::GET, ""), proof.as_ref().zip(Some(&realm.origin()))).await?
+        };
+        let origin = response.url().origin();
+        let body = self.body(self.accept(response, &origin, "token service")?, MAX_TOKEN_BYTES).await?;
+        let no_token = || Fault::Protocol("the registry's token service sent no token".to_owned());
+        let answer: Answer = body.and_then(|body| serde_json::from_slice(&body).ok()).ok_or_else(no_token)?;
+        let token = answer.token.filter(|token| !token.is_empty()).or(answer.access_token).ok_or_else(no_token)?;
+        // The protocol's default is a minute. The margin keeps a token from expiring on its way.
+        let lifetime = Duration::from_secs(answer.expires_in.unwrap_or(60).min(86_400)) * 9 / 10;
+        Ok((Proof::Token(token), lifetime))
+    }
+
+    /// Follows redirects. The proof goes only to the origin that it comes with.
+    async fn follow(
+        &self,
+        start: &Url,
+        request: &Request,
+        proof: Option<(&Proof, &Origin)>,
+    ) -> Result<Response, Fault> {
+        let mut url = start.clone();
+        for _ in 0..MAX_REDIRECTS {
+            let proof = proof.filter(|(_, origin)| **origin == url.origin()).map(|(proof, _)| proof);
+            let response = self.once(&url, request, proof).await?;
+            let location = response.headers().get(header::LOCATION).and_then(|to| to.to_str().ok());
+            match location.filter(|_| response.status().is_redirection()).and_then(|to| url.join(to).ok()) {
+                Some(next) => url = next,
+                None => return Ok(response),
+            }
+        }
+        Err(Fault::Protocol(format!("the registry redirected more than {MAX_REDIRECTS} times")))
+    }
+
+    async fn once(&self, url: &Url, request: &Request, proof: Option<&Proof>) -> Result<Response, Fault> {
+        let mut outcome = Err(Fault::Transport(String::new()));
+        // Only the handshake shows which client certificate a registry takes.
+        for (identity, client) in self.clients(url)?.iter().enumerate() {
+            let mut builder = client.request(request.method.clone(), url.clone()).header(header::ACCEPT, ACCEPT);
+            if let Some((name, value)) = &request.header {
+                builder = builder.header(name, value);
+            }
+            if !request.method.is_safe() {
+                builder = builder.header(header::CONTENT_LENGTH, request.body.len()).body(request.body.clone());
+            }
+            let builder = proof.into_iter().fold(builder, |builder, proof| proof.add_to(builder));
+            outcome = self.in_time(async { Ok(builder.send().await?) }).await;
+            if !matches!(outcome, Err(Fault::Transport(_))) {
+                self.route.identity.store(identity, Relaxed);
+                break;
+            }
+        }
+        outcome
+    }
+
+    fn clients(&self, url: &Url) -> Result<Vec<reqwest::Client>, Fault> {
+        let security = match (url.scheme(), self.security) {
+            ("https", Security::Unverified) => Security::Unverified,
+            ("https", _) => Security::Verified,
+            ("http", Security::Plain | Security::Unverified) => Security::Plain,
+            _ => {
+                let origin = url.origin().ascii_serialization();
+                return Err(Fault::Protocol(format!("the registry pointed to {origin}, which is not HTTPS")));
+            }
+        };
+        self.shared.transport.clients(&self.certificates, security)
+    }
+
+    /// The response if it is a success. `home` is the origin that has seen the credentials.
+    fn accept(&self, response: Response, home: &Origin, what: &str) -> Result<Response, Fault> {
+        let origin = response.url().origin();
+        match (response.status(), auth::retry_after(response.headers(), SystemTime::now())) {
+            (status, _) if status.is_success() => Ok(response),
+            // `manifests/v1` becomes `manifest v1`.
+            (StatusCode::NOT_FOUND, _) => Err(Fault::NotFound(what.replacen("s/", " ", 1))),
+            (status, _) if auth::is_denial(status) && origin != *home => {
+                Err(Fault::Storage { origin: origin.ascii_serialization(), status })
+            }
+            (status, _) if auth::is_denial(status) => Err(self.denied(status)),
+            (status, None) => Err(Fault::Status(status)),
+            (status, Some(wait)) => {
+                self.known(|known| known.busy = Some((status, Instant::now() + wait)));
+                Err(Fault::Busy { status, wait })
+            }
+        }
+    }
+
+    fn denied(&self, status: StatusCode) -> Fault {
+        Fault::Denied { status, anonymous: self.credentials.is_empty() }
+    }
+
+    fn url(&self, path: &str) -> Result<Url, Fault> {
+        let Reference { registry, repository, .. } = &self.reference;
+        let scheme = if self.security == Security::Plain || self.route.plain.load(Relaxed) { "http" } else { "https" };
+        let host = if registry == DOCKER_HUB { "registry-1.docker.io" } else { registry };
+        let base = Url::parse(&format!("{scheme}://{host}/v2/{repository}/"));
+        base.and_then(|base| base.join(path)).map_err(|error| Fault::Transport(format!("{host}: {error}")))
+    }
+
+    fn known<T>(&self, visit: impl FnOnce(&mut KnownRepository) -> T) -> T {
+        self.shared.memory.visit(format!("{} {}", self.reference.registry, self.scopes.join(" ")), visit)
+    }
+}
