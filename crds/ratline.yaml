@@ -280,6 +280,14 @@ spec:
                                   description: Findings at or under this path are excused, such as `.spec.legacy`.
                                   minLength: 1
                                   type: string
+                                version:
+                                  description: >-
+                                    The waiver holds only for the step to this version. Absent, it holds for every
+                                    step.
+                                  maxLength: 256
+                                  pattern: >-
+                                    ^(0|[1-9][0-9]*)([.](0|[1-9][0-9]*)){2}(-(0|[1-9][0-9]*|[0-9]*[A-Za-z-][0-9A-Za-z-]*)([.](0|[1-9][0-9]*|[0-9]*[A-Za-z-][0-9A-Za-z-]*))*)?([+][0-9A-Za-z-]+([.][0-9A-Za-z-]+)*)?$
+                                  type: string
                               required:
                               - crd
                               - path

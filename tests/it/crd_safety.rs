@@ -30,7 +30,10 @@ fn a_removed_field_refuses_only_while_an_object_uses_it() {
 
     extension.pin("1.1.0");
     let refusal = extension.says("Progressing", &format!("^.spec.colour: {} would lose", scene.within("red")));
-    assert_eq!(offered(&refusal.message), json!([{"crd": scene.crd_name(), "path": "^.spec.colour"}]));
+    assert_eq!(
+        offered(&refusal.message),
+        json!([{"crd": scene.crd_name(), "path": "^.spec.colour", "version": "1.1.0"}])
+    );
     assert_eq!(scene.object("CustomResourceDefinition", &scene.crd_name()), crd);
     assert_eq!(scene.deployed().as_deref(), Some("1.0.0"));
 
@@ -49,6 +52,7 @@ fn a_waiver_excuses_its_own_path_and_enforcement_none_excuses_all() {
     extension.edit(safety(json!({"waive": [
         {"crd": scene.crd_name(), "path": "spec.col"},
         {"crd": "others.example.com", "path": "spec"},
+        {"crd": scene.crd_name(), "path": "spec", "version": "1.2.0"},
     ]})));
     extension.pin("1.2.0");
     let refusal = extension.says("Progressing", "^.spec.colour");

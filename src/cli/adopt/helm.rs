@@ -99,7 +99,7 @@ impl Handover<'_> {
         let watch = bundle.watch_scope(&parsed, namespace, None)?;
         let objects = bundle.render(namespace, &watch, &parsed)?.objects;
         let safety = existing.map(|it| it.spec.crd_safety()).unwrap_or_default();
-        let taken = self.check(installed, &objects, &safety).await?;
+        let taken = self.check(installed, &objects, &safety, &pick.bundle.version).await?;
 
         let mut extension = filter.extension(self.name, namespace, Some(&config));
         object::set(&mut extension, &["spec", "install", "takeOver"], "All");
@@ -173,6 +173,7 @@ impl Handover<'_> {
         installed: &Installed,
         objects: &[Value],
         safety: &CrdUpgradeSafety,
+        step: &Version,
     ) -> Result<BTreeSet<ObjectKey>, Error> {
         if let Some(key) = installed.objects.keys().find(|key| key.kind == "APIService") {
             return Err(format!("the release has {key}, and ratline installs no APIServices").into());
@@ -202,7 +203,7 @@ impl Handover<'_> {
                 }
             }
             if key.kind == CRD {
-                self.check_crd(&key, object, safety).await?;
+                self.check_crd(&key, object, safety, step).await?;
             }
             taken.insert(key);
         }
@@ -221,12 +222,18 @@ impl Handover<'_> {
         Ok(key.kind != CRD && key.namespace.is_empty() && live.is_some_and(|live| object::contains(&live, object)))
     }
 
-    async fn check_crd(&self, key: &ObjectKey, new: &Value, safety: &CrdUpgradeSafety) -> Result<(), Error> {
+    async fn check_crd(
+        &self,
+        key: &ObjectKey,
+        new: &Value,
+        safety: &CrdUpgradeSafety,
+        step: &Version,
+    ) -> Result<(), Error> {
         let Some(live) = self.cluster.get::<Value>(key).await? else { return Ok(()) };
-        let waived = safety.waived(&key.name);
+        let waived = safety.waived(&key.name, step);
         let refusals = crd_safety::check(&self.cluster, &live, new, &waived).await.refusals;
         if !refusals.is_empty() {
-            return Err(crd::explain(&refusals, self.name).into());
+            return Err(crd::explain(&refusals, self.name, step).into());
         }
         // The controller repeats the check, and by then nothing serves conversion.
         let waivers = Waivers::new(&waived);

@@ -9,6 +9,7 @@ use crate::cli::Error;
 use crate::cli::case::{Case, Live};
 use crate::cluster::apply::crd_safety;
 use crate::decide::base::object::{self, CRD, ObjectKey};
+use crate::decide::base::version::Version;
 use crate::decide::check::crd::{self, Crd, Finding, Severity, Verdict, Waivers};
 
 /// What a finding means for the upgrade.
@@ -55,13 +56,13 @@ impl<'a> Crds<'a> {
     }
 
     /// The findings of the hop to `objects`, worst first.
-    pub async fn advance(&mut self, objects: &[Value]) -> Result<Vec<Judged>, Error> {
+    pub async fn advance(&mut self, objects: &[Value], step: &Version) -> Result<Vec<Judged>, Error> {
         let mut judged: Vec<Judged> = Vec::new();
         for (name, new) in definitions(objects) {
             self.look_up(name).await?;
             let mut next = new.clone();
             if let Some(old) = self.current.get(name) {
-                judged.extend(self.judge(name, old, new).await);
+                judged.extend(self.judge(name, old, new, step).await);
                 // A version can only be dropped once it has been migrated away.
                 let kept =
                     |version: &&str| object::items(new, "/spec/versions").iter().any(|it| it["name"] == *version);
@@ -84,9 +85,9 @@ impl<'a> Crds<'a> {
         Ok(())
     }
 
-    async fn judge(&self, name: &str, old: &Value, new: &Value) -> Vec<Judged> {
+    async fn judge(&self, name: &str, old: &Value, new: &Value, step: &Version) -> Vec<Judged> {
         let safety = self.case.spec.crd_safety();
-        let waived = safety.waived(name);
+        let waived = safety.waived(name, step);
         let readable = |version: &str| self.readable.get(name).is_some_and(|served| served.contains(version));
         if let Some(live) = self.live().filter(|_| Crd(old).served().into_iter().all(readable)) {
             let Verdict { refusals, notes } = crd_safety::check(&live.cluster, old, new, &waived).await;

@@ -167,16 +167,22 @@ impl<'a> Examiner<'a> {
         if let Some(hop) = previewed.hop().filter(|_| !previewed.needs_edit) {
             walk.plan.images.extend(mirror::images(&hop.bundle, &after, &prepared.related_images));
         }
+        let version = &prepared.desired.version;
         let mut findings = Vec::new();
         if self.depth.diff || self.depth.strict {
-            findings = walk.crds.advance(&after).await.map_err(|error| Setback::Unread(text::causes(&*error)))?;
+            findings =
+                walk.crds.advance(&after, version).await.map_err(|error| Setback::Unread(text::causes(&*error)))?;
         }
         // On a cluster, `admit` has judged the CRDs of the first step already. A step back is never refused for an
         // unsafe CRD: it leaves that CRD as it is.
         if previewed.hop().is_some() && (check != Check::First || walk.case.live.is_none()) {
             let unsafe_ones = findings.iter().filter(|it| it.effect == Effect::Refused).map(|it| it.finding.clone());
-            let problem =
-                apply::unsafe_crds(&Vec::from_iter(unsafe_ones), &walk.case.name, &walk.case.spec.crd_safety());
+            let problem = apply::unsafe_crds(
+                &Vec::from_iter(unsafe_ones),
+                &walk.case.name,
+                &walk.case.spec.crd_safety(),
+                version,
+            );
             refused = refused.or(problem.map(|problem| prepared.draft.explain(problem)));
         }
         let warnings = prepared.notices.iter().filter(|it| it.is_warning && it.reason != "OutsideDefaultChannel");

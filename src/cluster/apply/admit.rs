@@ -65,7 +65,10 @@ pub async fn admit(
     let is_below = |step: &Step| version::compare(&release.version, &step.release.version).is_lt();
     let is_going_back =
         record.pending.as_ref().is_some_and(is_below) || record.releases().any(|kept| kept.image == release.image);
-    Ok(Admitted { to_take, ..check_crds(applier, &changing, &spec.crd_safety(), is_going_back).await? })
+    Ok(Admitted {
+        to_take,
+        ..check_crds(applier, &changing, &spec.crd_safety(), &release.version, is_going_back).await?
+    })
 }
 
 /// All checks but that of the CRDs' schemas.
@@ -227,6 +230,7 @@ pub async fn check_crds(
     applier: &Applier<'_>,
     changing: &[&Manifest],
     safety: &CrdUpgradeSafety,
+    step: &Version,
     is_going_back: bool,
 ) -> Result<Admitted, Problem> {
     let (mut admitted, mut refusals): (Admitted, Vec<Finding>) = Default::default();
@@ -234,7 +238,7 @@ pub async fn check_crds(
     for manifest @ Manifest { key, .. } in changing {
         let Some(live) = applier.reader.get::<Value>(key).await? else { continue };
         let object = &manifest.whole();
-        let waived = if is_going_back { Vec::new() } else { safety.waived(&key.name) };
+        let waived = if is_going_back { Vec::new() } else { safety.waived(&key.name, step) };
         let mut verdict = crd_safety::check(applier.reader, &live, object, &waived).await;
         if verdict.refusals.is_empty() {
             verdict.refusals =
@@ -249,15 +253,20 @@ pub async fn check_crds(
         refusals.extend(verdict.refusals);
     }
     let topics = changing.iter().filter_map(|manifest| Topic::of_crd(&manifest.key));
-    unsafe_crds(&refusals, applier.owner.extension, safety)
+    unsafe_crds(&refusals, applier.owner.extension, safety, step)
         .map_or(Ok(admitted), |problem| Err(problem.waiting_for(topics)))
 }
 
 /// The refusal that these findings amount to, if there are any.
-pub fn unsafe_crds(refusals: &[Finding], extension: &str, safety: &CrdUpgradeSafety) -> Option<Problem> {
-    let mut problem = (!refusals.is_empty()).then(|| Problem::fault(crd::explain(refusals, extension)))?;
+pub fn unsafe_crds(
+    refusals: &[Finding],
+    extension: &str,
+    safety: &CrdUpgradeSafety,
+    step: &Version,
+) -> Option<Problem> {
+    let mut problem = (!refusals.is_empty()).then(|| Problem::fault(crd::explain(refusals, extension, step)))?;
     // A merge patch replaces a list, so the waivers that are there already must be repeated.
-    if let Some(needed) = crd::waivers_for_all(refusals) {
+    if let Some(needed) = crd::waivers_for_all(refusals, step) {
         let waive: Vec<Value> = safety.waive.iter().map(|waiver| json!(waiver)).chain(needed).collect();
         let patch = json!({"install": {"preflight": {"crdUpgradeSafety": {"waive": waive}}}});
         problem.ways_out.push(WayOut::new("accept what the findings say of these objects", patch));

@@ -14,6 +14,7 @@ use crate::cluster;
 use crate::cluster::index::SlimObject;
 use crate::decide::api::marks;
 use crate::decide::base::object::{self, CRD, DEPLOYMENT, ObjectKey};
+use crate::decide::base::version::Version;
 use crate::decide::bundle::customize::drift::{self, Difference, Repair};
 use crate::decide::bundle::customize::ignore;
 use crate::decide::bundle::desired::{Desired, Manifest};
@@ -108,7 +109,7 @@ pub async fn apply(
         };
         let mut dropping: Vec<(Value, Value)> = Vec::new();
         for crd in wave.iter().filter(|manifest| mode.stepping && manifest.is_crd()).filter(is_changing) {
-            dropping.extend(refresh_objects(applier, crd).await?);
+            dropping.extend(refresh_objects(applier, crd, &desired.version).await?);
         }
         let writes = wave.iter_mut().map(|manifest| {
             let key: &ObjectKey = &manifest.key;
@@ -163,13 +164,17 @@ pub async fn apply(
 
 /// Rewrites the objects that a step's change to this CRD would leave stale. Returns the CRD before and after, if the
 /// change drops a version.
-async fn refresh_objects(applier: &Applier<'_>, crd: &Manifest) -> Result<Option<(Value, Value)>, Error> {
+async fn refresh_objects(
+    applier: &Applier<'_>,
+    crd: &Manifest,
+    step: &Version,
+) -> Result<Option<(Value, Value)>, Error> {
     let Some(live) = applier.reader.get::<Value>(&crd.key).await? else { return Ok(None) };
     let (new, safety) = (crd.whole(), applier.spec.crd_safety());
     let refusals =
-        crd_safety::refresh(applier.reader, &applier.writer, &live, &new, &safety.waived(&crd.key.name)).await;
+        crd_safety::refresh(applier.reader, &applier.writer, &live, &new, &safety.waived(&crd.key.name, step)).await;
     if !refusals.is_empty() {
-        return Err(Error::StaleObjects(crd::explain(&refusals, applier.owner.extension)));
+        return Err(Error::StaleObjects(crd::explain(&refusals, applier.owner.extension, step)));
     }
     Ok(Staleness::of(&live, &new).is_some_and(|it| it.drops_a_version()).then_some((live, new)))
 }

@@ -148,7 +148,8 @@ async fn inherit(
         check(subject, predecessor, &record, &inherited).await?;
         let Inherited { release, files, desired } = inherited;
         let crds: Vec<&Manifest> = desired.manifests.iter().filter(|manifest| manifest.is_crd()).collect();
-        let one_way = apply::check_crds(&subject.applier, &crds, &spec.crd_safety(), false).await?.one_way;
+        let one_way =
+            apply::check_crds(&subject.applier, &crds, &spec.crd_safety(), &release.version, false).await?.one_way;
         let kind = if record.installed.is_some() { StepKind::Upgrade } else { StepKind::Install };
         // What was asked of OLM is not known, so the step stays only if the present spec does not rule it out.
         let step = Step { one_way, ..Step::new(kind, release, Timestamp::now(), String::new()) };

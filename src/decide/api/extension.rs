@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::extension_status::ClusterExtensionStatus;
 use super::rules::{self, rule};
-use crate::decide::base::version::{Range, Version};
+use crate::decide::base::version::{self, Range, Version};
 
 /// The operator to install, and how to upgrade and remove it.
 #[derive(CustomResource, KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -172,11 +172,13 @@ pub struct CrdUpgradeSafety {
 }
 
 impl CrdUpgradeSafety {
-    /// The paths that are excused in one CRD. With `enforcement: None` that is the root, and so everything.
-    pub fn waived(&self, crd: &str) -> Vec<&str> {
+    /// The paths that are excused in one CRD, in the step to this version. With `enforcement: None` that is the root,
+    /// and so everything.
+    pub fn waived(&self, crd: &str, step: &Version) -> Vec<&str> {
+        let applies = |waiver: &&Waiver| waiver.crd == crd && waiver.holds_for(step);
         match self.enforcement {
             Enforcement::None => vec!["^"],
-            Enforcement::Strict => self.waive.iter().filter(|it| it.crd == crd).map(|it| it.path.as_str()).collect(),
+            Enforcement::Strict => self.waive.iter().filter(applies).map(|waiver| waiver.path.as_str()).collect(),
         }
     }
 }
@@ -196,6 +198,18 @@ pub struct Waiver {
     /// Findings at or under this path are excused, such as `.spec.legacy`.
     #[schemars(length(min = 1))]
     pub path: String,
+    /// The waiver holds only for the step to this version. Absent, it holds for every step.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 256), regex(pattern = format!("^{}$", rules::version_pattern())))]
+    pub version: Option<String>,
+}
+
+impl Waiver {
+    /// A version that does not parse names no step.
+    fn holds_for(&self, step: &Version) -> bool {
+        let names_step = |text: &str| text.parse().is_ok_and(|named| version::compare(&named, step).is_eq());
+        self.version.as_deref().is_none_or(names_step)
+    }
 }
 
 #[derive(KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -340,5 +354,25 @@ impl ClusterExtensionSpec {
     pub fn crd_safety(&self) -> CrdUpgradeSafety {
         let preflight = self.install.as_ref().and_then(|install| install.preflight.as_ref());
         preflight.and_then(|preflight| preflight.crd_upgrade_safety.clone()).unwrap_or_default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_waiver_with_a_version_holds_only_for_the_step_to_it() {
+        let waive = json!([
+            {"crd": "a", "path": "always"},
+            {"crd": "a", "path": "once", "version": "1.1.0"},
+            {"crd": "a", "path": "never", "version": "1.1"},
+            {"crd": "b", "path": "elsewhere", "version": "1.1.0"},
+        ]);
+        let safety: CrdUpgradeSafety = serde_json::from_value(json!({"waive": waive})).unwrap();
+        assert_eq!(safety.waived("a", &Version::new(1, 1, 0)), ["always", "once"]);
+        assert_eq!(safety.waived("a", &Version::new(1, 2, 0)), ["always"]);
     }
 }

@@ -39,10 +39,13 @@ pub(super) fn dns_subdomain(field: &str) -> Rule {
     matches(&format!("{LABEL}([.]{LABEL})*"), &format!("{field} must be a valid DNS1123 subdomain"))
 }
 
-pub(super) fn exact_version(field: &str) -> Rule {
+pub(super) fn version_pattern() -> String {
     let pre = format!("({NUMBER}|[0-9]*[A-Za-z-][0-9A-Za-z-]*)");
-    let pattern = format!("({NUMBER})([.]({NUMBER})){{2}}(-{pre}([.]{pre})*)?([+]{IDENTIFIERS})?");
-    matches(&pattern, &format!("{field} must be an exact version, such as 1.2.3"))
+    format!("({NUMBER})([.]({NUMBER})){{2}}(-{pre}([.]{pre})*)?([+]{IDENTIFIERS})?")
+}
+
+pub(super) fn exact_version(field: &str) -> Rule {
+    matches(&version_pattern(), &format!("{field} must be an exact version, such as 1.2.3"))
 }
 
 /// The ranges that OLM v1 admits, down to where it lets a `*` stand, so that a manifest is valid for both or neither.

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::path::Path;
 use crate::decide::base::text;
+use crate::decide::base::version::Version;
 
 /// How many findings a message spells out, and how many waivers it offers.
 const SHOWN: usize = 10;
@@ -84,9 +85,9 @@ impl Display for Finding {
     }
 }
 
-/// The worst findings of an extension's CRDs, and the waivers that would excuse all that can be excused. Under 32 KB
-/// for any input.
-pub fn explain(findings: &[Finding], extension: &str) -> String {
+/// The worst findings of an extension's CRDs, and the waivers that would excuse all that can be excused in the step to
+/// this version. Under 32 KB for any input.
+pub fn explain(findings: &[Finding], extension: &str, step: &Version) -> String {
     let mut worst: Vec<&Finding> = findings.iter().collect();
     worst.sort_by_key(|finding| finding.severity);
     let migrations = migrations(&worst, extension);
@@ -98,8 +99,7 @@ pub fn explain(findings: &[Finding], extension: &str) -> String {
         if waivers.iter().any(|(crd, path)| !worst.iter().any(|finding| finding.crd == *crd && finding.path == *path)) {
             message.push_str(". The waiver below is wider than these findings: it excuses every change under its path");
         }
-        let waivers: Vec<Value> =
-            waivers.iter().take(SHOWN).map(|(crd, path)| json!({"crd": crd, "path": path})).collect();
+        let waivers: Vec<Value> = waivers.iter().take(SHOWN).map(|(crd, path)| offer(crd, path, step)).collect();
         message.push_str(
             ". Change the objects, or accept this under spec.install.preflight.crdUpgradeSafety with waive: ",
         );
@@ -130,9 +130,14 @@ fn migrations(findings: &[&Finding], extension: &str) -> Vec<String> {
 }
 
 /// The waivers that would let the step pass, as they stand in a spec. `None` if no waiver would.
-pub fn waivers_for_all(findings: &[Finding]) -> Option<Vec<Value>> {
-    let waivers = waivers(&Vec::from_iter(findings)).into_iter().map(|(crd, path)| json!({"crd": crd, "path": path}));
+pub fn waivers_for_all(findings: &[Finding], step: &Version) -> Option<Vec<Value>> {
+    let waivers = waivers(&Vec::from_iter(findings)).into_iter().map(|(crd, path)| offer(crd, &path, step));
     findings.iter().all(|finding| finding.severity != Severity::Impossible).then(|| waivers.collect())
+}
+
+/// An offered waiver names its step, so that one left in the spec excuses nothing later.
+fn offer(crd: &str, path: &Path, step: &Version) -> Value {
+    json!({"crd": crd, "path": path, "version": text::shorten(&step.to_string(), 256)})
 }
 
 /// A waiver for each finding; if those are too many to read, one for each CRD, at the findings' common ancestor.

@@ -171,7 +171,7 @@ fn many_crds_that_drop_their_storage_version_get_one_command() {
         findings.extend(judge(&live, &crd(&[("v1", fields(json!({})))]), &[], &[]));
     }
     assert_eq!(
-        explain(&findings, "kafka"),
+        explain(&findings, "kafka", &semver::Version::new(2, 0, 0)),
         "CRD kind0.example.com, kind1.example.com, kind2.example.com, and 7 more: version v1beta2 would be dropped but \
          is in status.storedVersions; first run `ratline migrate -e kafka --to v1`"
     );
@@ -219,7 +219,7 @@ fn no_waiver_excuses_a_new_scope_or_a_dropped_stored_version() {
     let live = crd(&[("v1", fields(json!({}))), ("v2", fields(json!({})))]);
     let mut new = crd(&[("v2", fields(json!({})))]);
     new["spec"]["scope"] = json!("Cluster");
-    let message = explain(&judge(&live, &new, &[], &["^"]), "db");
+    let message = explain(&judge(&live, &new, &[], &["^"]), "db", &semver::Version::new(2, 0, 0));
     assert!(message.contains("scope") && message.contains("`ratline migrate dbs.example.com`"), "{message}");
     assert!(!message.contains("waive"), "{message}");
 }
@@ -235,7 +235,7 @@ fn the_offered_waivers_excuse_the_findings_and_the_message_fits_a_condition() {
         let (live, new) = (crd(&[("v1", fields(schema))]), crd(&[("v1", fields(json!({})))]));
         let refusals = judge(&live, &new, &objects, &[]);
         assert_eq!(refusals.len(), count);
-        let message = explain(&refusals, "db");
+        let message = explain(&refusals, "db", &semver::Version::new(2, 0, 0));
         assert_eq!(message.contains("wider than these findings"), length != 5);
         assert!(message.len() < 24_000 && message.contains("prod/main") && !message.contains('\u{202e}'));
         let offered: Vec<Value> = serde_json::from_str(message.split_once("waive: ").unwrap().1).unwrap();
