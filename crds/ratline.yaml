@@ -253,6 +253,34 @@ spec:
               install:
                 description: Checks that run before each step.
                 properties:
+                  allowSubjects:
+                    description: |-
+                      The users, groups and accounts of other namespaces to whom the bundle's bindings may give powerful rights. Any
+                      other is left out of such a binding.
+                    items:
+                      properties:
+                        kind:
+                          description: "`User`, `Group` or `ServiceAccount`."
+                          enum:
+                          - User
+                          - Group
+                          - ServiceAccount
+                          type: string
+                        name:
+                          description: Its name, as the binding has it.
+                          maxLength: 1024
+                          minLength: 1
+                          type: string
+                        namespace:
+                          description: The namespace of a ServiceAccount.
+                          maxLength: 253
+                          type: string
+                      required:
+                      - kind
+                      - name
+                      type: object
+                    maxItems: 256
+                    type: array
                   preflight:
                     description: Checks that run before anything is written.
                     properties:
@@ -311,8 +339,8 @@ spec:
                 x-kubernetes-validations:
                 - message: >-
                     at least one of [preflight] are required when install is specified, unless
-                    takeOver is set
-                  rule: has(self.preflight) || has(self.takeOver)
+                    takeOver or allowSubjects is set
+                  rule: has(self.preflight) || has(self.takeOver) || has(self.allowSubjects)
               namespace:
                 description: >-
                   The namespace that the operator runs in. It must exist; ratline never creates
@@ -363,7 +391,9 @@ spec:
                     description: The package, and which of its bundles may be installed.
                     properties:
                       channels:
-                        description: The channels to install and upgrade from. Absent, all of them.
+                        description: >-
+                          The channels to install and upgrade from. Absent, all of them, but an upgrade
+                          aims for the default channel.
                         items:
                           minLength: 1
                           type: string
@@ -472,17 +502,15 @@ spec:
                 properties:
                   approval:
                     default: Automatic
-                    description: |-
-                      `Manual` goes no higher than `approvedVersion`. A first install needs no approval if it is pinned to an exact
-                      version, or if there is no `approvedVersion`.
+                    description: "`Manual` approves no upgrade while there is no `approvedVersion`."
                     enum:
                     - Automatic
                     - Manual
                     type: string
                   approvedVersion:
-                    description: >-
-                      The highest version that a `Manual` extension may upgrade to. Absent, it
-                      approves nothing.
+                    description: |-
+                      No hop goes above this version, whatever `approval` is. A first install that is pinned to an exact version
+                      needs no approval.
                     maxLength: 256
                     type: string
                     x-kubernetes-validations:
@@ -500,9 +528,9 @@ spec:
                     - Continue
                     type: string
                   operands:
-                    description: >-
-                      The operator's objects that must be ready again before a step ends, if they
-                      were when it began.
+                    description: |-
+                      The operator's objects that must be ready again before a step ends, if they were when it began. Absent, the
+                      objects of all the bundle's kinds hold back the next hop up, by their condition `Ready`. An empty list judges none.
                     items:
                       properties:
                         kind:
@@ -563,7 +591,9 @@ spec:
             description: What is installed, where it is going, and why it is not there yet.
             properties:
               conditions:
-                description: "`Ready`, `Installed`, `Progressing`, `Available`, `UpgradeAvailable`, `RequirementsMet`, and four on deprecation."
+                description: |-
+                  `Ready`, `Installed`, `Progressing`, `Available`, `UpgradeAvailable`, `RequirementsMet`, and four on deprecation.
+                  `Stalled` is there only while a person is needed.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

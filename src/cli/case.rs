@@ -62,6 +62,11 @@ impl Case {
         if let Some(live) = self.live.as_ref().filter(|_| !self.is_assumed) {
             facts.program.veto =
                 apply::read_veto(&live.cluster, &self.record).await.unwrap_or_else(|it| Some(it.to_string()));
+            if !self.record.trial.default_operands.is_empty()
+                && Planner::new(self.situation()).awaits_default_operands(&facts)
+            {
+                facts.program.default_operands = apply::read_default_operands(&live.cluster, &self.record).await;
+            }
         }
         plan::preview(self.situation(), &facts)
     }

@@ -20,7 +20,7 @@ use crate::decide::base::version::{self, Range, Version};
 use crate::decide::fbc::Bundle;
 use crate::decide::fleet::Fleet;
 use crate::decide::fleet::neighbours::Neighbours;
-use crate::decide::record::{Record, Release};
+use crate::decide::record::{Outsiders, Record, Release};
 use crate::decide::resolve::Source;
 
 #[derive(clap::Args)]
@@ -223,6 +223,7 @@ impl Query {
         }
         start.catalog = recorded.and_then(|recorded| recorded.catalog.clone());
         (start.config, start.watch_namespace) = (case.spec.inline_config().cloned(), scope.unwrap_or_default());
+        start.outsiders = Some(Outsiders::allowed_by(&case.spec));
         case.is_assumed = true;
         case.record = Record {
             installed: Some(start),

@@ -9,7 +9,7 @@ use super::manifests::{self, Format};
 use super::pull::Pull;
 use super::{Error, output};
 use crate::decide::base::limits::Limits;
-use crate::decide::bundle::Config;
+use crate::decide::bundle::{self, Config, OutsideGrant};
 use crate::decide::plan::{self, RenderInput, Rendered};
 
 #[derive(clap::Args)]
@@ -35,8 +35,14 @@ pub async fn run(args: Args) -> Result<ExitCode, Error> {
     for manifest in &rendered.left_out {
         output::note("warning", &format!("left out {manifest}"));
     }
-    for grant in crate::decide::bundle::strangers(&rendered.rendering.objects, &args.namespace) {
-        output::note("warning", &grant);
+    for OutsideGrant { subject, binding, .. } in &rendered.left_out_subjects {
+        output::note(
+            "warning",
+            &format!("left out {subject} from {binding}, unless spec.install.allowSubjects names it"),
+        );
+    }
+    for grant in bundle::outside_grants(&rendered.rendering.objects, &args.namespace) {
+        output::note("warning", &grant.to_string());
     }
     // The controller refuses a bundle whose requirements it cannot evaluate.
     rendered.requirements?;

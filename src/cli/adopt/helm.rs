@@ -298,7 +298,9 @@ impl Handover<'_> {
         }
         // `takeOver` must not outlast the handover, and an empty `install` is invalid.
         let extension: Value = cluster.get(&self.key()).await?.unwrap_or_default();
-        let install = (!extension["spec"]["install"]["preflight"].is_null()).then(|| json!({"takeOver": null}));
+        let has_more =
+            extension["spec"]["install"].as_object().is_some_and(|it| it.keys().any(|key| key != "takeOver"));
+        let install = has_more.then(|| json!({"takeOver": null}));
         let patch = json!({"metadata": {"annotations": {marks::ADOPT_HELM: null}}, "spec": {"install": install}});
         cluster.patch::<IgnoredAny>(&self.key(), &patch).await?;
         Ok(say(&format!("{} has taken over from Helm. To let it upgrade, remove or raise its version.", self.key()))?)

@@ -264,7 +264,10 @@ pub fn unsafe_crds(
     safety: &CrdUpgradeSafety,
     step: &Version,
 ) -> Option<Problem> {
-    let mut problem = (!refusals.is_empty()).then(|| Problem::fault(crd::explain(refusals, extension, step)))?;
+    let cause = (!refusals.is_empty()).then(|| crd::explain(refusals, extension, step))?;
+    // Objects that cannot be read now may be readable at the next try.
+    let may_pass = refusals.iter().all(|finding| finding.severity == crd::Severity::Unchecked);
+    let mut problem = if may_pass { Problem::fault(cause) } else { Problem::stall(cause) };
     // A merge patch replaces a list, so the waivers that are there already must be repeated.
     if let Some(needed) = crd::waivers_for_all(refusals, step) {
         let waive: Vec<Value> = safety.waive.iter().map(|waiver| json!(waiver)).chain(needed).collect();

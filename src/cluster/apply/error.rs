@@ -41,7 +41,10 @@ pub enum Error {
 
 impl From<Error> for Problem {
     fn from(error: Error) -> Self {
-        let problem = Self::fault(&error);
+        let problem = match error {
+            Error::Collision(_) | Error::Namespace(..) | Error::NoAccount(_) | Error::Rights(..) => Self::stall(&error),
+            _ => Self::fault(&error),
+        };
         match error {
             Error::NoAccount(_) => {
                 problem.with_way_out(WayOut::new("use ratline's own rights", json!({"serviceAccount": null})))

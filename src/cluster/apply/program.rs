@@ -7,20 +7,18 @@ use std::pin::pin;
 
 use futures::TryStreamExt;
 use k8s_openapi::jiff::Timestamp;
-use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::{Applier, Error};
+use super::{Applier, Error, operands};
 use crate::cluster::{Cluster, Selection};
 use crate::decide::api::{Operand, WayOut};
 use crate::decide::base::object::{DEPLOYMENT, ObjectKey};
 use crate::decide::bundle::OPERATOR_CONDITION;
 use crate::decide::check::Problem;
 use crate::decide::plan::program::leaders::{self, Change, Leadership, Lease};
-use crate::decide::plan::program::operands::{self, MAX_READY, Readiness, Unready};
 use crate::decide::plan::program::{Observed, Pod, veto};
-use crate::decide::plan::{Health, Prepared};
-use crate::decide::record::{Leader, ReadyBefore, Record, StepKind, Trial};
+use crate::decide::plan::{Health, Move, Prepared};
+use crate::decide::record::{Leader, Record, Trial};
 
 /// The names of the Deployments among these objects.
 pub(super) fn deployments<'a>(keys: impl IntoIterator<Item = &'a ObjectKey>) -> BTreeSet<String> {
@@ -51,32 +49,6 @@ async fn leases(applier: &Applier<'_>) -> Result<Vec<Lease>, Error> {
     Ok(applier.reader.list(&kind, Selection::default()).map_ok(|lease| Lease::of(&lease)).try_collect().await?)
 }
 
-/// Shows `visit` each object of a kind in the watched namespaces, and returns how many there were.
-async fn each_operand(
-    applier: &Applier<'_>,
-    (group, kind): (&str, &str),
-    scope: &str,
-    mut visit: impl FnMut(&Value) -> Result<(), Problem>,
-) -> Result<u64, Problem> {
-    let Some(served) = applier.reader.kind(group, kind).await? else { return Ok(0) };
-    let mut count: u64 = 0;
-    for namespace in (if served.namespaced { scope } else { "" }).split(',') {
-        // A page stays text, and only one object at a time becomes a tree.
-        let mut objects =
-            pin!(applier.reader.list::<Box<RawValue>>(&served, Selection { namespace, ..Selection::default() }));
-        while let Some(object) = objects.try_next().await.transpose() {
-            if object.as_ref().is_err_and(|error| error.code() == Some(404)) {
-                // The step has changed the versions that are served.
-                applier.reader.forget(group).await;
-            }
-            visit(&serde_json::from_str(object?.get()).map_err(Problem::fault)?)?;
-            count += 1;
-            tokio::task::coop::consume_budget().await;
-        }
-    }
-    Ok(count)
-}
-
 /// What a step has to show, as things stand just before it begins. A step that replaces another inherits what that one
 /// was waiting for, since it may have been lost meanwhile. Nothing here keeps a way back from beginning.
 pub async fn note_trial(
@@ -87,29 +59,10 @@ pub async fn note_trial(
 ) -> Result<Trial, Problem> {
     let mut trial = Trial { leaders: note_leaders(applier, prepared, record).await?, ..prepared.draft.trial.clone() };
     let (Some(running), Some(_)) = (record.running(), &record.installed) else { return Ok(trial) };
-    let is_way_back = prepared.draft.step.kind == StepKind::Return;
-    let defined = operands::defined(prepared.desired.manifests.iter().map(|manifest| &manifest.object));
-    let mut room = MAX_READY;
-    for (group, kind) in defined.into_iter().filter(|(_, kind)| wanted.iter().any(|operand| operand.kind == *kind)) {
-        let inherited = record.trial.operands.iter().filter(|it| it.group == group && it.kind == kind && !is_way_back);
-        let mut ids: BTreeSet<String> = inherited.flat_map(|noted| noted.ids.clone()).collect();
-        let listed = async {
-            let readiness = Readiness::of(&kind, wanted)?;
-            each_operand(applier, (&group, &kind), &running.watch_namespace, |object| {
-                readiness.check_on(object)?;
-                ids.extend(operands::id(object).filter(|_| readiness.holds(object)).map(str::to_owned));
-                if ids.len() > room { Err(Problem::fault(format!("over {MAX_READY} are ready"))) } else { Ok(()) }
-            })
-            .await
-        };
-        if let Err(mut problem) = listed.await
-            && record.pending.is_none()
-        {
-            problem.cause = format!("cannot note which objects of kind {kind} are ready: {}", problem.cause);
-            return Err(problem.with_way_out(WayOut::new("go on regardless", json!({"upgrade": {"operands": null}}))));
-        }
-        room = room.saturating_sub(ids.len());
-        trial.operands.extend((!ids.is_empty()).then_some(ReadyBefore { group, kind, ids }));
+    let (cluster, scope) = (applier.reader, &running.watch_namespace);
+    trial.operands = operands::note_listed(cluster, prepared, wanted, record, scope).await?;
+    if applier.spec.has_default_operands() && !matches!(prepared.draft.to, Move::Reconfigure) {
+        trial.default_operands = operands::note_default(cluster, prepared, record, scope).await;
     }
     Ok(trial)
 }
@@ -161,32 +114,10 @@ pub async fn observe(
         };
     }
     if is_rolled_out && !matches!(observed.leadership, Leadership::Awaited(_)) {
-        let unready = unready(applier, wanted, record, &mut observed.listed).await;
+        let unready = operands::unready(applier.reader, wanted, record, &mut observed.listed).await;
         observed.unready = unready.unwrap_or_else(|problem| Some(problem.cause));
     }
     Ok(observed)
-}
-
-async fn unready(
-    applier: &Applier<'_>,
-    wanted: &[Operand],
-    record: &Record,
-    listed: &mut u64,
-) -> Result<Option<String>, Problem> {
-    let (scope, mut unready) = (record.running().map_or("", |release| &release.watch_namespace), Unready::default());
-    for ReadyBefore { group, kind, ids } in
-        record.trial.operands.iter().filter(|it| wanted.iter().any(|w| w.kind == it.kind))
-    {
-        let readiness = Readiness::of(kind, wanted)?;
-        let visit = |object: &Value| {
-            if operands::id(object).is_some_and(|id| ids.contains(id)) && !readiness.holds(object) {
-                unready.add(object);
-            }
-            Ok(())
-        };
-        *listed += each_operand(applier, (group, kind), scope, visit).await?;
-    }
-    Ok(unready.cause())
 }
 
 /// A step that asks for an OperatorCondition waits until the cluster serves the kind.

@@ -49,6 +49,9 @@ pub async fn advance(
             facts.checked_image = memory.fetcher.pin(&subject.context.shared, reference).await;
         }
         facts.now = Timestamp::now();
+        if planner.awaits_default_operands(&facts) {
+            facts.program.default_operands = apply::read_default_operands(subject.applier.reader(), &known).await;
+        }
         let standing = match planner.next(&facts) {
             Action::Begin(draft) if draft.hop().is_some() && !may_hop => {
                 Standing::RollingOut(format!("upgrading to {}", draft.step.release.name), Some(facts.now))
@@ -93,7 +96,7 @@ async fn look_at_program(
     if record.running().is_none() {
         record.note_kept_version(subject.context.watches.kept_version(subject.spec.package()).await?);
     }
-    facts.program = apply::observe(&subject.applier, &subject.spec.upgrade().operands, record, &facts.health).await?;
+    facts.program = apply::observe(&subject.applier, subject.spec.operands(), record, &facts.health).await?;
     facts.program.kinds.clone_from(&memory.upkeep.kinds);
     Ok(())
 }

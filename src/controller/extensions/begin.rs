@@ -47,7 +47,7 @@ pub async fn begin(
     };
     let neighbours = subject.neighbours(&prepared.draft.step.release.requirements);
     plan::check_neighbours(&prepared.draft, (spec, record), &neighbours)?;
-    let trial = apply::note_trial(&subject.applier, &prepared, &spec.upgrade().operands, record).await?;
+    let trial = apply::note_trial(&subject.applier, &prepared, spec.operands(), record).await?;
     let Prepared { mut draft, desired, mut notices, .. } = prepared;
     subject.claim(&desired.keys(), &holders)?;
     if subject.is_outdated() {

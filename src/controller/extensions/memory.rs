@@ -22,6 +22,8 @@ pub struct Memory {
     pub upkeep: Upkeep,
     pub fetcher: Fetcher,
     pub is_anchored: bool,
+    /// A reconcile was [evicted](super::render), and none has gone well since.
+    pub is_slow: bool,
     /// Of maintaining, and of advancing.
     pub backoffs: [Backoff; 2],
     /// The generation of the spec that was last reconciled.

@@ -10,6 +10,7 @@ use super::attachment::Attachment;
 use super::context::Context;
 use super::memory::Memory;
 use super::reconcile::reconcile;
+use super::render::Occupant;
 use super::subject::Subject;
 use crate::cluster;
 use crate::controller::dispatcher::{Reconciled, Reconciler};
@@ -44,7 +45,18 @@ impl Reconciler for Extensions {
         let is_anchored = context.anchors.is_in_place(&extension.metadata, memory.is_anchored);
         let mut attachment = Attachment::new(&context.shared, extension.metadata.clone(), is_anchored);
         let lane = context.shared.cluster.in_own_lane();
-        let report = reconcile(&Subject::new(context, &lane, inbox, extension), &mut attachment, memory).await;
+        let report = loop {
+            let occupant = Occupant::new(memory.is_slow);
+            let subject = Subject::new(context, &lane, inbox, extension, &occupant);
+            let outcome = occupant.run(Box::pin(reconcile(&subject, &mut attachment, memory))).await;
+            // No room outlasts its reconcile.
+            memory.upkeep.desired = None;
+            match outcome {
+                Some(report) => break report,
+                None => memory.is_slow = true,
+            }
+        };
+        memory.is_slow &= report.problem().is_some();
         (extension.metadata, memory.is_anchored) = (attachment.metadata, attachment.is_anchored);
         memory.fetcher.sweep();
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::context::Context;
 use super::events;
 use super::fetch::{Fetched, Fetcher};
-use super::render::{Occasion, Room};
+use super::render::{Occasion, Occupant, Room};
 use crate::cluster::Cluster;
 use crate::cluster::apply::Applier;
 use crate::cluster::records::{self, RecordHandle};
@@ -30,6 +30,7 @@ pub struct Subject<'a> {
     pub name: &'a str,
     pub spec: &'a ClusterExtensionSpec,
     pub applier: Applier<'a>,
+    occupant: &'a Occupant,
 }
 
 impl<'a> Subject<'a> {
@@ -39,10 +40,11 @@ impl<'a> Subject<'a> {
         lane: &'a Cluster,
         inbox: &'a Arc<Inbox<ClusterExtension>>,
         extension: &'a ClusterExtension,
+        occupant: &'a Occupant,
     ) -> Self {
         let (name, spec) = (extension.metadata.name.as_deref().unwrap_or_default(), &extension.spec);
         let applier = Applier::new(lane, &context.watches, name, spec).among(&context.store);
-        Self { context, inbox, extension, name, spec, applier }
+        Self { context, inbox, extension, name, spec, applier, occupant }
     }
 
     /// What the status says is installed.
@@ -88,8 +90,7 @@ impl<'a> Subject<'a> {
         input: RenderInput,
         occasion: Occasion,
     ) -> Result<(Rendered, Room), Problem> {
-        let room = self.context.renderer.enter(occasion, &files).await;
-        let mut rendered = self.context.renderer.render(files, input).await?;
+        let (mut rendered, room) = self.context.renderer.render(files, input, occasion, self.occupant).await?;
         let objects = &mut rendered.rendering.objects;
         if bundle::guards_other_kinds(objects) {
             let account =

@@ -16,6 +16,7 @@ pub enum Type {
     Available,
     UpgradeAvailable,
     RequirementsMet,
+    Stalled,
     Deprecated,
     PackageDeprecated,
     ChannelDeprecated,

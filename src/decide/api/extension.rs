@@ -1,5 +1,7 @@
 //! `ClusterExtension`: an operator that the user wants installed.
 
+use std::fmt;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::{CustomResource, KubeSchema};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -105,7 +107,7 @@ pub struct CatalogFilter {
     #[schemars(length(max = 64))]
     #[x_kube(validation = rules::version_range())]
     pub version: Option<String>,
-    /// The channels to install and upgrade from. Absent, all of them.
+    /// The channels to install and upgrade from. Absent, all of them, but an upgrade aims for the default channel.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 256), inner(length(min = 1)))]
     pub channels: Vec<String>,
@@ -127,8 +129,8 @@ pub enum UpgradeConstraintPolicy {
 
 #[derive(KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[x_kube(validation = rule(
-    "has(self.preflight) || has(self.takeOver)",
-    "at least one of [preflight] are required when install is specified, unless takeOver is set"
+    "has(self.preflight) || has(self.takeOver) || has(self.allowSubjects)",
+    "at least one of [preflight] are required when install is specified, unless takeOver or allowSubjects is set"
 ))]
 #[serde(rename_all = "camelCase")]
 pub struct InstallConfig {
@@ -139,6 +141,32 @@ pub struct InstallConfig {
     /// holds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub take_over: Option<TakeOver>,
+    /// The users, groups and accounts of other namespaces to whom the bundle's bindings may give powerful rights. Any
+    /// other is left out of such a binding.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256))]
+    pub allow_subjects: Vec<RbacSubject>,
+}
+
+#[derive(JsonSchema, Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct RbacSubject {
+    /// `User`, `Group` or `ServiceAccount`.
+    #[schemars(extend("enum" = ["User", "Group", "ServiceAccount"]))]
+    pub kind: String,
+    /// Its name, as the binding has it.
+    #[schemars(length(min = 1, max = 1024))]
+    pub name: String,
+    /// The namespace of a ServiceAccount.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253))]
+    pub namespace: Option<String>,
+}
+
+impl fmt::Display for RbacSubject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.kind, self.name)?;
+        self.namespace.iter().try_for_each(|namespace| write!(f, " in namespace {namespace}"))
+    }
 }
 
 #[derive(JsonSchema, Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -237,11 +265,11 @@ pub enum ConfigType {
 #[derive(KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct UpgradeConfig {
-    /// `Manual` goes no higher than `approvedVersion`. A first install needs no approval if it is pinned to an exact
-    /// version, or if there is no `approvedVersion`.
+    /// `Manual` approves no upgrade while there is no `approvedVersion`.
     #[serde(default)]
     pub approval: Approval,
-    /// The highest version that a `Manual` extension may upgrade to. Absent, it approves nothing.
+    /// No hop goes above this version, whatever `approval` is. A first install that is pinned to an exact version
+    /// needs no approval.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 256))]
     #[x_kube(validation = rules::exact_version("approvedVersion"))]
@@ -258,10 +286,11 @@ pub struct UpgradeConfig {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub windows: Vec<Window>,
-    /// The operator's objects that must be ready again before a step ends, if they were when it began.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    /// The operator's objects that must be ready again before a step ends, if they were when it began. Absent, the
+    /// objects of all the bundle's kinds hold back the next hop up, by their condition `Ready`. An empty list judges none.
+    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64))]
-    pub operands: Vec<Operand>,
+    pub operands: Option<Vec<Operand>>,
 }
 
 #[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -341,6 +370,19 @@ impl ClusterExtensionSpec {
 
     pub fn take_over(&self) -> Option<TakeOver> {
         self.install.as_ref()?.take_over
+    }
+
+    pub fn allowed_subjects(&self) -> &[RbacSubject] {
+        self.install.as_ref().map_or(&[], |install| &install.allow_subjects)
+    }
+
+    /// Those that `spec.upgrade.operands` lists.
+    pub fn operands(&self) -> &[Operand] {
+        self.upgrade.as_ref().and_then(|upgrade| upgrade.operands.as_deref()).unwrap_or_default()
+    }
+
+    pub fn has_default_operands(&self) -> bool {
+        self.upgrade.as_ref().is_none_or(|upgrade| upgrade.operands.is_none())
     }
 
     pub fn is_paused(&self) -> bool {

@@ -14,6 +14,7 @@ pub struct ClusterExtensionStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
     /// `Ready`, `Installed`, `Progressing`, `Available`, `UpgradeAvailable`, `RequirementsMet`, and four on deprecation.
+    /// `Stalled` is there only while a person is needed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[x_kube(merge_strategy = ListMerge::Map(vec!["type".into()]))]
     pub conditions: Vec<Condition>,

@@ -15,8 +15,9 @@ pub use catalog::{
 };
 pub use extension::{
     Approval, CatalogFilter, ClusterExtension, ClusterExtensionSpec, ConfigType, CrdUpgradeSafety, Enforcement,
-    ExtensionConfig, InstallConfig, OnFailure, Operand, PreflightConfig, ServiceAccountReference, SourceConfig,
-    SourceType, TakeOver, UninstallConfig, UninstallPolicy, UpgradeConfig, UpgradeConstraintPolicy, Waiver, Window,
+    ExtensionConfig, InstallConfig, OnFailure, Operand, PreflightConfig, RbacSubject, ServiceAccountReference,
+    SourceConfig, SourceType, TakeOver, UninstallConfig, UninstallPolicy, UpgradeConfig, UpgradeConstraintPolicy,
+    Waiver, Window,
 };
 pub use extension_status::{BundleId, ClusterExtensionStatus, InstallStatus, UpgradeStatus, WayOut};
 use kube::CustomResourceExt;

@@ -6,21 +6,38 @@ use serde_json::Value;
 
 use super::csv::Csv;
 use super::tidy;
+use crate::decide::api::RbacSubject;
 use crate::decide::base::object::{self, ObjectKey};
 
 const ACCOUNT_AS_USER: &str = "system:serviceaccount:";
-const NAMESPACE_AS_GROUP: &str = "system:serviceaccounts:";
 
-/// The namespace and the account that a subject names. A group stands for all accounts of a namespace.
-fn account(subject: &Value) -> Option<(&str, Option<&str>)> {
-    let name = object::text(subject, "/name");
-    match object::text(subject, "/kind") {
-        "ServiceAccount" => Some((object::text(subject, "/namespace"), Some(name))),
-        "User" => name.strip_prefix(ACCOUNT_AS_USER)?.split_once(':').map(|(namespace, name)| (namespace, Some(name))),
-        "Group" => Some((name.strip_prefix(NAMESPACE_AS_GROUP)?, None)),
-        _ => None,
+/// The subject in one spelling: an account as a ServiceAccount, even where it is written as a User, and any other
+/// with no namespace.
+pub fn canonical(subject: &RbacSubject) -> RbacSubject {
+    let as_account = subject.name.strip_prefix(ACCOUNT_AS_USER).and_then(|rest| rest.split_once(':'));
+    match (subject.kind.as_str(), as_account) {
+        ("ServiceAccount", _) => subject.clone(),
+        ("User", Some((namespace, name))) => RbacSubject {
+            kind: "ServiceAccount".to_owned(),
+            name: name.to_owned(),
+            namespace: Some(namespace.to_owned()),
+        },
+        _ => RbacSubject { namespace: None, ..subject.clone() },
     }
-    .filter(|(namespace, _)| !namespace.is_empty())
+}
+
+/// One entry of a binding's `subjects`. An account with no namespace is one of the binding's own.
+pub(super) fn read(subject: &Value, binding_namespace: &str) -> RbacSubject {
+    let [kind, name, namespace] = ["/kind", "/name", "/namespace"].map(|field| object::text(subject, field).to_owned());
+    let namespace = if namespace.is_empty() { binding_namespace.to_owned() } else { namespace };
+    canonical(&RbacSubject { kind, name, namespace: Some(namespace) })
+}
+
+/// All whom a binding names.
+pub fn subjects_of(binding: &Value) -> impl Iterator<Item = RbacSubject> {
+    object::items(binding, "/subjects")
+        .iter()
+        .map(|subject| read(subject, object::text(binding, "/metadata/namespace")))
 }
 
 /// Moves each subject that names one of the bundle's own accounts to the install namespace.
@@ -30,25 +47,14 @@ pub(super) fn bring_home(csv: &Csv, manifests: &mut BTreeMap<ObjectKey, Value>, 
     let running = csv.pod_accounts().into_iter().filter(|name| *name != "default");
     let own: BTreeSet<String> = shipped.chain(running).chain(csv.accounts()).map(str::to_owned).collect();
     for subject in manifests.values_mut().flat_map(|binding| tidy::items_mut(binding, "/subjects")) {
-        let Some(name) = account(subject).and_then(|(_, name)| own.get(name?)) else { continue };
+        let RbacSubject { name, namespace: written, .. } = read(subject, "");
+        if written.is_none_or(|written| written.is_empty()) || !own.contains(&name) {
+            continue;
+        }
         if subject["kind"] == "User" {
             object::set(subject, &["name"], format!("{ACCOUNT_AS_USER}{namespace}:{name}"));
         } else {
             object::set(subject, &["namespace"], namespace);
         }
     }
-}
-
-/// A sentence for each right that a binding among `objects` gives to accounts outside the install namespace.
-pub fn strangers<'a>(objects: impl IntoIterator<Item = &'a Value>, namespace: &str) -> Vec<String> {
-    let mut found: Vec<String> = Vec::new();
-    for binding in objects {
-        let accounts = object::items(binding, "/subjects").iter().filter_map(account);
-        for (place, name) in accounts.filter(|(place, _)| *place != namespace) {
-            let role = format!("{} {}", object::text(binding, "/roleRef/kind"), object::text(binding, "/roleRef/name"));
-            let who = name.map_or("every ServiceAccount".to_owned(), |name| format!("ServiceAccount {name}"));
-            found.push(format!("{} grants {role} to {who} in namespace {place}", ObjectKey::of(binding)));
-        }
-    }
-    found
 }

@@ -14,6 +14,8 @@ use crate::decide::check::requirements::{self, Requirement};
 pub struct Problem {
     pub kind: ProblemKind,
     pub cause: String,
+    /// It is tried again, but only a person's act can make that succeed.
+    is_stall: bool,
     /// The name and version of the bundle that it is about.
     bundle: Option<Box<(String, String)>>,
     /// Edits that are particular to this problem.
@@ -46,6 +48,7 @@ impl Problem {
         Self {
             kind,
             cause: cause.to_string(),
+            is_stall: false,
             bundle: None,
             ways_out: Vec::new(),
             topics: Vec::new(),
@@ -55,6 +58,11 @@ impl Problem {
 
     pub fn fault(cause: impl ToString) -> Self {
         Self::new(ProblemKind::Fault, cause)
+    }
+
+    /// A fault that lasts until a person acts, such as by granting a right or changing an object.
+    pub fn stall(cause: impl ToString) -> Self {
+        Self { is_stall: true, ..Self::fault(cause) }
     }
 
     pub fn outdated() -> Self {
@@ -94,6 +102,14 @@ impl Problem {
         }
     }
 
+    pub fn needs_person(&self) -> bool {
+        self.is_stall
+            || matches!(
+                self.kind,
+                ProblemKind::InvalidConfiguration | ProblemKind::Blocked | ProblemKind::UnusableRecord
+            )
+    }
+
     /// Whether it is worth trying again soon. Any other problem ends with a change that wakes the extension.
     pub fn may_pass(&self) -> bool {
         self.progressing().1 == Reason::Retrying
@@ -114,8 +130,7 @@ impl std::error::Error for Problem {}
 
 impl From<bundle::Faults> for Problem {
     fn from(faults: bundle::Faults) -> Self {
-        let kind = if faults.lie_in_config() { ProblemKind::InvalidConfiguration } else { ProblemKind::Fault };
-        Self::new(kind, faults)
+        if faults.lie_in_config() { Self::new(ProblemKind::InvalidConfiguration, faults) } else { Self::stall(faults) }
     }
 }
 
@@ -127,7 +142,7 @@ impl From<bundle::ConfigError> for Problem {
 
 impl From<requirements::Error> for Problem {
     fn from(error: requirements::Error) -> Self {
-        Self::fault(error)
+        Self::stall(error)
     }
 }
 

@@ -7,7 +7,7 @@ use super::Refused;
 use crate::decide::api::ClusterExtensionSpec;
 use crate::decide::base::object::ObjectKey;
 use crate::decide::check::{Problem, ProblemKind};
-use crate::decide::record::{Record, Release, RolledBack, Step, StepKind, StepOutcome, Trial, digest};
+use crate::decide::record::{Outsiders, Record, Release, RolledBack, Step, StepKind, StepOutcome, Trial, digest};
 use crate::decide::resolve::Hop;
 
 #[derive(Clone, Debug)]
@@ -39,26 +39,34 @@ impl Draft {
     /// `None` if the record lacks the release that the move starts from.
     pub fn new(to: Move, spec: &ClusterExtensionSpec, record: &Record, now: Timestamp) -> Option<Self> {
         let (pending, config) = (record.pending.as_ref(), spec.inline_config().cloned());
+        let outsiders = Some(Outsiders::allowed_by(spec));
         let mut asked = digest::of_choice(spec);
         let (kind, release) = match &to {
             Move::Hop(Hop { bundle, catalog, .. }) => {
                 let kind = if record.installed.is_some() { StepKind::Upgrade } else { StepKind::Install };
                 let release = Release::new(&bundle.name, bundle.version.clone(), &bundle.image);
                 let chosen_under = Some(digest::choice(spec));
-                (kind, Release { catalog: Some(catalog.clone()), config, chosen_under, ..release })
+                (kind, Release { catalog: Some(catalog.clone()), config, chosen_under, outsiders, ..release })
             }
             Move::Reconfigure => {
                 // A new config keeps the bundle, and so also what was asked when the bundle was chosen.
                 asked = pending.map_or(asked, |step| step.asked.clone());
                 let kind = pending.filter(|step| step.is_hop()).map_or(StepKind::Reconfigure, |step| step.kind);
-                (kind, Release { config, pod_annotations: Default::default(), ..record.running()?.clone() })
+                let running = record.running()?.clone();
+                let outsiders = running.outsiders.as_ref().and(outsiders);
+                (kind, Release { config, outsiders, pod_annotations: Default::default(), ..running })
             }
             Move::Back(_) => (StepKind::Return, record.installed.clone()?),
         };
         let kept_version = record.trial.kept_version.clone().filter(|kept| *kept == release.version);
         let one_way = pending.is_some_and(|step| step.one_way);
+        let mut trial = Trial { kept_version, ..Trial::default() };
+        if matches!(to, Move::Reconfigure) {
+            // A new config is no way round operands that hold back the next hop.
+            trial.default_operands.clone_from(&record.trial.default_operands);
+        }
         Some(Self {
-            trial: Trial { kept_version, ..Trial::default() },
+            trial,
             kept_scope: kept_scope(&to, record),
             to,
             step: Step { one_way, ..Step::new(kind, release, now, asked) },

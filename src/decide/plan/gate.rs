@@ -3,14 +3,21 @@
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
+use super::program::DefaultOperands;
 use super::{Facts, Health, Route, Situation, trial};
 use crate::decide::api::WayOut;
 use crate::decide::api::conditions::Reason;
 use crate::decide::api::window::Windows;
 use crate::decide::base::version;
 use crate::decide::check::Problem;
-use crate::decide::record::digest;
+use crate::decide::record::{Step, digest};
 use crate::decide::resolve::Hop;
+
+/// How long the default operands hold back a hop before the extension counts as stalled.
+const OPERANDS_PATIENCE: SignedDuration = SignedDuration::from_mins(30);
+/// Between two readings of them.
+const LEAST_PAUSE: SignedDuration = SignedDuration::from_secs(2);
+const LONGEST_PAUSE: SignedDuration = SignedDuration::from_secs(30);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Gate {
@@ -29,13 +36,22 @@ pub enum GateKind {
     Veto,
     Dependent,
     Window,
+    /// Objects that were ready before the last hop are not known to be ready now.
+    Operands,
+    /// They have not been for so long that a person should look.
+    OperandsOverdue,
 }
 
 impl GateKind {
+    /// Whether the extension is between two hops of an upgrade, as opposed to at rest.
+    pub fn is_part_of_rollout(self) -> bool {
+        self.reason() == Reason::Upgrading
+    }
+
     /// The reason that `UpgradeAvailable` gives.
     pub fn reason(self) -> Reason {
         match self {
-            Self::Settling => Reason::Upgrading,
+            Self::Settling | Self::Operands | Self::OperandsOverdue => Reason::Upgrading,
             Self::Approval => Reason::AwaitingApproval,
             Self::Veto => Reason::HeldByOperator,
             Self::Dependent => Reason::HeldByDependent,
@@ -51,6 +67,7 @@ pub(super) fn before(hop: &Hop, situation: &Situation, facts: &Facts) -> Option<
         .or_else(|| settling(hop, situation, facts))
         .or_else(|| leading(hop, situation, facts))
         .or_else(|| window(hop, situation, facts))
+        .or_else(|| default_operands(hop, situation, facts))
 }
 
 /// The gate at the end of the approved hops, if the route goes on from there.
@@ -76,6 +93,43 @@ fn leading(hop: &Hop, situation: &Situation, facts: &Facts) -> Option<Gate> {
     let (rule, until) = trial::holds_next_hop(situation, facts).filter(|_| is_up)?;
     let message = format!("{rule} before {}", hop.bundle.name);
     Some(Gate { kind: GateKind::Settling, message, until: Some(until), way_out: None })
+}
+
+/// It is the last gate, so that operands are read only when the hop is otherwise due.
+fn default_operands(hop: &Hop, Situation { spec, record, .. }: &Situation, facts: &Facts) -> Option<Gate> {
+    let (installed, next) = (record.installed.as_ref()?, &hop.bundle.name);
+    let applies = spec.has_default_operands()
+        && !record.trial.default_operands.is_empty()
+        && !record.pending.as_ref().is_some_and(Step::is_hop)
+        && version::compare(&hop.bundle.version, &installed.version).is_gt();
+    if !applies {
+        return None;
+    }
+    let settling = |kind: GateKind, until: Timestamp| {
+        let (name, seconds) = (&installed.name, trial::LEAST.as_secs());
+        let message = format!("the operands of {name} must be ready after {seconds} s, before {next}");
+        Gate { kind, message, until: Some(until), way_out: None }
+    };
+    // The new version needs a moment before it can have broken anything.
+    let due = record.history.last().map_or(facts.now, |step| trial::after(step.ended, trial::LEAST));
+    let cause = match &facts.program.default_operands {
+        _ if facts.now < due => return Some(settling(GateKind::Settling, due)),
+        DefaultOperands::Unread => return Some(settling(GateKind::Operands, trial::after(facts.now, LEAST_PAUSE))),
+        DefaultOperands::Ready => return None,
+        DefaultOperands::Lapsed(cause) => cause,
+    };
+    let waited = facts.now.duration_since(record.trial.lapsed_since.unwrap_or(facts.now));
+    Some(Gate {
+        kind: if waited < OPERANDS_PATIENCE { GateKind::Operands } else { GateKind::OperandsOverdue },
+        message: format!(
+            "{next} waits for the operands of {}: {cause}. Mend them or, to go on regardless, set \
+             spec.upgrade.operands to []",
+            installed.name
+        ),
+        // The longer they have been unready, the less often they are read.
+        until: Some(trial::after(facts.now, (waited / 10).clamp(LEAST_PAUSE, LONGEST_PAUSE))),
+        way_out: Some(WayOut::new("go on regardless of the operands", json!({"upgrade": {"operands": []}}))),
+    })
 }
 
 pub(super) fn held(why: &Problem) -> Gate {

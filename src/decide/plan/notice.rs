@@ -1,11 +1,16 @@
 //! What the user should be told once: an Event from the controller, and a warning from the command line.
 
-use serde_json::Value;
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
 
 use crate::decide::base::text;
 use crate::decide::bundle;
 use crate::decide::record::{Record, Release, Step, StepKind, StepOutcome};
 use crate::decide::resolve::Hop;
+
+/// How many of the subjects that are left out a message names.
+const MOST_SUBJECTS: usize = 20;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Notice {
@@ -59,11 +64,24 @@ impl Notice {
         })
     }
 
-    /// The bundle gives rights to accounts outside its namespace.
-    pub fn of_strangers(bundle: &str, objects: &[Value], namespace: &str) -> Option<Self> {
-        let grants = text::list(bundle::strangers(objects, namespace), "; ", 5);
+    /// The bundle gives rights to others than the accounts of its namespace.
+    pub fn of_outsiders(bundle: &str, objects: &[Value], namespace: &str) -> Option<Self> {
+        let grants = text::list(bundle::outside_grants(objects, namespace), "; ", 5);
         let message = format!("{bundle} gives rights to accounts outside its namespace: {grants}");
         (!grants.is_empty()).then(|| Self::warning("ForeignSubjects", message))
+    }
+
+    pub fn of_left_out_subjects(release: &Release) -> Option<Self> {
+        let left_out = &release.outsiders.as_ref()?.left_out;
+        let named = left_out.iter().map(|grant| format!("{} from {}", grant.subject, grant.binding));
+        let subjects = BTreeSet::from_iter(left_out.iter().take(MOST_SUBJECTS).map(|grant| &grant.subject));
+        let message = format!(
+            "left out {}, since an outsider gets a powerful right only with your consent. To give that, add to \
+             spec.install.allowSubjects: {}",
+            text::list(named, ", ", MOST_SUBJECTS),
+            json!(subjects)
+        );
+        (!left_out.is_empty()).then(|| Self::warning("SubjectsLeftOut", message))
     }
 
     pub fn of_default_channel(hop: &Hop) -> Option<Self> {

@@ -1,15 +1,17 @@
 //! From a bundle's files to the objects of a release: parse, scope, render and mark. Everything that renders, renders here.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 
 use super::Draft;
 use super::notice::Notice;
-use crate::decide::api::ClusterExtensionSpec;
+use crate::decide::api::{ClusterExtensionSpec, RbacSubject};
 use crate::decide::base::limits::Limits;
 use crate::decide::base::object::{self, DEPLOYMENT, ObjectKey};
 use crate::decide::base::{text, version};
 use crate::decide::bundle::desired::Desired;
-use crate::decide::bundle::{Bundle, Config, Files, Rendering};
+use crate::decide::bundle::{self, Bundle, Config, Files, OutsideGrant, Rendering};
 use crate::decide::check::requirements::{self, Requirement};
 use crate::decide::check::{Problem, ProblemKind};
 use crate::decide::fbc::Property;
@@ -29,6 +31,10 @@ pub struct RenderInput {
     /// What the catalog says that the bundle requires.
     pub requires: Vec<Property>,
     pub pod_annotations: PodAnnotations,
+    /// The outsiders who may get powerful rights.
+    pub allowed_subjects: BTreeSet<RbacSubject>,
+    /// Leave no outsider out, since all are bound already.
+    pub keeps_outsiders: bool,
 }
 
 pub struct Rendered {
@@ -41,6 +47,7 @@ pub struct Rendered {
     pub related_images: Vec<String>,
     /// The manifests that are not installed, each with the reason.
     pub left_out: Vec<String>,
+    pub left_out_subjects: Vec<OutsideGrant>,
 }
 
 /// A step whose bundle has been read, and has passed every check that needs no cluster.
@@ -66,6 +73,8 @@ impl RenderInput {
             config: release.config.clone(),
             kept_scope: Some(release.watch_namespace.clone()),
             pod_annotations: release.pod_annotations.clone(),
+            allowed_subjects: release.outsiders.iter().flat_map(|outsiders| outsiders.allowed.clone()).collect(),
+            keeps_outsiders: release.outsiders.is_none(),
             ..Self::default()
         }
     }
@@ -97,7 +106,11 @@ pub fn render_packed(files: &Files, input: &RenderInput, limits: &Limits) -> Res
     let (related_images, left_out) = (bundle.related_images().to_vec(), bundle.left_out().to_vec());
     let mut rendering = bundle.render_packed(&namespace, &watch_namespace, &config)?;
     keep_pod_annotations(&mut rendering.objects, &input.pod_annotations);
-    Ok(Rendered { rendering, declared, watch_namespace, requirements, related_images, left_out })
+    let left_out_subjects = match input.keeps_outsiders {
+        true => Vec::new(),
+        false => bundle::leave_out_outsiders(&mut rendering.objects, &namespace, &input.allowed_subjects),
+    };
+    Ok(Rendered { rendering, declared, watch_namespace, requirements, related_images, left_out, left_out_subjects })
 }
 
 /// Completes a draft from its rendered bundle. `own_namespace` is where ratline keeps its records.
@@ -110,15 +123,18 @@ pub fn prepare(
 ) -> Result<Prepared, Problem> {
     refuse_own_namespace(&spec.namespace, &rendered.watch_namespace, own_namespace)?;
     if draft.step.kind != StepKind::Return {
-        operands::check(&spec.upgrade().operands, &operands::defined(&rendered.rendering.objects))?;
+        operands::check(spec.operands(), &operands::defined(&rendered.rendering.objects))?;
     }
-    let mut notices: Vec<Notice> = Vec::new();
+    if let Some(outsiders) = &mut draft.step.release.outsiders {
+        outsiders.left_out = rendered.left_out_subjects;
+    }
+    let mut notices = Vec::from_iter(Notice::of_left_out_subjects(&draft.step.release));
     if let Some(hop) = draft.hop() {
         let bundle = &hop.bundle.name;
         notices.extend(check_contents(&draft.step.release, &rendered.declared, record)?);
         notices.extend(Notice::of_default_channel(hop));
         notices.extend(Notice::of_kept_data(record, &draft.step.release));
-        notices.extend(Notice::of_strangers(bundle, &rendered.rendering.objects, &spec.namespace));
+        notices.extend(Notice::of_outsiders(bundle, &rendered.rendering.objects, &spec.namespace));
         if !rendered.left_out.is_empty() {
             let message = format!("not installed from {bundle}: {}", text::list(&rendered.left_out, "; ", 5));
             notices.push(Notice::normal("ManifestsLeftOut", message));
@@ -157,14 +173,14 @@ pub fn check_contents(release: &Release, found: &Declared, record: &Record) -> R
     if let Some(before) = before {
         let declared = before.declared.as_ref();
         if let Some(cause) = other_package.as_ref().filter(|_| declared.is_none_or(|it| it.package != found.package)) {
-            return Err(Problem::fault(format!("{cause}; {advice}")));
+            return Err(Problem::stall(format!("{cause}; {advice}")));
         }
         let runs = declared.and_then(|declared| declared.version.as_ref()).unwrap_or(&before.version);
         if let Some(holds) = found.version.as_ref().filter(|holds| holds.cmp_precedence(runs).is_lt())
             && version::compare(&release.version, &before.version).is_ge()
         {
             let cause = format!("its image holds version {holds}, which is lower than the running {runs}");
-            return Err(Problem::fault(format!("{cause}; {advice}")));
+            return Err(Problem::stall(format!("{cause}; {advice}")));
         }
     }
     let other_version = (found.version.as_ref())

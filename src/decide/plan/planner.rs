@@ -2,8 +2,9 @@
 
 use k8s_openapi::jiff::SignedDuration;
 
+use super::program::DefaultOperands;
 use super::trial::{self, Verdict};
-use super::{Draft, Facts, Gate, Health, Move, Route, Situation, Standing, Turn, gate, hold, notes, route};
+use super::{Draft, Facts, Gate, GateKind, Health, Move, Route, Situation, Standing, Turn, gate, hold, notes, route};
 use crate::decide::api::OnFailure;
 use crate::decide::base::{text, version};
 use crate::decide::check::ProblemKind;
@@ -80,6 +81,13 @@ impl<'a> Planner<'a> {
             Some(hop) => gate::before(hop, &self.situation, facts),
             None => self.route.hold.as_ref().map(|hold| gate::held(&hold.why)).or_else(|| gate::approval(&self.route)),
         }
+    }
+
+    /// Whether the default operands must be read, because nothing else keeps the next hop from beginning.
+    pub fn awaits_default_operands(&self, facts: &Facts) -> bool {
+        facts.program.default_operands == DefaultOperands::Unread
+            && !self.situation.spec.is_paused()
+            && self.gate(facts).is_some_and(|gate| gate.kind == GateKind::Operands)
     }
 
     /// Whether the next hop is the one that was rolled back, with the same content.
@@ -199,6 +207,9 @@ impl<'a> Planner<'a> {
         if let Some(trial) = self.route.next().and_then(|_| trial::follow(&self.situation, facts)) {
             return self.amend(|record| record.trial = trial);
         }
+        if let Some(trial) = trial::time_lapse(&record.trial, facts) {
+            return self.amend(|record| record.trial = trial);
+        }
         if record.inventory.stale().next().is_some() {
             let stale = text::list(record.inventory.stale(), ", ", 5);
             let doing = format!("removing what {} no longer holds: {stale}", installed.name);
@@ -212,7 +223,7 @@ impl<'a> Planner<'a> {
     fn at_rest(&self, facts: &Facts) -> Standing {
         let Situation { spec, record, .. } = self.situation;
         if let (Some(failed), Some(installed)) = (&record.rolled_back, &record.installed) {
-            let withholds_config = failed.name == installed.name || installed.config.as_ref() != spec.inline_config();
+            let withholds_config = failed.name == installed.name || !installed.is_configured_as(spec);
             if self.is_next_rolled_back(facts)
                 || self.route.obstacle.is_some()
                 || (withholds_config && facts.refused.hop.is_none())
@@ -258,7 +269,7 @@ impl<'a> Planner<'a> {
     /// Applies the spec's config if it is new, but not after a rollback, since it may be what failed.
     fn begin_reconfigure(&self, running: &Release, facts: &Facts) -> Option<Action> {
         let Situation { spec, record, .. } = self.situation;
-        let is_due = running.config.as_ref() != spec.inline_config() && record.rolled_back.is_none();
+        let is_due = !running.is_configured_as(spec) && record.rolled_back.is_none();
         (is_due && facts.refused.config.is_none()).then(|| self.begin(Move::Reconfigure, facts))?
     }
 

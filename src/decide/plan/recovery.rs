@@ -9,7 +9,7 @@ use crate::decide::api::{ClusterExtensionSpec, InstallStatus, UpgradeConstraintP
 use crate::decide::base::object::{self, ObjectKey};
 use crate::decide::base::version::{self, Version};
 use crate::decide::check::{Problem, ProblemKind};
-use crate::decide::record::{Receipt, Record, Release, Stored, Unreadable};
+use crate::decide::record::{Outsiders, Receipt, Record, Release, Stored, Unreadable};
 
 /// A record's Secret as it was read.
 #[derive(Clone, Debug)]
@@ -66,7 +66,7 @@ pub fn untouchable(found: &Found, spec: &ClusterExtensionSpec, secret: &ObjectKe
         Ok(record) => (&record.package, &record.namespace),
     };
     (package != spec.package() || *namespace != spec.namespace).then(|| {
-        Untouchable::OtherInstall(Problem::fault(format!(
+        Untouchable::OtherInstall(Problem::stall(format!(
             "{secret} records package {package:?} in namespace {namespace:?}, which this extension does not install. \
              It is left untouched: give the extension another name, or delete the Secret if that operator is gone"
         )))
@@ -176,6 +176,8 @@ impl Evidence<'_> {
         release.files = self.reported_files.clone().unwrap_or_default();
         release.watch_namespace = watch_namespace.clone().unwrap_or_default();
         release.config = config_for_scope(self.spec, &release.watch_namespace);
+        // Whether an outsider was bound already is not known, so only those that the spec names are.
+        release.outsiders = Some(Outsiders::allowed_by(self.spec));
         let record = Record { installed: Some(release), ..Record::new(self.spec.package(), &self.spec.namespace) };
         Some(record.migrated(self.spec))
     }

@@ -156,6 +156,21 @@ impl Report {
         self.advanced.problem.as_ref().or(self.maintained.problem.as_ref())
     }
 
+    /// Whether only a person can free the extension. A pause, like an approval, is a wait that a person has asked for.
+    pub fn is_stalled(&self) -> bool {
+        let Advanced { standing, problem, obstacle, .. } = &self.advanced;
+        let needs_person = |problem: &Option<Problem>| problem.as_ref().is_some_and(Problem::needs_person);
+        let has_stalling_problem = needs_person(problem) || needs_person(&self.maintained.problem);
+        match standing {
+            Standing::Paused => false,
+            Standing::Failed(_) | Standing::RolledBack(_) => true,
+            Standing::Gated(gate) if gate.kind == GateKind::OperandsOverdue => true,
+            // What keeps it from the spec matters only once the step has ended.
+            Standing::RollingOut(..) => has_stalling_problem,
+            _ => has_stalling_problem || needs_person(obstacle),
+        }
+    }
+
     /// Whether the status would be out of date before it is written.
     pub fn is_outdated(&self) -> bool {
         self.problem().is_some_and(|problem| problem.kind == ProblemKind::Outdated)
@@ -179,13 +194,17 @@ impl Report {
 /// that must define it, and that is checked when the hop begins.
 fn unknown_operand(standing: &Standing, planner: &Planner, facts: &Facts) -> Option<Problem> {
     let kinds = facts.program.kinds.as_ref().filter(|_| *standing == Standing::Reached)?;
-    operands::check(&planner.situation.spec.upgrade().operands, kinds).err().map(Problem::from)
+    operands::check(planner.situation.spec.operands(), kinds).err().map(Problem::from)
 }
 
 /// Behind a gate, the spec counts as reached only if its range holds what is installed.
 fn unsatisfied(standing: &Standing, Planner { situation, route }: &Planner) -> Option<Problem> {
     let Standing::Gated(gate) = standing else { return None };
-    let request = route::request(situation.spec, None).ok().filter(|_| gate.kind != GateKind::Settling)?;
+    if gate.kind.is_part_of_rollout() {
+        return None;
+    }
+    // A range that does not parse is the route's own obstacle.
+    let request = route::request(situation.spec, None).ok()?;
     let state = match (&situation.record.installed, &request.range) {
         (Some(installed), _) if request.allows(&installed.version) => return None,
         (Some(installed), Some(range)) => {

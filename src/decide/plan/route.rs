@@ -76,10 +76,12 @@ pub fn request(spec: &ClusterExtensionSpec, start: Option<&Release>) -> Result<R
         package: filter.package_name.clone(),
         range: filter.version.as_deref().map(str::parse::<Range>).transpose()?,
         channels: filter.channels.clone(),
+        ignores_default_channel: false,
         self_certified: filter.upgrade_constraint_policy == UpgradeConstraintPolicy::SelfCertified,
-        approval: match upgrade.approval {
-            api::Approval::Automatic => Approval::Automatic,
-            api::Approval::Manual => Approval::Manual(upgrade.approved_version.and_then(|text| text.parse().ok())),
+        approval: match (upgrade.approval, upgrade.approved_version) {
+            (api::Approval::Automatic, None) => Approval::Automatic,
+            // A version that does not parse approves nothing.
+            (_, approved) => Approval::Manual(approved.and_then(|text| text.parse().ok())),
         },
         installed: start.map(|release| Installed {
             name: release.name.clone(),
@@ -169,7 +171,7 @@ impl Route {
     fn resolved(request: &Request, sources: &[Source]) -> Self {
         match resolve::resolve(request, sources) {
             Ok(path) => Self::along(path, request, sources),
-            Err(refusal) => Self::blocked(Problem::fault(refusal)),
+            Err(refusal) => Self::blocked(Problem::stall(refusal)),
         }
     }
 
@@ -209,7 +211,7 @@ impl Route {
             | NoSources::Malformed { .. } => is_pinned_to_start(from_running),
             NoSources::Unavailable(_) | NoSources::Selector(_) => false,
         };
-        let route = if is_satisfied { Self::default() } else { Self::blocked(Problem::fault(why)) };
+        let route = if is_satisfied { Self::default() } else { Self::blocked(why.into()) };
         let is_called_off = in_mid_hop && is_pinned_to_start(from_installed) && from_running.has_left_range();
         if is_called_off { Self { turn: Turn::GoBack, ..route } } else { route }
     }
@@ -223,7 +225,9 @@ impl Route {
         let bundle = source.package.bundles.iter().find(|bundle| bundle.version == *kept)?;
         let first = Hop::new(bundle.clone(), Edge::Install, &source.catalog);
         let onward = Self::resolved(&Request { installed: Some(first.arrival()), ..request.clone() }, sources);
-        let arrives = *onward.target().unwrap_or(kept) == target.bundle.version;
+        // A first install may pick outside the default channel, where an upgrade does not follow.
+        let arrives =
+            *onward.target().unwrap_or(kept) == target.bundle.version || target.leaves_default_channel.is_some();
         let is_up = version::compare(kept, &target.bundle.version).is_le();
         let hops = (!has_begun).then_some(first).into_iter().chain(onward.hops.iter().cloned()).collect();
         (onward.obstacle.is_none() && arrives && is_up).then_some(Self { hops, ..onward })

@@ -9,6 +9,7 @@ use kube::core::{Selector, SelectorExt};
 use crate::decide::api::conditions::{Reason, Type};
 use crate::decide::api::{AvailabilityMode, ClusterCatalog, marks};
 use crate::decide::base::text;
+use crate::decide::check::Problem;
 use crate::decide::resolve::Source;
 
 /// The package as each selected catalog has it, or why that is not known.
@@ -28,6 +29,18 @@ pub enum NoSources {
     Malformed { catalog: String, cause: String },
     #[error("spec.source.catalog.selector is invalid: {0}")]
     Selector(String),
+}
+
+impl From<&NoSources> for Problem {
+    fn from(why: &NoSources) -> Self {
+        match why {
+            NoSources::NotServing(_) | NoSources::Broken { .. } => Self::fault(why),
+            NoSources::NoneSelected
+            | NoSources::Unavailable(_)
+            | NoSources::Malformed { .. }
+            | NoSources::Selector(_) => Self::stall(why),
+        }
+    }
 }
 
 /// What a ClusterCatalog says of how its content is to be used.

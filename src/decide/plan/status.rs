@@ -3,12 +3,13 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use k8s_openapi::jiff::Timestamp;
 
-use super::{Gate, GateKind, Health, Report, Standing};
+use super::notice::Notice;
+use super::{Health, Report, Standing};
 use crate::decide::api::conditions::{Reason, Statement, Status, Type};
 use crate::decide::api::{BundleId, ClusterExtension, ClusterExtensionStatus, InstallStatus, UpgradeStatus};
 use crate::decide::check::requirements::explain;
 use crate::decide::check::{Problem, ProblemKind};
-use crate::decide::record::Release;
+use crate::decide::record::{Record, Release};
 use crate::decide::resolve::{Deprecations, Hop};
 
 const PATH_SHOWN: usize = 20;
@@ -19,12 +20,14 @@ pub fn status(extension: &ClusterExtension, report: &Report, now: Timestamp) -> 
     let stamp = |statement: Statement| statement.condition(&old.conditions, observed_generation, now);
     let (progressing, available) = (progressing(report), available(report));
     let ready = ready(&progressing, &available);
+    let stalled = stalled(report, &progressing);
     let of_repair = report.maintained.problem.iter().flat_map(|problem| &problem.ways_out);
     let ways_out = report.advanced.ways_out.iter().chain(of_repair).cloned().collect();
     if matches!(report.advanced.standing, Standing::Uninstalling(_)) {
-        let changed = [ready, progressing].map(stamp);
-        let kept = old.conditions.iter().filter(|old| changed.iter().all(|new| new.type_ != old.type_)).cloned();
-        let conditions: Vec<Condition> = changed.iter().cloned().chain(kept).collect();
+        let changed = [Type::Ready, Type::Progressing, Type::Stalled].map(|kind| format!("{kind:?}"));
+        let kept = old.conditions.iter().filter(|old| !changed.contains(&old.type_)).cloned();
+        let conditions: Vec<Condition> =
+            [ready, progressing].into_iter().chain(stalled).map(stamp).chain(kept).collect();
         return ClusterExtensionStatus { observed_generation, conditions, upgrade: None, ways_out, ..old };
     }
     let install = match installed_release(report) {
@@ -38,8 +41,13 @@ pub fn status(extension: &ClusterExtension, report: &Report, now: Timestamp) -> 
     };
     let installed = installed(report, &progressing);
     let statements = [ready, progressing, installed, available, upgrade_available(report)];
-    let conditions =
-        statements.into_iter().chain(deprecations(report)).chain([requirements_met(report)]).map(stamp).collect();
+    let conditions = statements
+        .into_iter()
+        .chain(deprecations(report))
+        .chain([requirements_met(report)])
+        .chain(stalled)
+        .map(stamp)
+        .collect();
     let upgrade = installed_release(report).and_then(|_| upgrade(&report.advanced.hops));
     ClusterExtensionStatus { observed_generation, conditions, install, upgrade, ways_out }
 }
@@ -59,10 +67,10 @@ fn progressing(report: &Report) -> Statement {
         (Standing::RolledBack(why), _) => ((Status::False, Reason::RolledBack), Some(why.as_str())),
         (_, Some(problem)) => (problem.progressing(), None),
         (Standing::Uninstalling(what), None) => ((Status::True, Reason::Uninstalling), Some(what.as_str())),
-        (
-            Standing::RollingOut(what, _) | Standing::Gated(Gate { kind: GateKind::Settling, message: what, .. }),
-            None,
-        ) => ((Status::True, Reason::RollingOut), Some(what.as_str())),
+        (Standing::RollingOut(what, _), None) => ((Status::True, Reason::RollingOut), Some(what.as_str())),
+        (Standing::Gated(gate), None) if gate.kind.is_part_of_rollout() => {
+            ((Status::True, Reason::RollingOut), Some(gate.message.as_str()))
+        }
         (Standing::Reached | Standing::Gated(_), None) if obstacle.is_none() => {
             ((Status::True, Reason::Succeeded), Some("Desired state reached"))
         }
@@ -71,12 +79,19 @@ fn progressing(report: &Report) -> Statement {
     let problems = [problem, report.maintained.problem.as_ref(), obstacle].into_iter().flatten();
     let all = lead.map(str::to_owned).into_iter().chain(problems.map(Problem::to_string));
     let mut parts: Vec<String> = Vec::new();
-    for part in all.chain(report.maintained.notes.iter().cloned()) {
+    let left_out = report.record.as_ref().and_then(Record::running).and_then(Notice::of_left_out_subjects);
+    for part in all.chain(report.maintained.notes.iter().cloned()).chain(left_out.map(|notice| notice.message)) {
         if !parts.iter().any(|said| said.contains(&part)) {
             parts.push(part);
         }
     }
     Type::Progressing.is(status, reason, parts.join("\n"))
+}
+
+/// As kstatus has it, the condition is absent unless it holds.
+fn stalled(report: &Report, progressing: &Statement) -> Option<Statement> {
+    let reason = if progressing.status == Status::False { progressing.reason } else { Reason::Blocked };
+    report.is_stalled().then(|| Type::Stalled.is(Status::True, reason, &progressing.message))
 }
 
 fn installed(report: &Report, progressing: &Statement) -> Statement {

@@ -6,11 +6,12 @@ use std::time::Duration;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
 use super::{Facts, Health, Situation};
+use crate::decide::plan::program::DefaultOperands;
 use crate::decide::plan::program::leaders::Leadership;
 use crate::decide::record::{Led, Trial};
 
 /// How long a release must lead before the next hop, and its operands stay ready. `settleSeconds` may ask for more.
-const LEAST: SignedDuration = SignedDuration::from_secs(10);
+pub(super) const LEAST: SignedDuration = SignedDuration::from_secs(10);
 
 pub(super) enum Verdict {
     Passed,
@@ -22,7 +23,7 @@ pub(super) enum Verdict {
     Settling(String, Timestamp),
 }
 
-fn after(time: Timestamp, wait: SignedDuration) -> Timestamp {
+pub(super) fn after(time: Timestamp, wait: SignedDuration) -> Timestamp {
     time.checked_add(wait).unwrap_or(Timestamp::MAX)
 }
 
@@ -64,8 +65,7 @@ pub(super) fn judge(situation: &Situation, facts: &Facts) -> Verdict {
 
 /// Whether any operands are being judged. Taking a kind out of the spec lets the step go on without it.
 fn has_operands(Situation { spec, record, .. }: &Situation) -> bool {
-    let operands = spec.upgrade().operands;
-    record.trial.operands.iter().any(|noted| operands.iter().any(|operand| operand.kind == noted.kind))
+    record.trial.operands.iter().any(|noted| spec.operands().iter().any(|operand| operand.kind == noted.kind))
 }
 
 /// The trial with the time of leading counted afresh, if these holders are new. Two kinds of release get that time even
@@ -92,6 +92,16 @@ pub(super) fn follow(situation: &Situation, facts: &Facts) -> Option<Trial> {
         Leadership::Leads(holders) => count_from_now(situation, holders, facts.now)
             .or_else(|| ended().filter(|_| after(led.since, LEAST) <= facts.now)),
     }
+}
+
+/// The trial with the time since which the default operands have held back the next hop, if that is not noted yet.
+pub(super) fn time_lapse(trial: &Trial, facts: &Facts) -> Option<Trial> {
+    let lapsed_since = match facts.program.default_operands {
+        DefaultOperands::Unread => trial.lapsed_since,
+        DefaultOperands::Ready => None,
+        DefaultOperands::Lapsed(_) => trial.lapsed_since.or(Some(facts.now)),
+    };
+    (lapsed_since != trial.lapsed_since).then(|| Trial { lapsed_since, ..trial.clone() })
 }
 
 /// Why the next hop waits for the installed release to have led, and until when at least.

@@ -37,6 +37,7 @@ pub fn of_attempt(spec: &ClusterExtensionSpec) -> String {
         "enforcement": safety.enforcement,
         "waive": safety.waive,
         "takeOver": spec.take_over(),
+        "allowSubjects": spec.allowed_subjects(),
         "progressDeadlineMinutes": spec.progress_deadline_minutes,
         "onFailure": upgrade.on_failure,
         "settleSeconds": upgrade.settle_seconds,

@@ -15,7 +15,7 @@ mod trial;
 pub use inventory::{Inventory, Item};
 use k8s_openapi::jiff::Timestamp;
 pub use receipt::{Circumstances, Receipt};
-pub use release::{Declared, Offer, PodAnnotations, Release, Stored};
+pub use release::{Declared, Offer, Outsiders, PodAnnotations, Release, Stored};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 pub use step::{PastStep, RolledBack, Step, StepKind, StepOutcome};

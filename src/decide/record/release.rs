@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::decide::api::BundleId;
+use crate::decide::api::{BundleId, ClusterExtensionSpec, RbacSubject};
 use crate::decide::base::object::ObjectKey;
 use crate::decide::base::version::Version;
+use crate::decide::bundle::{self, OutsideGrant};
 use crate::decide::check::requirements::Requirement;
 use crate::decide::fbc::Gvk;
 use crate::decide::resolve::Choice;
@@ -43,6 +44,27 @@ pub struct Release {
     pub chosen_under: Option<Choice>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub declared: Option<Declared>,
+    /// `None` if OLM or an older ratline has installed it. All its subjects are then bound already, and stay until the
+    /// next hop.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outsiders: Option<Outsiders>,
+}
+
+/// Which outsiders get a release's powerful rights.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Outsiders {
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub allowed: BTreeSet<RbacSubject>,
+    /// What the others would have got.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub left_out: Vec<OutsideGrant>,
+}
+
+impl Outsiders {
+    pub fn allowed_by(spec: &ClusterExtensionSpec) -> Self {
+        Self { allowed: spec.allowed_subjects().iter().map(bundle::canonical).collect(), left_out: Vec::new() }
+    }
 }
 
 /// What a bundle's own files say that it is, which may differ from its catalog entry.
@@ -91,7 +113,14 @@ impl Release {
             pod_annotations: PodAnnotations::new(),
             chosen_under: None,
             declared: None,
+            outsiders: None,
         }
+    }
+
+    /// Whether the spec asks for no other config, and for no other outsiders.
+    pub fn is_configured_as(&self, spec: &ClusterExtensionSpec) -> bool {
+        self.config.as_ref() == spec.inline_config()
+            && self.outsiders.as_ref().is_none_or(|own| own.allowed == Outsiders::allowed_by(spec).allowed)
     }
 
     pub fn has_operator_condition(&self) -> bool {

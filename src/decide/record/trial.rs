@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::decide::base::version::Version;
 
-/// Noted when a step begins. The part on leadership outlasts the step, since the next hop waits for it.
+/// Noted when a step begins. Leaders and default operands outlast the step, since the next hop waits for them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Trial {
@@ -20,7 +20,14 @@ pub struct Trial {
     pub never_led: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub operands: Vec<ReadyBefore>,
-    /// Since when all those operands have been ready.
+    /// A sample of the objects that were `Ready` before the last hop, if the spec listed no operands. They hold back
+    /// the next hop. A kind with no ids could not be read then, so each of its objects counts.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub default_operands: Vec<ReadyBefore>,
+    /// Since when the next hop has waited for them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lapsed_since: Option<Timestamp>,
+    /// Since when all of `operands` have been ready.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ready_since: Option<Timestamp>,
     /// How long they had been ready before each relapse. It is added to the step's deadline.
@@ -77,6 +84,7 @@ impl Trial {
             leaders: self.leaders,
             led: self.led.filter(|_| is_healthy),
             never_led: self.never_led,
+            default_operands: if is_healthy { self.default_operands } else { Vec::new() },
             ..Self::default()
         }
     }

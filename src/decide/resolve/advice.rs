@@ -71,7 +71,7 @@ fn way_out(request: &Request, sources: &[Source]) -> String {
     if let Some(cause) = needs_newer_kubernetes(request, sources) {
         return cause;
     }
-    let anywhere = Request { channels: Vec::new(), ..request.clone() };
+    let anywhere = request.in_any_channel();
     if let Ok(path) = walk::path(&anywhere, sources) {
         let edit = match path.hops.last() {
             Some(last) => {

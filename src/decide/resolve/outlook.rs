@@ -39,7 +39,7 @@ pub fn outlook(request: &Request, sources: &[Source]) -> Outlook {
             .as_ref()
             .and_then(|own| held_back(request, sources, own))
             .or_else(|| {
-                let anywhere = Request { range: None, channels: Vec::new(), ..request.clone() };
+                let anywhere = Request { range: None, ..request.in_any_channel() };
                 Some((OutlookReason::NeedsNewerKubernetes, advice::needs_newer_kubernetes(&anywhere, sources)?))
             })
             .unwrap_or_else(|| (OutlookReason::UpToDate, format!("no newer version is offered{}", faults(sources)))),
@@ -96,9 +96,7 @@ fn held_back(request: &Request, sources: &[Source], installed: &Installed) -> Op
         return Some((OutlookReason::OutsideRange, message));
     }
     for (relaxed, also) in [(&approved, ""), (&any_version, " and change spec.source.catalog.version")] {
-        if !request.channels.is_empty()
-            && let Some((last, path)) = rising(&Request { channels: Vec::new(), ..relaxed.clone() })
-        {
+        if let Some((last, path)) = rising(&relaxed.in_any_channel()) {
             let edit = advice::select_channels(relaxed, sources, &path);
             let message = format!("{} is reached if you {edit}{also}", last.bundle.version);
             return Some((OutlookReason::OtherChannel, message));
@@ -107,7 +105,7 @@ fn held_back(request: &Request, sources: &[Source], installed: &Installed) -> Op
 
     // A deprecated bundle is no news to someone whose own is not.
     let deprecated = sources.iter().any(|source| source.package.bundle_deprecation(&installed.name).is_some());
-    let everywhere = Request { channels: Vec::new(), ..any_version.clone() };
+    let everywhere = any_version.in_any_channel();
     let (source, bundle) = [&any_version, &everywhere].into_iter().find_map(|request| {
         let listed = sources.iter().flat_map(|source| {
             walk::candidates(request, &source.package).into_iter().map(move |bundle| (source, bundle))

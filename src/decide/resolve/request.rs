@@ -1,5 +1,6 @@
 //! What the resolver is asked, and the catalogs that it may choose from.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -35,8 +36,10 @@ pub enum Approval {
 pub struct Request {
     pub package: String,
     pub range: Option<Range>,
-    /// Empty selects all.
+    /// Empty selects all, but an upgrade then aims for the default channel.
     pub channels: Vec<String>,
+    /// Asks where other channels would lead.
+    pub ignores_default_channel: bool,
     pub self_certified: bool,
     pub approval: Approval,
     pub installed: Option<Installed>,
@@ -57,6 +60,20 @@ pub struct Choice {
 }
 
 impl Request {
+    /// The same request with every channel open, and none preferred.
+    pub(super) fn in_any_channel(&self) -> Self {
+        Self { channels: Vec::new(), ignores_default_channel: true, ..self.clone() }
+    }
+
+    /// The bundles that an upgrade aims for before all others: with no channel selected, those of the default channel.
+    pub(super) fn preferred<'a>(&self, package: &'a Package) -> HashSet<&'a str> {
+        if !self.channels.is_empty() || self.ignores_default_channel {
+            return HashSet::new();
+        }
+        let default = package.default_channel.iter().filter_map(|name| package.channels.get(name));
+        default.flat_map(|channel| &channel.entries).map(|entry| entry.name.as_str()).collect()
+    }
+
     /// Whether the range holds `version`.
     pub fn allows(&self, version: &Version) -> bool {
         self.range.as_ref().is_none_or(|range| range.matches(version))

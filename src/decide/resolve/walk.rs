@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::graph::{Axis, Graph, Node, Route};
+use super::graph::{self, Axis, Graph, Node, Route};
 use super::{Approval, Edge, Hop, Installed, Path, Request, Source};
 use crate::decide::base::version::{self, Range, Version};
 use crate::decide::fbc::{Bundle, Package};
@@ -81,7 +81,10 @@ pub(super) fn candidates<'a>(request: &Request, package: &'a Package) -> Vec<&'a
 fn jump(request: &Request, sources: &[Source]) -> Result<Path, Stuck> {
     let installed = request.installed.as_ref();
     let offers = sources.iter().filter_map(|source| {
-        let bundles = candidates(request, &source.package);
+        let mut bundles = candidates(request, &source.package);
+        if let Some(installed) = installed {
+            keep_preferred(&mut bundles, request, &source.package, installed);
+        }
         Some((source, bundles.last()?.deprecation.is_some(), bundles))
     });
     let (source, mut bundles) =
@@ -108,6 +111,17 @@ fn jump(request: &Request, sources: &[Source]) -> Result<Path, Stuck> {
     Ok(path)
 }
 
+/// Keeps only the default channel's bundles, if it has any. It is never the reason to go down.
+fn keep_preferred(bundles: &mut Vec<&Arc<Bundle>>, request: &Request, package: &Package, installed: &Installed) {
+    let preferred = request.preferred(package);
+    let is_preferred = |bundle: &&Arc<Bundle>| preferred.contains(bundle.name.as_str());
+    let is_no_lower = |bundle: &&Arc<Bundle>| version::compare(&bundle.version, &installed.version).is_ge();
+    let must_go_down = !bundles.iter().any(is_no_lower);
+    if bundles.iter().any(|bundle| is_preferred(bundle) && (must_go_down || is_no_lower(bundle))) {
+        bundles.retain(|bundle| is_preferred(bundle) && (must_go_down || is_no_lower(bundle)));
+    }
+}
+
 fn hop(source: &Source, bundle: &Arc<Bundle>, edge: Edge) -> Hop {
     Hop::new(Arc::clone(bundle), edge, &source.catalog)
 }
@@ -117,6 +131,11 @@ fn approves_first(request: &Request, version: &Version) -> bool {
     let is_pinned = request.range.as_ref().and_then(Range::exact).is_some();
     is_pinned || request.approval == Approval::Manual(None) || request.approves(version)
 }
+
+/// The penalties of a target, which add up. The last is for a point outside the range, as a stop on the way into it.
+const DEPRECATED: u8 = 1;
+const NOT_PREFERRED: u8 = 2;
+const ON_THE_WAY: u8 = 4;
 
 /// One catalog's routes from every point.
 struct Chart<'a> {
@@ -142,16 +161,28 @@ impl<'a> Chart<'a> {
         let graph = Graph::new(axis, &source.package, &request.channels);
         let fits = |at: usize| at == start || graph.nodes[at].bundle.is_none_or(|bundle| request.fits(bundle));
         let passable = |at: usize| fits(at) && !request.avoids(axis.versions[at]);
+        let preferred = request.preferred(&source.package);
+        let is_preferred = |at: usize| {
+            let own = graph::stand_in(&source.package, axis.names[at], axis.versions[at]);
+            preferred.contains(own.map_or(axis.names[at], |own| &own.name))
+        };
         let in_range = |at: usize| -> Option<u8> {
             let is_wanted = fits(at) && !(left_channel && at == start) && request.allows(axis.versions[at]);
-            is_wanted.then_some(graph.nodes[at].deprecated.into())
+            let penalty =
+                u8::from(graph.nodes[at].deprecated) * DEPRECATED + u8::from(!is_preferred(at)) * NOT_PREFERRED;
+            is_wanted.then_some(penalty)
         };
         let wanted = graph.routes(passable, in_range);
-        // With nothing in range approved, go as far as is approved without losing the way there. Such a stop has the
-        // penalty 2, so that even a deprecated target in range, which has 1, is better.
-        let on_the_way = |at: usize| -> Option<u8> { in_range(at).or(wanted[at].map(|_| 2)) };
-        let approved = (request.approval != Approval::Automatic)
-            .then(|| graph.routes(passable, |at| on_the_way(at).filter(|_| request.approves(axis.versions[at]))));
+        // With nothing in range approved, go as far as is approved without losing the way there.
+        let leads_to_preferred = |at: usize| wanted[at].is_some_and(|route| is_preferred(route.target()));
+        let stop = |at: usize| -> Option<u8> {
+            let strays = leads_to_preferred(start) && !leads_to_preferred(at);
+            if strays || !request.approves(axis.versions[at]) {
+                return None;
+            }
+            in_range(at).or(wanted[at].map(|_| ON_THE_WAY))
+        };
+        let approved = (request.approval != Approval::Automatic).then(|| graph.routes(passable, stop));
         Self { source, graph, wanted, approved }
     }
 

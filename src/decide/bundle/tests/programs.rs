@@ -48,7 +48,7 @@ fn several_namespaces_are_refused_with_the_cause() {
 }
 
 #[test]
-fn the_bundles_own_accounts_are_bound_at_home_and_strangers_are_named() {
+fn the_bundles_own_accounts_are_bound_at_home_and_outsiders_are_named() {
     let manifests = "
 {kind: ServiceAccount, metadata: {name: helper}}
 ---
@@ -67,10 +67,11 @@ subjects:
     assert_eq!([&subjects[0]["namespace"], &subjects[1]["namespace"]], ["ops", "ops"]);
     assert_eq!([&subjects[2]["name"], &subjects[5]["name"]], ["system:serviceaccount:ops:db", "db"]);
     assert_eq!(
-        strangers(&rendering.objects, "ops"),
+        Vec::from_iter(outside_grants(&rendering.objects, "ops").iter().map(ToString::to_string)),
         [
             "RoleBinding ops/x grants Role r to ServiceAccount default in namespace db-system",
-            "RoleBinding ops/x grants Role r to every ServiceAccount in namespace monitoring",
+            "RoleBinding ops/x grants Role r to Group system:serviceaccounts:monitoring",
+            "RoleBinding ops/x grants Role r to User db",
         ]
     );
 }

@@ -11,5 +11,5 @@ mod pod;
 mod tests;
 pub mod veto;
 
-pub use observed::Observed;
+pub use observed::{DefaultOperands, Observed};
 pub use pod::Pod;

@@ -28,7 +28,7 @@ pub enum Invalid {
 
 impl From<Invalid> for Problem {
     fn from(error: Invalid) -> Self {
-        let way_out = WayOut::new("judge no operands", serde_json::json!({"upgrade": {"operands": null}}));
+        let way_out = WayOut::new("judge no operands", serde_json::json!({"upgrade": {"operands": []}}));
         Self::new(ProblemKind::InvalidConfiguration, error).with_way_out(way_out)
     }
 }
@@ -92,6 +92,23 @@ pub fn id(object: &Value) -> Option<&str> {
 pub fn defined<'a>(objects: impl IntoIterator<Item = &'a Value>) -> Vec<(String, String)> {
     let name = |crd: &Value| ["/spec/group", "/spec/names/kind"].map(|it| object::text(crd, it).to_owned()).into();
     objects.into_iter().filter(|object| object["kind"] == CRD).map(name).collect()
+}
+
+/// Whether an object has a condition `Ready`, whatever its status.
+pub fn reports_ready(object: &Value) -> bool {
+    object::items(object, "/status/conditions").iter().any(|condition| condition["type"] == "Ready")
+}
+
+/// Whether the API server would keep a condition in an object of this CRD.
+pub fn may_have_conditions(crd: &Value) -> bool {
+    let keeps = |schema: &Value, field: &str| {
+        schema["properties"].get(field).is_none()
+            && (schema["x-kubernetes-preserve-unknown-fields"] == true || schema.get("additionalProperties").is_some())
+    };
+    object::items(crd, "/spec/versions").iter().map(|version| &version["schema"]["openAPIV3Schema"]).any(|root| {
+        let status = &root["properties"]["status"];
+        keeps(root, "status") || keeps(status, "conditions") || status["properties"].get("conditions").is_some()
+    })
 }
 
 /// Checks each entry against the groups and kinds that the bundle has `defined`.

@@ -1,5 +1,6 @@
 //! The planner in a world of values: by example, and under a model checker.
 
+mod defaults;
 mod fleet_model;
 mod model;
 mod recovery;

@@ -119,7 +119,7 @@ impl State {
         let (spec, record, new) = (&self.world.spec, &self.world.record, &draft.step.release);
         let (upgrade, range) = (spec.upgrade(), self.range());
         let is_certified = spec.source.catalog.upgrade_constraint_policy == UpgradeConstraintPolicy::SelfCertified;
-        if draft.hop().is_some() && upgrade.approval == Approval::Manual {
+        if draft.hop().is_some() && (upgrade.approval == Approval::Manual || upgrade.approved_version.is_some()) {
             let approved: Option<Version> = upgrade.approved_version.map(|text| text.parse().unwrap());
             let is_pinned = range.as_ref().and_then(Range::exact).is_some();
             let is_exempt = record.installed.is_none() && (is_pinned || approved.is_none());

@@ -87,7 +87,7 @@ fn each_kind_of_dead_end_has_an_edit_that_ends_it() {
         (installed.clone(), pin("3.0.0"), "go to 3.0.0 although no edge leads there"),
         (installed.clone(), pin("9.0.0"), "stay on 1.0.0"),
         (installed.clone(), json!({"paused": true}), "resume"),
-        (World { refuses_hops: true, ..installed }, json!({}), "stay on 1.0.0"),
+        (World { refuses_hops: true, ..installed }, pin("1.1.0"), "stay on 1.0.0"),
         (World::new(&channels), pin("9.0.0"), "go to 3.0.0"),
         (World { sources: tie, ..World::new(&channels) }, json!({}), "use catalog \"a\" alone"),
     ] {
@@ -101,7 +101,9 @@ fn each_kind_of_dead_end_has_an_edit_that_ends_it() {
 
 #[test]
 fn a_hop_that_leaves_the_default_channel_is_noticed() {
-    let run = World::installed(&["stable: 1.0.0", "fast: 1.1.0 r=1.0.0; 1.2.0 r=1.1.0"], "1.0.0").run(&[]);
+    let mut world = World::installed(&["stable: 1.0.0", "fast: 1.1.0 r=1.0.0; 1.2.0 r=1.1.0"], "1.0.0");
+    assert_eq!(world.run(&[]).versions(), "");
+    let run = world.edit(pin("1.2.0")).run(&[]);
     let warned = run.begun.iter().map(|draft| notice::Notice::of_default_channel(draft.hop().unwrap()).is_some());
     assert_eq!(Vec::from_iter(warned), [true, false]);
 }

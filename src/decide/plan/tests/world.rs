@@ -9,6 +9,7 @@ use crate::decide::api::{ClusterExtension, ClusterExtensionSpec, ClusterExtensio
 use crate::decide::base::version::Version;
 use crate::decide::check::Problem;
 use crate::decide::check::requirements::{self, Requirement};
+use crate::decide::plan::program::DefaultOperands;
 use crate::decide::plan::write::{self, Decision, KnownObject, Live};
 use crate::decide::plan::*;
 use crate::decide::record::tests::at;
@@ -45,6 +46,8 @@ pub struct World {
     pub requirements: Arc<Vec<(Version, Requirement)>>,
     /// What other extensions have installed.
     pub packages: Vec<(String, Version)>,
+    /// What reading the default operands would show.
+    pub operands: DefaultOperands,
     /// Stands for the digest of every bundle image.
     pub build: u8,
     /// What the reconcile under way has found. A kill loses it.
@@ -104,6 +107,7 @@ impl World {
             is_one_way: false,
             requirements: Arc::default(),
             packages: Vec::new(),
+            operands: DefaultOperands::Ready,
             build: 0,
             maintained: None,
             refused: Refused::default(),
@@ -185,7 +189,11 @@ impl World {
     pub fn facts(&self, planner: &Planner) -> Facts {
         let health = self.maintained.as_ref().map_or(Health::Healthy, |maintained| maintained.health.clone());
         let checked_image = planner.image_to_check().map(|reference| self.by_digest(reference));
-        Facts { checked_image, refused: self.refused.clone(), ..Facts::new(self.now, health) }
+        let mut facts = Facts { checked_image, refused: self.refused.clone(), ..Facts::new(self.now, health) };
+        if planner.awaits_default_operands(&facts) {
+            facts.program.default_operands = self.operands.clone();
+        }
+        facts
     }
 
     fn by_digest(&self, reference: &str) -> String {

@@ -66,7 +66,7 @@ fn the_outlook_names_the_nearest_obstacle_with_version_and_channel() {
     use OutlookReason::*;
     let rows = [
         ("from 0.1.0; in alpha", Upgrading, "0.3.0 in channel \"alpha\", 2 hops away"),
-        ("from 0.1.0; approve 0.2.0", Upgrading, "1 hop away; 2.0.0 in channel \"gamma\" awaits approval"),
+        ("from 0.1.0; approve 0.2.0", Upgrading, "1 hop away; 0.3.0 in channel \"alpha\" awaits approval"),
         ("from 0.2.0; in alpha; approve", AwaitingApproval, "set spec.upgrade.approvedVersion to 0.3.0"),
         ("from 0.1.0; in alpha; to 0.1.0; approve", OutsideRange, "0.3.0 in channel \"alpha\" is outside the range"),
         (

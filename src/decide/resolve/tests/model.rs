@@ -75,6 +75,7 @@ fn model(request: &Request, package: &Package, start: &str, first: bool) -> Opti
         let last = path.last().unwrap();
         let heights: Vec<_> = path.iter().map(|name| order(name)).collect();
         (
+            request.channels.is_empty() && !package.channels_of(last).contains(&"a"),
             deprecated(last),
             Reverse(order(last)),
             path.len(),

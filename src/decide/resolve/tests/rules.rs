@@ -281,3 +281,29 @@ fn deprecations_come_from_the_winning_catalog() {
     assert_eq!(said("in c"), ["package", "", ""]);
     assert_eq!(said("from 1.0.0; to 1.0.0"), ["", "", ""]);
 }
+
+#[test]
+fn with_no_channel_an_upgrade_aims_for_the_default_one() {
+    let channels = [
+        "stable: 1.0.0; 1.1.0 r=1.0.0; 1.3.0 r=1.2.0",
+        "preview: 1.2.0 r=1.1.0; 1.2.5 r=1.1.0; 2.0.0 [<2.0.0]; 2.1.0 r=2.0.0",
+    ];
+    check(
+        &channels,
+        &[
+            ("", "2.1.0"),
+            ("from 1.0.0", "1.1.0 1.2.0 1.3.0"),
+            ("from 1.3.0", ""),
+            ("from 1.0.0; to <1.3", "1.1.0"),
+            ("from 1.3.0; to >=2", "2.0.0 2.1.0"),
+            ("from 2.0.0", "2.1.0"),
+            ("from 1.3.0; in stable preview", "2.0.0 2.1.0"),
+            ("from 1.1.0; to >1.1; approve 1.2.5", "1.2.0 wait 1.3.0"),
+            ("from 1.0.0; certified", "1.3.0"),
+            ("from 2.0.0; certified", "2.1.0"),
+        ],
+    );
+    let found = outlook(&request("from 1.3.0"), &[source("main", 0, &channels)]);
+    assert_eq!(found.reason, OutlookReason::OtherChannel);
+    assert_eq!(found.message, "2.1.0 is reached if you select channel \"preview\"");
+}

@@ -22,7 +22,7 @@ pub fn subscription(subscription: &Value, group: Option<&Value>) -> Result<Conve
     draft.take(&["/sourceNamespace"]);
     match draft.take(&["/channel"]) {
         Some(channel) => draft.set(&["source", "catalog", "channels"], json!([channel])),
-        None => draft.warn("no channel meant the default one, and now means all; set spec.source.catalog.channels"),
+        None => draft.warn("with no channel, upgrades keep to the default one, but a first install picks from all; to prevent that, set spec.source.catalog.channels"),
     }
     approval(&mut draft)?;
     for field in DEPLOYMENT_CONFIG {
