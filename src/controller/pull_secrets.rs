@@ -46,6 +46,7 @@ fn parse_name(text: &str) -> Result<Name, &'static str> {
 pub(super) async fn start(options: Options, shared: &Shared, changed: impl Fn() + Send + 'static) {
     let (read, is_read): (oneshot::Sender<()>, oneshot::Receiver<()>) = oneshot::channel();
     tokio::spawn(keep_current(options, shared.clone(), changed, read));
+    // Past the deadline, a pull that needs a Secret is denied, and tried again once that has been read.
     _ = tokio::time::timeout(FIRST_READ_DEADLINE, is_read).await;
 }
 
@@ -77,6 +78,7 @@ async fn keep_current(options: Options, shared: Shared, changed: impl Fn(), read
             changed();
         }
         if account_is_read && watched.secrets.iter().all(Option::is_some) {
+            // Nobody listens once the deadline has passed.
             _ = read.take().map(|read| read.send(()));
         }
     }
@@ -104,6 +106,7 @@ impl Watched {
     }
 }
 
+/// A Secret that cannot be read is left out, so that the others still work. A pull that needs it is denied.
 fn keyring<'a>(secrets: impl Iterator<Item = &'a Secret>) -> Keyring {
     let mut keyring = Keyring::default();
     for secret in secrets {

@@ -31,6 +31,7 @@ mod isolation;
 mod keeping_data;
 mod kustomize;
 mod layout;
+mod logins;
 mod mid_hop;
 mod migrate;
 mod mirroring;

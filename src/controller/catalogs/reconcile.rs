@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::status::{self, Content, Failure, Finding};
@@ -31,6 +31,9 @@ use crate::registry::image::{self, Digest, Reference, Wanted};
 
 /// catalogd's own, so that either controller can delete a catalog that the other left.
 const FINALIZER: &str = "olm.operatorframework.io/delete-server-cache";
+/// An annotation: the reference by which the content in the status was admitted, as `NAME[:TAG]@DIGEST`. The status has
+/// no tag, and a policy can say more of a tag than of a digest.
+const RESOLVED_FROM: &str = "ratline/resolved-from";
 const LONGEST_POLL_MINUTES: i64 = 10 * 365 * 24 * 60;
 
 /// What every catalog's task works with.
@@ -85,7 +88,7 @@ impl CatalogTask {
         let name = object.name_any();
         let mut this = Self { context, name, inbox, credentials: 0, object, loaded: None, tried: None, rejected: None };
         if let Some(reference) = status::resolved(&this.object)
-            && let Some(evidence) = this.known(&reference).into_iter().next()
+            && let Some(evidence) = this.known(&reference)
             && this.context.shared.puller.judge(&evidence).is_ok()
             && let Some(catalog) = this.cached(&evidence.digest).await
         {
@@ -145,6 +148,7 @@ impl CatalogTask {
             }
         }
         if leading {
+            self.note_origin().await?;
             let url = format!("{}/catalogs/{}", self.context.url, self.name);
             let content = self.loaded.as_ref().map(|loaded| Content {
                 reference: loaded.reference.clone(),
@@ -160,7 +164,8 @@ impl CatalogTask {
         Ok(())
     }
 
-    /// Stops serving what the policy no longer admits. A policy that cannot be read gives no verdict.
+    /// Stops serving what the policy no longer admits. While the policy cannot be read, the last verdict stands, and
+    /// no bundle is pulled.
     fn apply_policy(&mut self) {
         let verdict = self.loaded.as_ref().map(|loaded| self.context.shared.puller.judge(&loaded.evidence));
         if matches!(verdict, Some(Err(image::Error::Rejected { .. } | image::Error::Pull { .. }))) {
@@ -231,6 +236,7 @@ impl CatalogTask {
         // On failure, fall back to what the status names, unless this leader has already loaded something newer.
         let ahead = self.tried.as_ref().is_some_and(|tried| matches!(tried.goal, Goal::Spec(_)));
         if let Some(reference) = in_status.filter(|_| outcome.is_err() && (self.loaded.is_none() || !ahead)) {
+            // The status tells of the spec's failure, and of there being no content if this fails too.
             _ = self.load_pinned(&reference).await;
         }
         outcome
@@ -249,28 +255,29 @@ impl CatalogTask {
         loaded.cloned().or_else(|| self.context.store.evidence(&self.name, digest))
     }
 
-    /// What to present to the policy for the image in the status, the likeliest first. The status does not say by which
-    /// tag the image was found, so without a record of that it is the spec's tag, or else the digest alone.
-    fn known(&self, pinned: &Reference) -> Vec<Evidence> {
-        let Some(digest) = pinned.digest() else { return Vec::new() };
-        if let Some(evidence) = self.stored(digest).filter(|evidence| evidence.name.name() == pinned.name()) {
-            return vec![evidence];
-        }
-        let spec = image::parse(&self.object.spec.source.image.reference).ok();
-        let tag = spec.filter(|spec| spec.name() == pinned.name() && spec.digest().is_none());
-        let unsigned = |name| Evidence { name, digest: digest.clone(), signatures: Vec::new() };
-        tag.into_iter().chain([pinned.clone()]).map(unsigned).collect()
+    /// What to present to the policy for the image in the status, under the name by which it was found. Where nothing
+    /// records that, it is the spec's tag if that is of the same repository. It is never tried under a second name.
+    fn known(&self, pinned: &Reference) -> Option<Evidence> {
+        let digest = pinned.digest()?;
+        let stored = self.stored(digest);
+        let annotated = self.object.annotations().get(RESOLVED_FROM);
+        let annotated = annotated
+            .and_then(|text| text.strip_suffix(&format!("@{digest}")))
+            .and_then(|name| if name == pinned.name() { Some(pinned.clone()) } else { name.parse().ok() });
+        let in_spec = image::parse(&self.object.spec.source.image.reference).ok().filter(|it| it.digest().is_none());
+        let mut names = [annotated, stored.as_ref().map(|stored| stored.name.clone()), in_spec].into_iter().flatten();
+        Some(Evidence {
+            name: names.find(|name| name.name() == pinned.name()).unwrap_or_else(|| pinned.clone()),
+            digest: digest.clone(),
+            signatures: stored.map(|stored| stored.signatures).unwrap_or_default(),
+        })
     }
 
     async fn load_pinned(&mut self, pinned: &Reference) -> Result<(), Arc<catalog::Error>> {
-        let mut outcome = Ok(());
-        for evidence in self.known(pinned) {
-            outcome = self.load(evidence).await;
-            if !matches!(outcome.as_ref().map_err(Arc::as_ref), Err(catalog::Error::Image(it)) if it.is_untrusted()) {
-                break;
-            }
+        match self.known(pinned) {
+            Some(evidence) => self.load(evidence).await,
+            None => Ok(()),
         }
-        outcome
     }
 
     async fn load(&mut self, known: Evidence) -> Result<(), Arc<catalog::Error>> {
@@ -348,13 +355,28 @@ impl CatalogTask {
         Ok(())
     }
 
+    /// Keeps [`RESOLVED_FROM`] true of what is loaded.
+    async fn note_origin(&mut self) -> Result<(), cluster::Error> {
+        let Some(Loaded { evidence: Evidence { name, digest, .. }, .. }) = &self.loaded else { return Ok(()) };
+        let origin = if name.digest().is_some() { name.to_string() } else { format!("{name}@{digest}") };
+        if self.object.annotations().get(RESOLVED_FROM) == Some(&origin) {
+            return Ok(());
+        }
+        self.patch_metadata(json!({"annotations": {RESOLVED_FROM: origin}})).await
+    }
+
     async fn set_finalizer(&mut self, wanted: bool) -> Result<(), cluster::Error> {
         if self.object.finalizers().iter().any(|held| held == FINALIZER) == wanted {
             return Ok(());
         }
         let others = self.object.finalizers().iter().map(String::as_str).filter(|held| *held != FINALIZER);
         let finalizers: Vec<&str> = others.chain(wanted.then_some(FINALIZER)).collect();
-        let patch = json!({"metadata": {"finalizers": finalizers, "resourceVersion": self.object.resource_version()}});
+        self.patch_metadata(json!({"finalizers": finalizers})).await
+    }
+
+    async fn patch_metadata(&mut self, mut metadata: Value) -> Result<(), cluster::Error> {
+        metadata["resourceVersion"] = json!(self.object.resource_version());
+        let patch = json!({"metadata": metadata});
         let key = ObjectKey::of(&json!(self.object));
         if let Some(patched) = self.context.shared.cluster.patch(&key, &patch).await? {
             self.object = patched;

@@ -200,6 +200,20 @@ pub(crate) fn strip_scope<'a>(reference: &'a str, scope: &str) -> Option<&'a str
     reference.strip_prefix(scope).filter(|rest| rest.is_empty() || rest.starts_with(boundaries))
 }
 
+/// The way out, for a text that is no scope.
+pub(crate) const SCOPE_FORMS: &str =
+    "write HOST, *.DOMAIN, HOST/PATH or a whole reference, with no scheme, no final slash and no other '*'";
+
+/// Whether `scope` can cover any reference.
+pub(crate) fn is_scope(scope: &str) -> bool {
+    let examples = match scope.strip_prefix("*.") {
+        Some(domain) => vec![format!("a.{domain}/a:1")],
+        None => vec![scope.to_owned(), format!("{scope}/a/a:1")],
+    };
+    let canonical = examples.iter().filter_map(|example| example.parse::<Reference>().ok());
+    canonical.map(String::from).any(|reference| strip_scope(&reference, scope).is_some())
+}
+
 /// Orders the scopes that cover one reference, the most specific last.
 pub(crate) fn specificity(scope: &str) -> (bool, usize) {
     (!scope.contains('*'), scope.len())
@@ -283,6 +297,19 @@ mod tests {
             ("user:password@quay.io/a", Invalid::Digest),
         ] {
             assert_eq!(text.parse::<Reference>(), Err(part), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_scope_that_covers_nothing_is_told_apart() {
+        let digest = format!("a.io/x@sha256:{}", "a".repeat(64));
+        for scope in ["a.io", "localhost", "a:5000", "*.io", "a.io/x", "a.io/x:1", "docker.io/library", &digest] {
+            assert!(is_scope(scope), "{scope}");
+        }
+        for text in
+            ["a.io/", "a.io/*", "https://a.io", "*", "*.a.io/x", "*.a.io:1", "a.*.io", "team/x", "index.docker.io"]
+        {
+            assert!(!is_scope(text), "{text}");
         }
     }
 

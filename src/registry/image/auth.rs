@@ -1,6 +1,6 @@
 //! How a registry asks for credentials, and what is remembered of it between requests.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -14,11 +14,23 @@ const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
 /// What is known of each repository between pulls, so that a poll is one request and `Retry-After` binds every caller.
 #[derive(Default)]
-pub(super) struct Memory(Mutex<HashMap<String, KnownRepository>>);
+pub(super) struct Memory {
+    repositories: Mutex<HashMap<String, KnownRepository>>,
+    /// The insecure registries that have answered over TLS.
+    with_tls: Mutex<HashSet<String>>,
+}
 
 impl Memory {
     pub(super) fn visit<T>(&self, key: String, visit: impl FnOnce(&mut KnownRepository) -> T) -> T {
-        visit(self.0.lock().unwrap_or_else(PoisonError::into_inner).entry(key).or_default())
+        visit(self.repositories.lock().unwrap_or_else(PoisonError::into_inner).entry(key).or_default())
+    }
+
+    pub(super) fn note_tls(&self, registry: &str) {
+        self.with_tls.lock().unwrap_or_else(PoisonError::into_inner).insert(registry.to_owned());
+    }
+
+    pub(super) fn has_tls(&self, registry: &str) -> bool {
+        self.with_tls.lock().unwrap_or_else(PoisonError::into_inner).contains(registry)
     }
 }
 
@@ -85,6 +97,7 @@ pub(super) fn is_denial(status: StatusCode) -> bool {
     matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
 }
 
+/// `None` also for a value that cannot be read, or a time that has passed. The caller then backs off as usual.
 pub(super) fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
     let value = headers.get(header::RETRY_AFTER)?.to_str().ok()?;
     let wait = match value.parse() {

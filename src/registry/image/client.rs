@@ -1,14 +1,14 @@
 //! Opens sessions: finds the places that may hold an image, and the certificates and credentials for each.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError, RwLock};
+use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::credentials::{self, Credential, Keyring};
+use super::credentials::Keyring;
 use super::error::{Attempt, Error, Fault};
+use super::logins::{Login, Logins};
 use super::mirrors::Location;
 use super::options::Options;
 use super::session::{Session, Shared};
@@ -44,15 +44,15 @@ pub(crate) fn parse(reference: &str) -> Result<Reference, Error> {
 pub(super) struct Client {
     pub(super) shared: Arc<Shared>,
     pub(super) keyring: RwLock<Keyring>,
-    /// The user's own logins by registry, each looked up once. The controller has none.
-    logins: Option<Mutex<HashMap<String, Option<Credential>>>>,
+    /// The user's own. The controller has none.
+    logins: Option<Logins>,
 }
 
 impl Client {
     pub(super) fn new(options: &Options, limits: Limits, use_logins: bool) -> Self {
         let (keyring, transport, memory) = Default::default();
         let shared = Arc::new(Shared { options: options.clone(), limits, transport, memory });
-        Self { shared, keyring, logins: use_logins.then(Mutex::default) }
+        Self { shared, keyring, logins: use_logins.then(Logins::default) }
     }
 
     /// A session that may do `actions`, such as `pull`. Reads files, and may run a credential helper.
@@ -68,11 +68,16 @@ impl Client {
             true => Security::Unverified,
             false => Security::Verified,
         };
+        let login = match &self.logins {
+            Some(logins) => logins.find(&reference, &options.registries()?.1.credential_stores())?,
+            None => Login::Absent { trouble: None },
+        };
         Ok(Session {
             shared: self.shared.clone(),
             security,
             certificates: Arc::new(options.certificates(Some(&reference.registry))?),
-            credentials: self.credentials(&reference).into(),
+            secrets: self.keyring.read().unwrap_or_else(PoisonError::into_inner).matching(&reference).into(),
+            login,
             scopes: vec![format!("repository:{}:{actions}", reference.repository)],
             deadline: Instant::now() + Duration::from_secs(options.pull_timeout_seconds),
             abandoned: abandoned.clone(),
@@ -91,16 +96,6 @@ impl Client {
             places,
             attempts: Vec::new(),
         })
-    }
-
-    fn credentials(&self, image: &Reference) -> Vec<Credential> {
-        let mut found = self.keyring.read().unwrap_or_else(PoisonError::into_inner).matching(image);
-        if let Some(logins) = &self.logins {
-            let mut logins = logins.lock().unwrap_or_else(PoisonError::into_inner);
-            found
-                .extend(logins.entry(image.registry.clone()).or_insert_with(|| credentials::from_login(image)).clone());
-        }
-        found
     }
 }
 

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT;
-use docker_credential::DockerCredential;
 use serde::Deserialize;
 
 use crate::decide::base::reference::{DOCKER_HUB, Reference};
@@ -34,8 +33,14 @@ pub struct Malformed {
     column: usize,
 }
 
-#[derive(Deserialize)]
-struct Entry {
+impl From<serde_json::Error> for Malformed {
+    fn from(error: serde_json::Error) -> Self {
+        Self { line: error.line(), column: error.column() }
+    }
+}
+
+#[derive(Clone, Deserialize)]
+pub(super) struct Entry {
     auth: Option<String>,
     username: Option<String>,
     password: Option<String>,
@@ -43,7 +48,8 @@ struct Entry {
 }
 
 impl Entry {
-    fn credential(self) -> Option<Credential> {
+    /// `None` if it holds none that can be read. That admits nothing: a registry that wants one refuses the pull.
+    pub(super) fn credential(self) -> Option<Credential> {
         if let Some(token) = self.identitytoken.filter(|token| !token.is_empty()) {
             return Some(Credential::IdentityToken(token));
         }
@@ -66,8 +72,7 @@ impl Keyring {
         }
         let config = config.strip_prefix("\u{feff}".as_bytes()).unwrap_or(config);
         let entries: BTreeMap<String, Entry> = serde_json::from_slice(config)
-            .and_then(|Config { auths }| auths.map_or_else(|| serde_json::from_slice(config), Ok))
-            .map_err(|error| Malformed { line: error.line(), column: error.column() })?;
+            .and_then(|Config { auths }| auths.map_or_else(|| serde_json::from_slice(config), Ok))?;
         for (key, entry) in entries {
             let (host, path) = split_key(&key);
             self.0.extend(entry.credential().map(|credential| Key { host, path, credential }));
@@ -87,7 +92,7 @@ impl Keyring {
 }
 
 /// The host of a key, and its path with a final slash unless empty. A key may be a URL of the registry's API.
-fn split_key(key: &str) -> (String, String) {
+pub(super) fn split_key(key: &str) -> (String, String) {
     let bare = key.split_once("://").map_or(key, |(_, bare)| bare);
     let slashed = format!("{}/", bare.trim_end_matches('/'));
     let (host, mut path) = slashed.split_once('/').unwrap_or_default();
@@ -108,18 +113,6 @@ fn host_matches(pattern: &str, host: &str) -> bool {
     port(pattern) == port(host)
         && pattern.split('.').count() == host.split('.').count()
         && pattern.split('.').zip(host.split('.')).all(label_matches)
-}
-
-/// What `docker login` or `podman login` stored for `image`. This may run a credential helper.
-pub(super) fn from_login(image: &Reference) -> Option<Credential> {
-    let server = if image.registry == DOCKER_HUB { "https://index.docker.io/v1/" } else { &image.registry };
-    let stored = docker_credential::get_credential(server)
-        .or_else(|_| docker_credential::get_podman_credential(&image.registry))
-        .ok()?;
-    Some(match stored {
-        DockerCredential::IdentityToken(token) => Credential::IdentityToken(token),
-        DockerCredential::UsernamePassword(user, password) => Credential::Password { user, password },
-    })
 }
 
 #[cfg(test)]

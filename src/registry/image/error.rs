@@ -40,12 +40,6 @@ impl Error {
         waits.min().flatten()
     }
 
-    /// Whether the image was found, and its signatures did not meet the policy.
-    pub(crate) fn is_untrusted(&self) -> bool {
-        let untrusted = |attempt: &Attempt| matches!(attempt.fault, Fault::Untrusted { .. });
-        matches!(self, Self::Pull { attempts, .. } if attempts.iter().any(untrusted))
-    }
-
     pub(crate) fn lies_in_content(&self) -> bool {
         matches!(self, Self::Pull { attempts, .. } if attempts.iter().any(|attempt| attempt.fault.lies_in_content()))
     }
@@ -86,12 +80,12 @@ pub enum Fault {
     Overdue(u64),
     #[error("the pull was abandoned")]
     Abandoned,
-    #[error("unauthorized ({status}): {}", if *.anonymous {
-        "no credentials match this image; add a pull secret, or check that the image exists"
-    } else {
-        "the registry refused the credentials for this image"
+    #[error("unauthorized ({status}): {}", match (.trouble, .anonymous) {
+        (Some(trouble), _) => format!("a login could not be read: {trouble}"),
+        (None, true) => "no credentials match this image; add a pull secret, or check that the image exists".to_owned(),
+        (None, false) => "the registry refused the credentials for this image".to_owned(),
     })]
-    Denied { status: StatusCode, anonymous: bool },
+    Denied { status: StatusCode, anonymous: bool, trouble: Option<String> },
     #[error(
         "the registry redirected to {origin}, which answered {status}; check that a proxy or firewall lets that host through"
     )]

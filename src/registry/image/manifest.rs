@@ -142,6 +142,7 @@ fn text_header(response: &Response, name: &str) -> Option<String> {
     Some(response.headers().get(name)?.to_str().ok()?.to_owned())
 }
 
+/// A header that cannot be read counts as none, and the digest is then worked out from the content.
 pub(super) fn announced_digest(response: &Response) -> Option<Digest> {
     text_header(response, "docker-content-digest")?.try_into().ok()
 }

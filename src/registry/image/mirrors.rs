@@ -1,8 +1,10 @@
 //! `registries.conf`: where an image is really pulled from. Mirrors come in order, then the location.
 
 use serde::Deserialize;
+use serde_json::{Map, Value};
 
-use crate::decide::base::reference::{Invalid, Reference, specificity, strip_scope};
+use super::logins;
+use crate::decide::base::reference::{Invalid, Reference, SCOPE_FORMS, is_scope, specificity, strip_scope};
 
 #[derive(Default, Deserialize)]
 pub(super) struct Registries {
@@ -10,6 +12,8 @@ pub(super) struct Registries {
     tables: Vec<Table>,
     #[serde(default, rename = "registries")]
     lists: Lists,
+    #[serde(rename = "credential-helpers")]
+    helpers: Option<Vec<String>>,
 }
 
 /// Version 1 of the format: `[registries.block]` and `[registries.insecure]`.
@@ -67,20 +71,75 @@ impl Table {
     fn prefix(&self) -> &str {
         if self.prefix.is_empty() { &self.location } else { &self.prefix }.trim_end_matches('/')
     }
+
+    /// Refuses a table that could not do what it says.
+    fn check(&self) -> Result<(), String> {
+        let mut places = [&self.prefix, &self.location].into_iter().chain(self.mirror.iter().map(|it| &it.location));
+        // Only what follows the `@` is shown, since a URL may hold a password.
+        if let Some(place) = places.find_map(|place| place.split_once("://")?.1.rsplit('@').next()) {
+            return Err(format!("the location {place:?} is written with a scheme; leave that out"));
+        }
+        let prefix = self.prefix();
+        if prefix.is_empty() || self.mirror.iter().any(|mirror| mirror.location.trim_end_matches('/').is_empty()) {
+            return Err("a registry or a mirror has no location".to_owned());
+        }
+        let restricts = self.blocked || !self.mirror.is_empty() || prefix != self.location.trim_end_matches('/');
+        if restricts && !is_scope(prefix) {
+            return Err(format!("{prefix:?} can match no image; {SCOPE_FORMS}"));
+        }
+        Ok(())
+    }
+}
+
+/// containers/image reads keys in any case.
+fn fold_keys(value: Value) -> Result<Value, String> {
+    match value {
+        Value::Array(items) => items.into_iter().map(fold_keys).collect(),
+        Value::Object(fields) => {
+            let mut folded = Map::new();
+            // The keys under `aliases` are short names, which are not used here.
+            for (key, value) in fields.into_iter().filter(|(key, _)| key != "aliases") {
+                if folded.insert(key.to_lowercase(), fold_keys(value)?).is_some() {
+                    return Err(format!("the key {key:?} is given twice"));
+                }
+            }
+            Ok(folded.into())
+        }
+        other => Ok(other),
+    }
 }
 
 impl Registries {
-    /// Adds one file's tables. A later table replaces an earlier one of the same prefix.
-    pub(super) fn add(&mut self, text: &str) -> Result<(), toml::de::Error> {
-        let Self { tables, lists: Lists { block, insecure } } = toml::from_str(text)?;
-        self.tables.extend(tables);
-        self.tables.extend(block.registries.iter().chain(&insecure.registries).map(|location| Table {
+    /// Adds one file's tables, which replace those of earlier files that have the same prefix. Within a file, the first
+    /// counts.
+    pub(super) fn add(&mut self, text: &str) -> Result<(), String> {
+        let file = fold_keys(toml::from_str(text).map_err(|error| error.to_string())?)?;
+        let Self { mut tables, lists: Lists { block, insecure }, helpers } =
+            serde_path_to_error::deserialize(file).map_err(|error| error.to_string())?;
+        let lists = |list: &List, location: &str| {
+            list.registries.iter().any(|listed| listed.trim_end_matches('/') == location.trim_end_matches('/'))
+        };
+        tables.extend(block.registries.iter().chain(&insecure.registries).map(|location| Table {
             location: location.clone(),
-            blocked: block.registries.contains(location),
-            insecure: insecure.registries.contains(location),
+            blocked: lists(&block, location),
+            insecure: lists(&insecure, location),
             ..Table::default()
         }));
+        for table in &tables {
+            table.check()?;
+            let differs = |other: &Table| (other.blocked, other.insecure) != (table.blocked, table.insecure);
+            if tables.iter().any(|other| other.prefix() == table.prefix() && differs(other)) {
+                return Err(format!("the tables for {:?} differ in blocked or insecure; keep one", table.prefix()));
+            }
+        }
+        self.tables.extend(tables.into_iter().rev());
+        self.helpers = helpers.or(self.helpers.take());
         Ok(())
+    }
+
+    /// Where to look for logins, in order: in the files, or by asking a helper.
+    pub(super) fn credential_stores(&self) -> Vec<String> {
+        self.helpers.clone().filter(|helpers| !helpers.is_empty()).unwrap_or_else(|| vec![logins::FILES.to_owned()])
     }
 
     /// The places to ask for `image`, in order. If its tag is `resolved` to a digest, mirrors of either kind count.

@@ -2,6 +2,7 @@
 //! change to a mounted ConfigMap or Secret needs no restart.
 
 use std::fs;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use super::error::Error;
@@ -10,6 +11,8 @@ use super::mirrors::{Location, Registries};
 use super::transport::Certificates;
 use crate::decide::base::reference::Reference;
 use crate::decide::check::trust::Policy;
+
+const SYSTEM: &str = "/etc/containers";
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "pull")]
@@ -76,6 +79,7 @@ impl Options {
     pub(super) fn certificates(&self, registry: Option<&str>) -> Result<Certificates, Error> {
         let usual = [users("certs.d"), Some("/etc/containers/certs.d".into()), Some("/etc/docker/certs.d".into())];
         let parents = usual.iter().flatten().chain(&self.pull_cas_dir);
+        // A folder that cannot be read, such as Docker's for anyone but root, only leaves a registry untrusted.
         let own = parents.filter_map(|parent| Some(parent.join(registry?))).filter(|dir| fs::read_dir(dir).is_ok());
         let mut certificates = Certificates::default();
         for dir in own.chain(self.pull_cas_dir.clone()) {
@@ -108,8 +112,15 @@ impl Options {
 
     pub(super) fn registries(&self) -> Result<(PathBuf, Registries), Error> {
         let (path, present) = containers_path(self.registries_conf.as_deref(), "registries.conf");
-        let drop_ins = path.with_added_extension("d");
-        let drop_ins = if drop_ins.is_dir() { list(&drop_ins, "conf")? } else { Vec::new() };
+        // The user's own file shuts out the system's folder. Of two tables for a prefix, the one read later counts.
+        let is_users = self.registries_conf.is_none() && users("registries.conf").is_some();
+        let of_system = if is_users { None } else { Some(Path::new(SYSTEM).join("registries.conf.d")) };
+        let beside = self.registries_conf.as_ref().map(|path| path.with_added_extension("d"));
+        let folders = of_system.into_iter().chain(beside).filter(|folder| may_exist(folder));
+        let mut drop_ins = Vec::new();
+        for folder in folders.chain(users("registries.conf.d")) {
+            drop_ins.extend(list(&folder, "conf")?);
+        }
         let mut registries = Registries::default();
         for file in present.then_some(&path).into_iter().chain(&drop_ins) {
             registries.add(&read(file)?).map_err(|cause| Error::configuration(file, cause))?;
@@ -118,17 +129,22 @@ impl Options {
     }
 }
 
+/// The user's own file or folder, if there is one. A home that cannot be entered is another user's, as often in a
+/// container, and has none.
 fn users(name: &str) -> Option<PathBuf> {
-    std::env::home_dir().map(|home| home.join(".config/containers").join(name))
+    let home = std::env::home_dir().filter(|home| home.join(".").is_dir())?;
+    Some(home.join(".config/containers").join(name)).filter(|path| may_exist(path))
+}
+
+/// False only if it is known not to. Whatever else is wrong shows when it is read.
+fn may_exist(path: &Path) -> bool {
+    !path.symlink_metadata().is_err_and(|error| matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory))
 }
 
 /// The path that a flag names, which must exist; else the user's or the system's, with whether it does.
 fn containers_path(flag: Option<&Path>, name: &str) -> (PathBuf, bool) {
-    let path = flag
-        .map(Path::to_owned)
-        .or_else(|| users(name).filter(|path| path.exists()))
-        .unwrap_or_else(|| Path::new("/etc/containers").join(name));
-    let present = flag.is_some() || path.symlink_metadata().is_ok();
+    let path = flag.map(Path::to_owned).or_else(|| users(name)).unwrap_or_else(|| Path::new(SYSTEM).join(name));
+    let present = flag.is_some() || may_exist(&path);
     (path, present)
 }
 
@@ -140,7 +156,7 @@ fn read(path: &Path) -> Result<String, Error> {
 fn list(dir: &Path, extension: &str) -> Result<Vec<PathBuf>, Error> {
     let entries = fs::read_dir(dir).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
     let mut paths: Vec<PathBuf> = entries.map_err(|cause| Error::configuration(dir, cause))?;
-    paths.retain(|path| path.extension().is_some_and(|found| found == extension));
+    paths.retain(|path| path.extension().is_some_and(|found| found == extension) && !path.is_dir());
     paths.sort();
     Ok(paths)
 }

@@ -13,20 +13,22 @@ pub(super) struct Proxies {
 }
 
 impl Proxies {
-    pub(super) fn from_environment() -> Self {
+    /// Fails on a proxy that cannot be read, so that no request goes past it. The value may hold a password.
+    pub(super) fn from_environment() -> Result<Self, String> {
         let variable = |name: &str| {
             let mut values = [name, &name.to_lowercase()].map(std::env::var).into_iter().flatten();
             values.find(|value| !value.is_empty())
         };
         let proxy = |name: &str| {
-            let address = variable(name).or_else(|| variable("ALL_PROXY"))?;
-            Url::parse(&if address.contains("://") { address } else { format!("http://{address}") }).ok()
+            let Some(address) = variable(name).or_else(|| variable("ALL_PROXY")) else { return Ok(None) };
+            let url = Url::parse(&if address.contains("://") { address } else { format!("http://{address}") });
+            url.map(Some).map_err(|cause| format!("the proxy in {name} or ALL_PROXY is not a URL: {cause}"))
         };
-        Self {
-            http: proxy("HTTP_PROXY"),
-            https: proxy("HTTPS_PROXY"),
+        Ok(Self {
+            http: proxy("HTTP_PROXY")?,
+            https: proxy("HTTPS_PROXY")?,
             exempt: variable("NO_PROXY").unwrap_or_default(),
-        }
+        })
     }
 
     /// The proxy through which to reach `url`, if any.

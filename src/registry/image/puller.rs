@@ -53,7 +53,8 @@ impl Puller {
         self.0.client.shared.limits
     }
 
-    /// A number that changes when the policy does, or a key file that it names.
+    /// A number that changes when the policy does, or a key file that it names. A file that cannot be read changes it
+    /// too, and the error is met when an image is judged.
     pub(crate) fn policy_stamp(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
         if let Ok((path, policy)) = self.0.client.shared.options.policy() {

@@ -2,7 +2,7 @@
 //!
 //! A credential goes to the registry it is for, and to the token service that this registry itself names. It never
 //! follows a redirect to another origin, a challenge from another origin is not answered, and TLS is never left for
-//! plain HTTP unless the registry is marked insecure. Every wait has a deadline.
+//! plain HTTP unless the registry is marked insecure and has never answered over TLS. Every wait has a deadline.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -19,6 +19,7 @@ use url::{Origin, Url};
 use super::auth::{self, Challenge, Grant, KnownRepository, Memory, Proof};
 use super::credentials::Credential;
 use super::error::Fault;
+use super::logins::Login;
 use super::options::Options;
 use super::transport::{Certificates, Security, Transport};
 use crate::decide::base::limits::Limits;
@@ -43,11 +44,13 @@ pub(super) struct Request {
     pub(super) path: String,
     pub(super) header: Option<(HeaderName, String)>,
     pub(super) body: Bytes,
+    /// Set once the registry has redirected it to another origin.
+    pub(super) has_left: AtomicBool,
 }
 
 impl Request {
     pub(super) fn new(method: Method, path: impl Into<String>) -> Self {
-        Self { method, path: path.into(), header: None, body: Bytes::new() }
+        Self { method, path: path.into(), header: None, body: Bytes::new(), has_left: AtomicBool::new(false) }
     }
 }
 
@@ -58,7 +61,9 @@ pub(super) struct Session {
     pub(super) reference: Reference,
     pub(super) security: Security,
     pub(super) certificates: Arc<Certificates>,
-    pub(super) credentials: Arc<[Credential]>,
+    /// From pull secrets, the most specific first.
+    pub(super) secrets: Arc<[Credential]>,
+    pub(super) login: Login,
     /// What a token must allow.
     pub(super) scopes: Vec<String>,
     pub(super) deadline: tokio::time::Instant,
@@ -95,15 +100,40 @@ impl Session {
     }
 
     pub(super) async fn send(&self, request: &Request) -> Result<Response, Fault> {
-        let outcome = self.authenticate(request).await;
-        let may_lack_tls = self.security == Security::Unverified && !self.route.plain.load(Relaxed);
-        if may_lack_tls && matches!(outcome, Err(Fault::Transport(_))) {
-            self.route.plain.store(true, Relaxed);
-            let outcome = self.authenticate(request).await;
-            self.route.plain.store(!matches!(outcome, Err(Fault::Transport(_))), Relaxed);
-            return outcome;
+        let used = self.credentials();
+        match self.connect(request).await {
+            Err(Fault::Denied { .. }) if self.login.renew(&used) => self.connect(request).await,
+            outcome => outcome,
         }
+    }
+
+    /// What may be offered to the registry now, in order.
+    pub(super) fn credentials(&self) -> Vec<Credential> {
+        self.secrets.iter().cloned().chain(self.login.credential()).collect()
+    }
+
+    /// Sends the request, without TLS if the registry is insecure and turns out to have none.
+    async fn connect(&self, request: &Request) -> Result<Response, Fault> {
+        // Two tries, since one connection that drops does not show that there is no TLS.
+        for _ in 0..2 {
+            let may_lack_tls = self.security == Security::Unverified && !self.is_plain();
+            let outcome = self.authenticate(request).await;
+            if !may_lack_tls || self.has_tls() || !matches!(outcome, Err(Fault::Transport(_))) {
+                return outcome;
+            }
+        }
+        self.route.plain.store(true, Relaxed);
+        let outcome = self.authenticate(request).await;
+        self.route.plain.store(!matches!(outcome, Err(Fault::Transport(_))), Relaxed);
         outcome
+    }
+
+    fn has_tls(&self) -> bool {
+        self.security == Security::Unverified && self.shared.memory.has_tls(&self.reference.registry)
+    }
+
+    fn is_plain(&self) -> bool {
+        self.security == Security::Plain || self.route.plain.load(Relaxed) && !self.has_tls()
     }
 
     /// Uploads a stream. It cannot be sent twice, so it goes the way that the last request went, with the same proof.
@@ -113,10 +143,14 @@ impl Session {
         let client = &clients[self.route.identity.load(Relaxed) % clients.len()];
         let builder = client.put(url.clone()).header(header::CONTENT_LENGTH, size).body(body);
         let builder = builder.header(header::CONTENT_TYPE, "application/octet-stream");
-        let grant = self.known(|known| known.grant.clone()).filter(|_| url.origin() == home);
+        let grant = if url.origin() == home { self.known(|known| known.grant.clone()) } else { None };
         let builder = grant.iter().fold(builder, |builder, grant| grant.proof.add_to(builder));
         let response = self.by_deadline(async { Ok(builder.send().await?) }).await?;
-        if response.status() == StatusCode::UNAUTHORIZED {
+        let has_expired = match (response.status(), &grant) {
+            (StatusCode::FORBIDDEN, Some(grant)) => self.login.renew(&grant.chosen_from),
+            (status, _) => status == StatusCode::UNAUTHORIZED,
+        };
+        if has_expired {
             // The upload has just been started with this proof, so it has only expired, and another try will work.
             return Err(Fault::Transport("the registry's token expired during an upload".to_owned()));
         }
@@ -174,8 +208,8 @@ impl Session {
         if let Some((status, until)) = known.busy.filter(|(_, until)| *until > Instant::now()) {
             return Err(Fault::Busy { status, wait: until.saturating_duration_since(Instant::now()) });
         }
-        let grant =
-            known.grant.filter(|grant| grant.chosen_from == *self.credentials && grant.expires > Instant::now());
+        let credentials = self.credentials();
+        let grant = known.grant.filter(|grant| grant.chosen_from == credentials && grant.expires > Instant::now());
         let mut challenge = known.challenge;
         if grant.is_some() || challenge.is_none() {
             let response = self.follow(&url, request, grant.as_ref().map(|grant| (&grant.proof, &home))).await?;
@@ -183,8 +217,7 @@ impl Session {
             let denied = at_home && auth::is_denial(response.status());
             challenge = Challenge::read(response.headers()).or(challenge).filter(|_| denied);
             // Some registries challenge only at `/v2/`, and tell a stranger that a private image does not exist.
-            let maybe_hidden =
-                response.status() == StatusCode::NOT_FOUND && !self.credentials.is_empty() && !known.open;
+            let maybe_hidden = response.status() == StatusCode::NOT_FOUND && !credentials.is_empty() && !known.open;
             if challenge.is_none() && grant.is_none() && (denied || at_home && maybe_hidden) {
                 challenge = self.ping().await;
             }
@@ -193,10 +226,10 @@ impl Session {
             }
         }
         let mut outcome = Err(self.denied(StatusCode::UNAUTHORIZED));
-        let anonymous = self.credentials.is_empty().then_some(None);
-        for credential in self.credentials.iter().map(Some).chain(anonymous) {
+        let anonymous = credentials.is_empty().then_some(None);
+        for credential in credentials.iter().map(Some).chain(anonymous) {
             if let (Some(challenge), Err(Fault::Denied { .. })) = (&challenge, &outcome) {
-                outcome = self.send_as(request, challenge, credential).await;
+                outcome = self.send_as(request, challenge, credential, &credentials).await;
             }
         }
         // After a failure the registry is asked afresh, in case its challenge has changed.
@@ -206,7 +239,7 @@ impl Session {
         outcome
     }
 
-    /// The challenge of `/v2/`, if it has one.
+    /// The challenge of `/v2/`, if it has one. If that cannot be asked, the refusal that led here stands.
     async fn ping(&self) -> Option<Challenge> {
         let url = self.url("/v2/").ok()?;
         let response = self.follow(&url, &Request::new(Method::GET, ""), None).await.ok()?;
@@ -219,6 +252,7 @@ impl Session {
         request: &Request,
         challenge: &Challenge,
         credential: Option<&Credential>,
+        chosen_from: &[Credential],
     ) -> Result<Response, Fault> {
         let (proof, lifetime) = match (challenge, credential) {
             (Challenge::Bearer { realm, service }, _) => self.token(realm, service.as_deref(), credential).await?,
@@ -230,7 +264,7 @@ impl Session {
         let home = self.url("")?.origin();
         let response = self.follow(&self.url(&request.path)?, request, Some((&proof, &home))).await?;
         if response.status().is_success() || response.status() == StatusCode::NOT_FOUND {
-            let grant = Grant { proof, chosen_from: self.credentials.to_vec(), expires: Instant::now() + lifetime };
+            let grant = Grant { proof, chosen_from: chosen_from.to_vec(), expires: Instant::now() + lifetime };
             self.known(|known| (known.challenge, known.grant) = (Some(challenge.clone()), Some(grant)));
         }
         self.accept(response, &home, &request.path)
@@ -290,7 +324,10 @@ impl Session {
             let response = self.once(&url, request, proof).await?;
             let location = response.headers().get(header::LOCATION).and_then(|to| to.to_str().ok());
             match location.filter(|_| response.status().is_redirection()).and_then(|to| url.join(to).ok()) {
-                Some(next) => url = next,
+                Some(next) => {
+                    request.has_left.fetch_or(next.origin() != start.origin(), Relaxed);
+                    url = next;
+                }
                 None => return Ok(response),
             }
         }
@@ -315,14 +352,22 @@ impl Session {
                 break;
             }
         }
+        if self.security == Security::Unverified
+            && url.scheme() == "https"
+            && outcome.is_ok()
+            && url.origin() == self.url("")?.origin()
+        {
+            self.shared.memory.note_tls(&self.reference.registry);
+        }
         outcome
     }
 
     fn clients(&self, url: &Url) -> Result<Vec<reqwest::Client>, Fault> {
+        let is_named_plain = || self.shared.options.plain_http.iter().any(|host| host == url.authority());
         let security = match (url.scheme(), self.security) {
             ("https", Security::Unverified) => Security::Unverified,
             ("https", _) => Security::Verified,
-            ("http", Security::Plain | Security::Unverified) => Security::Plain,
+            ("http", Security::Plain | Security::Unverified) if !self.has_tls() || is_named_plain() => Security::Plain,
             _ => {
                 let origin = url.origin().ascii_serialization();
                 return Err(Fault::Protocol(format!("the registry pointed to {origin}, which is not HTTPS")));
@@ -351,12 +396,12 @@ impl Session {
     }
 
     fn denied(&self, status: StatusCode) -> Fault {
-        Fault::Denied { status, anonymous: self.credentials.is_empty() }
+        Fault::Denied { status, anonymous: self.credentials().is_empty(), trouble: self.login.trouble() }
     }
 
     fn url(&self, path: &str) -> Result<Url, Fault> {
         let Reference { registry, repository, .. } = &self.reference;
-        let scheme = if self.security == Security::Plain || self.route.plain.load(Relaxed) { "http" } else { "https" };
+        let scheme = if self.is_plain() { "http" } else { "https" };
         let host = if registry == DOCKER_HUB { "registry-1.docker.io" } else { registry };
         let base = Url::parse(&format!("{scheme}://{host}/v2/{repository}/"));
         base.and_then(|base| base.join(path)).map_err(|error| Fault::Transport(format!("{host}: {error}")))

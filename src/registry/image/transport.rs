@@ -55,9 +55,11 @@ impl Transport {
         if let Some(clients) = built.get(&key) {
             return Ok(clients.clone());
         }
+        let proxies = Arc::new(Proxies::from_environment().map_err(Fault::Protocol)?);
         let Certificates { authorities, identities } = &key.0;
         let identities = identities.iter().map(|pem| Some(pem.as_str())).chain(identities.is_empty().then_some(None));
-        let clients: Result<Vec<_>, _> = identities.map(|identity| build(authorities, security, identity)).collect();
+        let clients: Result<Vec<_>, _> =
+            identities.map(|identity| build(authorities, security, identity, proxies.clone())).collect();
         let clients = clients.map_err(|error| {
             Fault::Transport(format!("cannot set up TLS: {}; check --pull-cas-dir", text::causes(&*error)))
         })?;
@@ -73,8 +75,12 @@ fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>, rustls::pki_t
     CertificateDer::pem_slice_iter(pem.as_bytes()).collect()
 }
 
-fn build(authorities: &[String], security: Security, identity: Option<&str>) -> Result<Client, Box<dyn Error>> {
-    let proxies = Proxies::from_environment();
+fn build(
+    authorities: &[String],
+    security: Security,
+    identity: Option<&str>,
+    proxies: Arc<Proxies>,
+) -> Result<Client, Box<dyn Error>> {
     // Redirects are followed by the caller, which knows where credentials may go.
     let builder = Client::builder()
         .user_agent(concat!("ratline/", env!("CARGO_PKG_VERSION")))

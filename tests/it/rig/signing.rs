@@ -3,11 +3,12 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::LazyLock;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::output;
+use super::{Fault, Proxy, output};
 
 /// A tool that has `home` as its home, and sees no proxy, login or Sigstore setting.
 pub fn isolated(program: &str, home: &Path) -> Command {
@@ -31,6 +32,14 @@ impl Cosign {
         this
     }
 
+    /// A key of a kind that `openssl genpkey -algorithm` knows.
+    pub fn import(algorithm: &str) -> Self {
+        let this = Self(tempfile::tempdir().unwrap());
+        output(isolated("openssl", this.0.path()).args(["genpkey", "-algorithm", algorithm, "-out", "key.pem"]));
+        output(this.command(2).args(["import-key-pair", "--key=key.pem", "--output-key-prefix=cosign"]));
+        this
+    }
+
     pub fn public_key(&self) -> PathBuf {
         self.0.path().join("cosign.pub")
     }
@@ -49,7 +58,13 @@ impl Cosign {
 
     fn command(&self, version: u8) -> Command {
         let mut command = isolated(&format!("cosign{version}"), self.0.path());
-        command.env("COSIGN_PASSWORD", "");
+        // cosign asks Sigstore's TUF mirror even when it uploads nothing.
+        static NO_TUF: LazyLock<Proxy> = LazyLock::new(|| {
+            let server = Proxy::to("");
+            server.inject("", |_| Fault::Status(404));
+            server
+        });
+        command.env("COSIGN_PASSWORD", "").env("TUF_MIRROR", format!("http://{}", NO_TUF.address));
         command
     }
 }

@@ -1,17 +1,14 @@
 //! Signing certificates: their chain to a trusted root, and whom they were issued to.
 
-use std::time::Duration;
-
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use webpki::{EndEntityCert, KeyUsage};
+use rustls::pki_types::{CertificateDer, ServerName};
+use webpki::EndEntityCert;
 use x509_parser::asn1_rs::Utf8String;
 use x509_parser::prelude::{FromDer, GeneralName, X509Certificate};
 
+use super::chain;
 use super::key::PublicKey;
 
-/// The object identifier 1.3.6.1.5.5.7.3.3.
-const CODE_SIGNING: &[u8] = &[0x2b, 6, 1, 5, 5, 7, 3, 3];
 /// Fulcio's two extensions for the OIDC issuer. The first holds bare text, and the second ASN.1.
 const ISSUER_V1: &str = "1.3.6.1.4.1.57264.1.1";
 const ISSUER_V2: &str = "1.3.6.1.4.1.57264.1.8";
@@ -32,21 +29,11 @@ pub(super) struct Authority<'a> {
 }
 
 impl Authority<'_> {
-    /// The key in `leaf`, if that was valid at `time`, in Unix seconds. `chain` is not trusted.
-    pub(super) fn key_of(&self, leaf: &Der, chain: &[Der], time: i64) -> Result<PublicKey, String> {
+    /// The key in `leaf`, if that was valid at `time`, in Unix seconds. `offered` came with it, and is not trusted.
+    pub(super) fn key_of(&self, leaf: &Der, offered: &[Der], time: i64) -> Result<PublicKey, String> {
         let malformed = || "has a malformed certificate".to_owned();
         let entity = EndEntityCert::try_from(leaf).map_err(|_| malformed())?;
-        let roots = Vec::from_iter(self.roots.iter().filter_map(|root| webpki::anchor_from_trusted_cert(root).ok()));
-        let intermediates = [&self.intermediates, chain].concat();
-        let time = UnixTime::since_unix_epoch(Duration::from_secs(time.try_into().unwrap_or(0)));
-        let usage = KeyUsage::required_if_present(CODE_SIGNING);
-        let path =
-            entity.verify_for_usage(webpki::ALL_VERIFICATION_ALGS, &roots, &intermediates, time, usage, None, None);
-        path.map_err(|error| match error {
-            webpki::Error::CertExpired { .. } => "has a certificate that had expired",
-            webpki::Error::CertNotValidYet { .. } => "has a certificate that was not valid yet",
-            _ => "has a certificate that no trusted CA issued for signing code",
-        })?;
+        chain::verify(leaf, &[&self.intermediates, offered].concat(), &self.roots, time)?;
 
         let (_, certificate) = X509Certificate::from_der(leaf).map_err(|_| malformed())?;
         if let Some(wanted) = self.oidc_issuer.filter(|wanted| !has_oidc_issuer(&certificate, wanted)) {

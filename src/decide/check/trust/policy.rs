@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::identity::Identity;
 use super::strict::{self, Base64};
-use crate::decide::base::reference::{Reference, covering};
+use crate::decide::base::reference::{Reference, SCOPE_FORMS, covering, is_scope};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -220,6 +220,13 @@ impl Policy {
                 .and_then(|()| rule.requirements.iter().try_for_each(Requirement::validate))
                 .map_err(|cause| format!("{rule}: {cause}"))?;
         }
+        // containers/image passes over a scope that covers nothing, and so admits what its author meant to keep out.
+        for (scope, requirements) in policy.transports.get("docker").into_iter().flatten() {
+            let restricts = requirements.iter().any(|it| !matches!(it, Requirement::InsecureAcceptAnything {}));
+            if restricts && !scope.is_empty() && !is_scope(scope) {
+                return Err(format!("the scope {scope:?} can match no image; {SCOPE_FORMS}"));
+            }
+        }
         Ok(policy)
     }
 
@@ -289,6 +296,11 @@ mod tests {
         let fault = |text: &str| Policy::parse(text).err().unwrap();
         assert!(fault(r#"{"default": [{"type": "reject"},]}"#).contains("line 1 column 33"));
         assert!(fault(r#"{"default": [], "default": []}"#).contains(r#""default" is given twice"#));
+        for scope in ["a.io/", "a.io/*", "https://a.io"] {
+            let reject = json!([{"type": "reject"}]);
+            let policy = json!({"default": reject, "transports": {"docker": {scope: reject}}});
+            assert!(fault(&policy.to_string()).starts_with(&format!("the scope {scope:?} can match no image")));
+        }
         assert_eq!(fault(r#"{"default": []}"#), "the default rule: the list of requirements is empty");
         assert!(fault(r#"{"default": [{"type": "reject", "keyPath": "k"}]}"#).starts_with("default[0]: unknown field"));
     }

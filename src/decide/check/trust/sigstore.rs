@@ -13,6 +13,7 @@ use super::strict::{self, Base64};
 use crate::decide::base::reference::Reference;
 
 const IN_TOTO: &str = "application/vnd.in-toto+json";
+const ED25519_HINT: &str = " (what cosign signs with an Ed25519 key does not verify; use an ECDSA or RSA key)";
 
 /// A `sigstoreSigned` requirement, with its files read.
 pub(super) struct Verifier<'a> {
@@ -45,6 +46,9 @@ impl Verifier<'_> {
         let signature = annotations.get("dev.cosignproject.cosign/signature").and_then(|text| Base64::decode(text));
         let certificates = |name: &str| certificate::from_pem(annotations.get(name)?.as_bytes());
         let promise = annotations.get("dev.sigstore.cosign/bundle").and_then(|json| Promise::from_annotation(json));
+        let mut chain = certificates("dev.sigstore.cosign/chain").unwrap_or_default();
+        // cosign puts the root last, so containers/image never takes that one for an intermediate.
+        chain.pop();
         self.verify(&Parts {
             payload,
             message: payload,
@@ -53,7 +57,7 @@ impl Verifier<'_> {
             leaf: certificates("dev.sigstore.cosign/certificate")
                 .filter(|all| all.len() == 1)
                 .and_then(|mut one| one.pop()),
-            chain: certificates("dev.sigstore.cosign/chain").unwrap_or_default(),
+            chain,
             promises: Vec::from_iter(promise),
         })?;
         Claim::simple(payload, "cosign container image signature")
@@ -89,7 +93,9 @@ impl Verifier<'_> {
         };
         let is_logged = match &self.signer {
             Signer::Keys(keys) => {
-                let key = keys.iter().find(|key| made_by(key)).ok_or(UNTRUSTED)?;
+                let has_ed25519 = keys.iter().any(|key| matches!(key, PublicKey::Ed25519(_)));
+                let hint = if has_ed25519 { ED25519_HINT } else { "" };
+                let key = keys.iter().find(|key| made_by(key)).ok_or_else(|| format!("{UNTRUSTED}{hint}"))?;
                 logged.is_none_or(|logged| PublicKey::from_pem(&logged.signer).as_ref() == Some(key))
             }
             Signer::Certified(authority) => {

@@ -55,7 +55,7 @@ fn in_container(container: &Value, found: &mut BTreeSet<String>) {
         let [name, value] = ["name", "value"].map(|key| variable[key].as_str().unwrap_or_default());
         // By convention such a variable is an image, even one with no tag.
         let is_related = name.starts_with("RELATED_IMAGE_") || name.starts_with("RELATED_IMAGE") && value.contains('/');
-        if is_related && value.parse::<Reference>().is_ok() {
+        if is_related && value.parse::<Reference>().is_ok_and(|it| has_registry(value, &it) || !is_for_login(name)) {
             found.insert(value.to_owned());
         }
         in_setting(name, value, found);
@@ -66,7 +66,7 @@ fn in_container(container: &Value, found: &mut BTreeSet<String>) {
 fn in_setting(name: &str, value: &str, found: &mut BTreeSet<String>) {
     let mut label = name;
     for word in value.split(|c: char| c.is_whitespace() || "=,;\"'[]{}".contains(c)).filter(|word| word.len() > 1) {
-        if is_image(word, label.to_ascii_lowercase().contains("image")) {
+        if is_image(word, label) {
             found.insert(word.to_owned());
         } else {
             label = word;
@@ -74,16 +74,38 @@ fn in_setting(name: &str, value: &str, found: &mut BTreeSet<String>) {
     }
 }
 
-/// An image has a tag or a digest. So has much else, such as `host:8080` or the taint `a.io/b:NoSchedule`, so a word
-/// that is not `labelled` as an image must also have a registry, and a tag that looks like a version.
-fn is_image(word: &str, labelled: bool) -> bool {
+/// An image has a tag or a digest. So has much else, such as `host:8080`, the taint `a.io/b:NoSchedule` and
+/// `user:password`. So a word with no registry, which would be sent to Docker Hub, needs a `label` that speaks of images
+/// and not of a login, and one with no such label needs a tag that looks like a version.
+fn is_image(word: &str, label: &str) -> bool {
     let (Ok(image), Some((name, tag))) = (word.parse::<Reference>(), word.rsplit_once(':')) else { return false };
-    let has_registry = name.starts_with(&format!("{}/", image.registry));
-    let is_version =
-        tag.contains(|c: char| c.is_ascii_digit()) || ["latest", "main", "master", "stable"].contains(&tag);
-    let is_address = !name.contains('/') && (tag.parse::<u16>().is_ok_and(|port| port >= 80) || name.contains('.'));
-    let is_plausible = if labelled { has_registry || is_version && !is_address } else { has_registry && is_version };
-    image.digest().is_some() || !tag.contains('/') && is_plausible
+    if image.digest().is_some() || tag.contains('/') {
+        return image.digest().is_some();
+    }
+    let label = label.to_ascii_lowercase();
+    let is_usual = ["latest", "main", "master", "stable"].contains(&tag);
+    let may_be_version = is_usual || tag.contains(|c: char| c.is_ascii_digit());
+    if has_registry(name, &image) {
+        return may_be_version || label.contains("image");
+    }
+    let is_bare = !name.contains('/');
+    let is_address = is_bare && (tag.parse::<u16>().is_ok_and(|port| port >= 80) || name.contains('.'));
+    let number = tag.trim_start_matches('v').split('-').next().unwrap_or(tag);
+    let is_version = is_usual || number.split('.').all(|part| part.parse::<u16>().is_ok());
+    let names_image = label.trim_end_matches(['s', ':']).ends_with("image");
+    let is_plausible = if is_bare && !names_image { is_version } else { may_be_version };
+    label.contains("image") && !is_for_login(&label) && !is_address && is_plausible
+}
+
+fn has_registry(written: &str, image: &Reference) -> bool {
+    written.starts_with(&format!("{}/", image.registry))
+}
+
+/// `IMAGE_REGISTRY_AUTH` is for a login, and `AUTH_IMAGE` is not.
+fn is_for_login(label: &str) -> bool {
+    let label = label.to_ascii_lowercase();
+    let subject = label.rsplit("image").next().unwrap_or(&label);
+    ["auth", "cred", "key", "login", "pass", "pwd", "secret", "token", "user"].iter().any(|word| subject.contains(word))
 }
 
 #[cfg(test)]
@@ -105,6 +127,10 @@ mod tests {
             ],
             "env": [
                 {"name": "RELATED_IMAGE_DB", "value": "q.io/db"}, {"name": "PROXY", "value": "q.io/proxy:latest"},
+                {"name": "IMAGE_REGISTRY_AUTH", "value": "robot:passw0rd"}, {"name": "IMAGE_PULL_USER", "value": "a/b:12"},
+                {"name": "RELATED_IMAGE_CREDENTIALS", "value": "robot:password"}, {"name": "IMAGE_HUB", "value": "me:s3cr3t"},
+                {"name": "RELATED_IMAGE_AUTH", "value": "q.io/auth"}, {"name": "AUTH_IMAGE", "value": "dex:2"},
+                {"name": "IMAGE_CACHE", "value": "valkey:8.1-alpine"},
                 {"name": "IMAGE_PULL_POLICY", "value": "Always"}, {"name": "IMAGE", "valueFrom": {}},
             ],
         });
@@ -112,8 +138,8 @@ mod tests {
         named_in(&json!({"spec": {"template": {"spec": {"initContainers": [container]}}}}), &mut found);
         named_in(&json!({"kind": "ConfigMap", "data": {"a": "agentImage: \"x/agent:3\"\n # q.io/old:1"}}), &mut found);
         let expected = format!(
-            "a/b:1 manager q.io/acme/solver:v1.2 q.io/c:edge q.io/db q.io/in/script:v1 q.io/proxy:latest redis:7 \
-             tool@sha256:{} x/agent:3",
+            "a/b:1 dex:2 manager q.io/acme/solver:v1.2 q.io/auth q.io/c:edge q.io/db q.io/in/script:v1 q.io/proxy:latest redis:7 \
+             tool@sha256:{} valkey:8.1-alpine x/agent:3",
             "0".repeat(64)
         );
         assert_eq!(Vec::from_iter(found).join(" "), expected);

@@ -1,5 +1,8 @@
 //! `policy.json`, on images that cosign and skopeo have signed. skopeo's verdict is the reference.
 
+mod chains;
+mod finding;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 
