@@ -14,6 +14,22 @@ use crate::decide::base::object::{self, ObjectKey};
 use crate::decide::base::text;
 
 pub fn read(files: &[PathBuf], limits: &Limits) -> Result<(Vec<ClusterExtension>, Vec<ClusterCatalog>), Error> {
+    read_all(files, limits, false)
+}
+
+/// As [`read`], for files that may come from several clusters, and so have one name more than once.
+pub fn read_of_clusters(
+    files: &[PathBuf],
+    limits: &Limits,
+) -> Result<(Vec<ClusterExtension>, Vec<ClusterCatalog>), Error> {
+    read_all(files, limits, true)
+}
+
+fn read_all(
+    files: &[PathBuf],
+    limits: &Limits,
+    may_repeat: bool,
+) -> Result<(Vec<ClusterExtension>, Vec<ClusterCatalog>), Error> {
     let (mut extensions, mut catalogs, mut seen) = (Vec::new(), Vec::new(), BTreeSet::new());
     let definitions = api::definitions()?;
     for file in files {
@@ -28,7 +44,9 @@ pub fn read(files: &[PathBuf], limits: &Limits) -> Result<(Vec<ClusterExtension>
                 faults.push(format!("its apiVersion is not {}; `ratline convert` translates it", api::VERSION));
             }
             faults.extend(key.name.is_empty().then(|| "metadata.name is missing".to_owned()));
-            faults.extend((!seen.insert(key.clone())).then(|| "it is defined twice; remove one".to_owned()));
+            faults.extend(
+                (!may_repeat && !seen.insert(key.clone())).then(|| "it is defined twice; remove one".to_owned()),
+            );
             if !faults.is_empty() {
                 return Err(at(text::list(faults, "; ", 10)).into());
             }

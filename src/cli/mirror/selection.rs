@@ -57,7 +57,7 @@ struct Selector<'a> {
 impl Selection {
     pub async fn of(files: &[PathBuf], query: &Query) -> Result<Self, Error> {
         let pull = &query.catalogs.pull;
-        let (extensions, catalogs) = resources::read(files, &pull.limits)?;
+        let (extensions, catalogs) = resources::read_of_clusters(files, &pull.limits)?;
         let list = &query.catalogs.list(&catalogs).await?;
         let cases = query.cases(&extensions, list, &RenderArgs::default()).await?;
         let (opened, everything, stops, unread, picked, journeys, selection) = Default::default();
