@@ -3,6 +3,7 @@
 pub mod cel;
 pub mod document;
 pub mod limits;
+pub mod names;
 pub mod object;
 pub mod pattern;
 pub mod reference;

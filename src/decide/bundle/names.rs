@@ -3,8 +3,8 @@
 use serde::Serialize;
 use sha2::{Digest, Sha224};
 
-const MAX_LABEL: usize = 63;
-pub(super) const MAX_SUBDOMAIN: usize = 253;
+use crate::decide::base::names::MAX_LABEL;
+pub(crate) use crate::decide::base::names::{MAX_SUBDOMAIN, is_label, is_subdomain};
 
 /// `base-suffix`, with `base` cut to fit. OLM does not count the dash when it decides whether to cut, so the
 /// result may have 64 bytes.
@@ -52,21 +52,6 @@ pub(super) fn hash(value: &impl Serialize) -> String {
         digits.extend(char::from_digit(remainder, 36));
     }
     digits.into_iter().rev().collect()
-}
-
-/// Whether this is a DNS label, as a namespace's name must be.
-pub(crate) fn is_label(name: &str) -> bool {
-    name.len() <= MAX_LABEL && is_segment(name)
-}
-
-pub(super) fn is_subdomain(name: &str) -> bool {
-    name.len() <= MAX_SUBDOMAIN && name.split('.').all(is_segment)
-}
-
-fn is_segment(name: &str) -> bool {
-    !name.is_empty()
-        && name.trim_matches('-') == name
-        && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
 }
 
 #[cfg(test)]

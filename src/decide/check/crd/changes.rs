@@ -1,11 +1,10 @@
 //! Compares two CRDs, version by version.
 
-use std::collections::BTreeSet;
-
 use serde_json::Value;
 
 use super::diff::Difference;
 use super::finding::Migration;
+use super::passage::{Passage, Reason, passages};
 use super::rewrite::hidden_by;
 use super::{Crd, Finding, Path, Probe, Severity, Waivers, diff};
 
@@ -41,8 +40,8 @@ pub fn compare<'a>(live: &'a Value, new: &'a Value) -> Changes<'a> {
             ));
         }
     }
-    for version in live.stored().into_iter().filter(|version| new.schema(version).is_none()) {
-        let kept = |version: &&str| new.schema(version).is_some();
+    for version in live.stored().into_iter().filter(|version| new.root(version).is_none()) {
+        let kept = |version: &&str| new.root(version).is_some();
         let served = new.storage().into_iter().chain(new.served()).find(|version| live.served().contains(version));
         let migration = live.storage().filter(kept).or(served).map(|to| Migration {
             from: version.to_owned(),
@@ -68,35 +67,20 @@ pub fn compare<'a>(live: &'a Value, new: &'a Value) -> Changes<'a> {
     {
         changes.settled.push(whole(Severity::Note, format!("the storage version changes from {was} to {is}")));
     }
-    for (from, to) in passages(live, new) {
-        changes.add(live, from, new, to);
+    for passage in passages(live, new) {
+        changes.add(live, new, passage);
     }
     changes
 }
 
-/// The pairs of an old and a new version between which an object's values pass with no webhook to convert them.
-fn passages<'a>(live: Crd<'a>, new: Crd<'a>) -> BTreeSet<(&'a str, &'a str)> {
-    let (stored, was_served, is_served) = (live.stored(), live.served(), new.served());
-    let same = stored.iter().chain(was_served.intersection(&is_served)).map(|&version| (version, version));
-    let mut pairs: BTreeSet<(&str, &str)> = same.collect();
-    if !new.converts() {
-        // If objects could already be read at a version, what they lose there is not caused by this upgrade.
-        let opened = is_served.iter().copied().filter(|to| live.converts() || !was_served.contains(to));
-        let storage = new.storage().filter(|_| live.converts() || live.storage() != new.storage());
-        for to in opened.chain(storage) {
-            pairs.extend(stored.iter().map(|&from| (from, to)));
-        }
-    }
-    pairs
-}
-
 impl<'a> Changes<'a> {
-    fn add(&mut self, live: Crd<'a>, from: &'a str, new: Crd<'a>, to: &str) {
-        let (Some(was), Some(is)) = (live.schema(from), new.schema(to)) else { return };
+    fn add(&mut self, live: Crd<'a>, new: Crd<'a>, Passage { reason, from, to }: Passage<'a>) {
+        // Only a stored version that is dropped has no root, and that is a finding of its own.
+        let (Some(was), Some(is)) = (live.root(from), new.root(to)) else { return };
         let mut differences = diff::diff(was, is);
-        if live.0["spec"]["preserveUnknownFields"] == true && new.0["spec"]["preserveUnknownFields"] != true {
-            let message = "unknown fields are no longer preserved".to_owned();
-            differences.push(Difference { hurts: true, warning: false, path: Path::default(), message });
+        if reason == Reason::Abandoned {
+            // The two versions differed before, so only what may hurt is worth a word.
+            differences.retain(|difference| difference.hurts);
         }
         let version = if from == to { to.to_owned() } else { format!("{from} -> {to}") };
         let (suspects, notes): (Vec<Finding>, Vec<Finding>) = differences
@@ -110,21 +94,23 @@ impl<'a> Changes<'a> {
         if suspects.is_empty() {
             return;
         }
-        let read_at = if live.served().contains(from) { Some(from) } else { live.readable() };
-        let shows_all = |other: &str| !live.converts() && hidden_by(live, from, other).is_empty();
+        // Nothing is stored at an abandoned version, so the objects are taken as they are where they can be read.
+        let source = if reason == Reason::Abandoned { live.readable().unwrap_or(from) } else { from };
+        let read_at = if live.served().contains(source) { Some(source) } else { live.readable() };
+        let shows_all = |other: &str| !live.converts() && hidden_by(live, source, other).is_empty();
         let blind = read_at
-            .filter(|&other| other != from && !shows_all(other))
+            .filter(|&other| other != source && !shows_all(other))
             .map(|_| format!("version {from} is stored but not served; run `ratline migrate {}`", live.name()));
-        let (patterns, rules, hurt) = Default::default();
         self.probes.push(Probe {
             read_at,
             suspects,
             blind,
-            schemas: [was, is],
-            crosses_versions: from != to,
-            patterns,
-            rules,
-            hurt,
+            roots: [was, is],
+            reason,
+            crosses_versions: source != to,
+            patterns: Default::default(),
+            rules: Default::default(),
+            hurt: Default::default(),
         });
     }
 
@@ -140,7 +126,14 @@ impl<'a> Changes<'a> {
     pub fn verdict(self, waivers: &Waivers) -> Verdict {
         let mut all = self.settled;
         for probe in self.probes {
-            all.extend(probe.hurt.into_values().chain(probe.suspects));
+            let mut hurt = probe.hurt;
+            if probe.reason == Reason::Abandoned {
+                // It has tried the objects against a version that an earlier probe may have tried too.
+                for known in &all {
+                    hurt.remove(&(known.severity, known.path.clone(), known.message.clone()));
+                }
+            }
+            all.extend(hurt.into_values().chain(probe.suspects));
         }
         all.sort_by_key(|finding| (finding.severity, !finding.warning));
         let (refusals, notes): (Vec<Finding>, Vec<Finding>) =

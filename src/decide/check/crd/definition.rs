@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
+use super::model::Place;
 use super::schema::Schema;
 
 /// The parts of a CustomResourceDefinition that decide what becomes of its objects.
@@ -27,8 +28,19 @@ impl<'a> Crd<'a> {
         format!("{}/{version}", Schema(&self.0["spec"]).text("group"))
     }
 
-    pub(super) fn schema(self, version: &str) -> Option<Schema<'a>> {
-        self.versions().find(|v| v.text("name") == version).map(|v| Schema(&v.0["schema"]["openAPIV3Schema"]))
+    fn version(self, name: &str) -> Option<Schema<'a>> {
+        self.versions().find(|version| version.text("name") == name)
+    }
+
+    /// What becomes of an object at this version. `None` if the CRD has no such version.
+    pub(super) fn root(self, version: &str) -> Option<Place<'a>> {
+        // Only a CRD that was created before Kubernetes 1.22 can have this, and it overrides every schema.
+        let keeps_all = self.0["spec"]["preserveUnknownFields"] == true;
+        Some(Place::root(Schema(&self.version(version)?.0["schema"]["openAPIV3Schema"]), keeps_all))
+    }
+
+    pub(super) fn has_subresource(self, version: &str, name: &str) -> bool {
+        self.version(version).is_some_and(|version| version.0["subresources"][name].is_object())
     }
 
     pub fn storage(self) -> Option<&'a str> {
@@ -59,26 +71,4 @@ impl<'a> Crd<'a> {
 pub fn is_one_way(live: &Value, new: &Value) -> bool {
     let (live, new) = (Crd(live), Crd(new));
     (new.converts() && !live.converts()) || live.storage() != new.storage()
-}
-
-/// The first served version or field of `live` that `new` no longer has.
-pub fn first_dropped(live: &Value, new: &Value) -> Option<String> {
-    let (live, new) = (Crd(live), Crd(new));
-    live.served().into_iter().find_map(|version| match live.schema(version).zip(new.schema(version)) {
-        Some((old, kept)) if new.served().contains(version) => {
-            Some(format!("{version}'s field {}", dropped_field(old, kept)?))
-        }
-        _ => Some(format!("version {version}")),
-    })
-}
-
-fn dropped_field(old: Schema, new: Schema) -> Option<String> {
-    let of_property = |(name, old)| match new.property(name) {
-        Some(new) => Some(format!(".{name}{}", dropped_field(old, new)?)),
-        None => (!new.preserves()).then(|| format!(".{name}")),
-    };
-    let inner = old.get("items").map(|_| (old.items(), new.items())).or(old.values().zip(new.values()));
-    old.properties()
-        .find_map(of_property)
-        .or_else(|| inner.and_then(|(old, new)| Some(format!("[*]{}", dropped_field(old, new)?))))
 }

@@ -7,9 +7,10 @@ use std::collections::{BTreeSet, HashSet};
 
 use serde_json::{Value, json};
 
+use super::model::{Field, Place};
 use super::path::{Path, Trail};
 use super::rules;
-use super::schema::{Schema, is_meta};
+use super::schema::Schema;
 use crate::decide::base::cel::Expression;
 use crate::decide::base::text;
 
@@ -40,9 +41,14 @@ pub(super) struct Difference {
     pub(super) message: String,
 }
 
-pub(super) fn diff(old: Schema, new: Schema) -> Vec<Difference> {
+pub(super) fn diff(mut old: Place, new: Place) -> Vec<Difference> {
     let mut diff = Diff::default();
-    diff.node(old, new, [false, false], &Trail::Root);
+    if old.keeps_all() && !new.keeps_all() {
+        // That holds at every place, so it is said once, for the root.
+        diff.removal(&Trail::Root, "spec.preserveUnknownFields ends, so undeclared fields are pruned");
+        old = Place::root(old.schema, false);
+    }
+    diff.node(old, new, &Trail::Root);
     diff.found
 }
 
@@ -64,18 +70,26 @@ impl Diff {
         self.push(!at.path().is_status(), at, what);
     }
 
-    /// `preserved` tells, of each side, whether this is the item of a list that preserves unknown fields.
-    fn node(&mut self, old: Schema, new: Schema, preserved: [bool; 2], at: &Trail) {
-        let preserves = [preserved[0] || old.preserves(), preserved[1] || new.preserves()];
+    fn node(&mut self, was: Place, is: Place, at: &Trail) {
+        let (old, new) = (was.schema, is.schema);
         let alterations = self.alterations;
         self.shape(old, new, at);
+        if was.takes_null() != is.takes_null() {
+            self.alterations += 1;
+            self.push(was.takes_null(), at, format!("nullable becomes {}", is.takes_null()));
+        }
         let own_alterations = self.alterations;
         self.rules(old, new, at);
         self.constraints(old, new, at);
         self.required(old, new, at);
-        self.fields(old, new, preserves, at);
-        if old.get("items").or(new.get("items")).is_some() {
-            self.node(old.items(), new.items(), preserves, &Trail::Item(at, 0));
+        if old.is_embedded() != new.is_embedded() {
+            self.alterations += 1;
+            self.push(true, at, format!("x-kubernetes-embedded-resource becomes {}", new.is_embedded()));
+        }
+        self.named_fields(was, is, at);
+        self.other_fields(was, is, at);
+        if old.allows("array") && new.allows("array") && old.get("items").or(new.get("items")).is_some() {
+            self.node(was.items(), is.items(), &Trail::Item(at, 0));
         }
         let is_constrained = ON_THE_WHOLE.iter().any(|keyword| new.get(keyword).is_some())
             || new.text("x-kubernetes-list-type") == "set"
@@ -108,7 +122,7 @@ impl Diff {
 
     fn shape(&mut self, old: Schema, new: Schema, at: &Trail) {
         let (was, is) = (old.types(), new.types());
-        let alters = ["format", "nullable"].iter().any(|keyword| old.get(keyword) != new.get(keyword));
+        let alters = old.get("format") != new.get("format");
         let gains_default = old.get("default").is_none() && new.get("default").is_some();
         self.alterations += usize::from(alters || gains_default || was != is);
         if was != is {
@@ -116,13 +130,10 @@ impl Diff {
             let name = |types: &[&str]| if types.is_empty() { "any".to_owned() } else { types.join(" or ") };
             self.push(!widens, at, format!("type changes from {} to {}", name(was), name(is)));
         }
-        for (keyword, hurts_if) in [("nullable", false), ("exclusiveMinimum", true), ("exclusiveMaximum", true)] {
+        for keyword in ["exclusiveMinimum", "exclusiveMaximum"] {
             if old.flag(keyword) != new.flag(keyword) {
-                self.push(new.flag(keyword) == hurts_if, at, format!("{keyword} becomes {}", new.flag(keyword)));
+                self.push(new.flag(keyword), at, format!("{keyword} becomes {}", new.flag(keyword)));
             }
-        }
-        if old.is_embedded() != new.is_embedded() {
-            self.push(true, at, format!("x-kubernetes-embedded-resource becomes {}", new.is_embedded()));
         }
         let list =
             |schema: Schema| ["x-kubernetes-list-type", "x-kubernetes-list-map-keys"].map(|k| schema.get(k).cloned());
@@ -175,47 +186,57 @@ impl Diff {
         }
     }
 
-    fn fields(&mut self, old: Schema, new: Schema, [was_open, is_open]: [bool; 2], at: &Trail) {
-        let is_kept = |name: &str| is_meta(name) && (new.is_embedded() || matches!(at, Trail::Root));
-        let anything = json!({"x-kubernetes-preserve-unknown-fields": true, "nullable": true});
-        for (name, was) in old.properties() {
+    fn named_fields(&mut self, old: Place, new: Place, at: &Trail) {
+        for (name, was) in old.declared() {
             let here = Trail::Field(at, name);
-            match new.property(name).or(new.values()) {
-                Some(is) if is_kept(name) => self.node(was, is, [true, true], &here),
-                Some(is) => self.node(was, is, [false, false], &here),
-                None if is_kept(name) => {}
-                None if is_open => self.push(false, &here, "is no longer declared, but is preserved"),
-                None => self.removal(&here, "is removed"),
+            match new.field(name) {
+                Field::Meta(is) if is.schema.is_blank() => {}
+                Field::Meta(is) | Field::Declared(is) | Field::Entry(is) => self.node(was, is, &here),
+                Field::Preserved => self.push(false, &here, "is no longer declared, but is preserved"),
+                Field::Pruned => self.removal(&here, "is removed"),
             }
         }
         // A field that is new in the schema may be old in the objects.
-        for (name, is) in new.properties().filter(|(name, _)| old.property(name).is_none()) {
+        for (name, is) in new.declared().filter(|(name, _)| old.schema.property(name).is_none()) {
             let here = Trail::Field(at, name);
-            self.alterations += usize::from(is.get("default").is_some());
-            match old.values() {
-                _ if is_kept(name) => {
-                    // These are in every resource, declared or not.
-                    let given = json!({"type": is.text("type")});
-                    let named = |(name, _): (&str, Schema)| (name.to_owned(), json!({"type": "string"}));
-                    let metadata =
-                        json!({"type": "object", "properties": Value::from_iter(is.properties().map(named))});
-                    let was = Schema(if name == "metadata" { &metadata } else { &given });
-                    self.node(was, is, [true, true], &here);
+            self.alterations += usize::from(is.default().is_some());
+            match old.field(name) {
+                Field::Meta(mut was) => {
+                    let implied = implied_schema(name, is.schema);
+                    was.schema = Schema(&implied);
+                    self.node(was, is, &here);
                 }
-                Some(was) => self.node(was, is, [false, false], &here),
-                None if was_open => self.push(true, &here, "is declared where any value was preserved"),
-                None => {}
+                Field::Declared(was) | Field::Entry(was) => self.node(was, is, &here),
+                Field::Preserved => {
+                    self.alterations += 1;
+                    self.push(true, &here, "is declared where any value was preserved");
+                }
+                Field::Pruned => {}
             }
         }
-        match (old.values(), new.values()) {
-            (was, Some(Schema(Value::Bool(false)))) if was != new.values() => {
+    }
+
+    fn other_fields(&mut self, old: Place, new: Place, at: &Trail) {
+        let entry = Trail::Entry(at, "");
+        match (old.other_fields(), new.other_fields()) {
+            (_, Field::Entry(is)) if *is.schema.0 == false && old.schema.values() != Some(is.schema) => {
                 self.push(true, at, "additionalProperties becomes false");
             }
-            (Some(was), Some(is)) => self.node(was, is, [false, false], &Trail::Entry(at, "")),
-            (None, Some(is)) if was_open => self.node(Schema(&anything), is, [false, false], &Trail::Entry(at, "")),
-            (Some(_), None) if !is_open => self.removal(at, "additionalProperties is removed"),
-            (None, None) if was_open && !is_open => self.removal(at, "unknown fields are no longer preserved"),
+            (Field::Entry(was), Field::Entry(is)) => self.node(was, is, &entry),
+            (Field::Preserved, Field::Entry(is)) => self.node(Place::ANYTHING, is, &entry),
+            (Field::Entry(_), Field::Pruned) => self.removal(at, "additionalProperties is removed"),
+            (Field::Preserved, Field::Pruned) => self.removal(at, "unknown fields are no longer preserved"),
             _ => {}
         }
     }
+}
+
+/// As much of `declared` as is true of every resource's `apiVersion`, `kind` or `metadata`.
+fn implied_schema(name: &str, declared: Schema) -> Value {
+    let string = json!({"type": "string"});
+    if name != "metadata" {
+        return string;
+    }
+    let known = ["name", "generateName", "namespace"].into_iter().filter(|name| declared.property(name).is_some());
+    json!({"type": "object", "properties": known.map(|name| (name, string.clone())).collect::<Value>()})
 }

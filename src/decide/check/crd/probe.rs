@@ -5,13 +5,17 @@ use std::collections::{BTreeMap, HashSet};
 use serde_json::Value;
 
 use super::coerce::coerce;
+use super::model::Place;
+use super::passage::Reason;
 use super::path::{Path, Trail, Waivers};
 use super::rules::{Breach, Rules};
 use super::schema::Schema;
-use super::validate::validate;
+use super::validate::{UNCHECKED, validate};
 use super::{Finding, Severity};
 use crate::decide::base::pattern::Patterns;
 use crate::decide::base::{cel, text};
+
+const NOT_YET: &str = ", which will refuse a hop that stores the new version or stops serving the old one";
 
 /// The changes between two schemas that may hurt an object, and the objects that they were seen to hurt.
 #[derive(Debug)]
@@ -21,7 +25,9 @@ pub struct Probe<'a> {
     pub(super) suspects: Vec<Finding>,
     /// Why the objects, if there are any, do not show at `read_at` what is stored of them.
     pub(super) blind: Option<String>,
-    pub(super) schemas: [Schema<'a>; 2],
+    /// Before and after the change.
+    pub(super) roots: [Place<'a>; 2],
+    pub(super) reason: Reason,
     /// The second schema is of another version, whose defaults are filled in on a write but not on a read.
     pub(super) crosses_versions: bool,
     pub(super) patterns: Patterns,
@@ -48,7 +54,7 @@ impl<'a> Probe<'a> {
         if let Some(why) = self.blind.take() {
             return self.give_up(&why);
         }
-        let [old, new] = self.schemas;
+        let [old, new] = self.roots;
         let harms = self.harms(object, new);
         let (false, Some(template)) = (harms.is_empty(), self.suspects.first().cloned()) else { return };
         let known: HashSet<(String, String)> = self.harms(object, old).into_iter().map(|harm| harm.identity).collect();
@@ -56,7 +62,10 @@ impl<'a> Probe<'a> {
             .into_iter()
             // Whatever the API server has just returned, it still keeps: a loss is always new.
             .filter(|harm| harm.severity == Severity::Loss || !known.contains(&harm.identity))
-            .map(|harm| (harm.severity, harm.path, harm.message))
+            .map(|Harm { severity, path, message, .. }| match (severity, self.reason) {
+                (Severity::Invalid, Reason::Offered) => (Severity::Note, path, format!("{message}{NOT_YET}")),
+                _ => (severity, path, message),
+            })
             .collect();
         for key in fresh {
             let finding = self.hurt.entry(key).or_insert_with_key(|(severity, path, message)| Finding {
@@ -80,10 +89,11 @@ impl<'a> Probe<'a> {
         }
     }
 
-    fn harms(&mut self, object: &Value, schema: Schema<'a>) -> Vec<Harm> {
+    fn harms(&mut self, object: &Value, root: Place<'a>) -> Vec<Harm> {
+        let schema = root.schema;
         let mut harms: Vec<Harm> = Vec::new();
         let mut kept = object.clone();
-        coerce(&mut kept, schema, false, &Trail::Root, &mut |at| {
+        coerce(&mut kept, root, &Trail::Root, &mut |at| {
             let (path, message) = (at.path(), "would lose its value".to_owned());
             if !path.is_status() {
                 harms.push(Harm { severity: Severity::Loss, path, message, identity: Default::default() });
@@ -104,7 +114,9 @@ impl<'a> Probe<'a> {
         validate(&kept, schema, &mut self.patterns, &Trail::Root, &mut |at, keyword, demand| {
             // Server-side apply reads types and the keys of lists, and CEL rules read formats. Neither excuses anything.
             let excusable = !matches!(keyword, "type" | "format") && !keyword.starts_with("x-kubernetes-");
-            invalid(at, Severity::Invalid, excusable, keyword.to_owned(), format!("would fail validation: {demand}"));
+            // What cannot be checked is no worse off only under the very same demand.
+            let identity = if keyword == UNCHECKED { demand.clone() } else { keyword.to_owned() };
+            invalid(at, Severity::Invalid, excusable, identity, format!("would fail validation: {demand}"));
         });
         self.rules.check(&kept, schema, Some(old), &Trail::Root, &mut |at, source, breach| {
             let rule = text::shorten(source, 200);

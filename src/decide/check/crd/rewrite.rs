@@ -3,7 +3,6 @@
 use serde_json::Value;
 
 use super::path::{Path, Trail};
-use super::schema::Schema;
 use super::{Crd, diff};
 
 /// Where `after`, the object as it would read once rewritten, lacks or has altered a value of `before`.
@@ -38,7 +37,8 @@ fn compare_values(crd: Crd, before: &Value, after: Option<&Value>, at: &Trail, l
 
 /// Where an object stored at version `from` could hold what version `to` does not show, if nothing converts it.
 pub fn hidden_by(crd: Crd, from: &str, to: &str) -> Vec<Path> {
-    let [from, to] = [from, to].map(|version| crd.schema(version).unwrap_or(Schema::EMPTY));
+    // Nothing vouches for a version that the CRD lacks.
+    let Some((from, to)) = crd.root(from).zip(crd.root(to)) else { return vec![Path::default()] };
     diff::diff(from, to).into_iter().filter(|difference| difference.hurts).map(|difference| difference.path).collect()
 }
 

@@ -7,7 +7,7 @@ use base64::prelude::BASE64_STANDARD;
 use serde_json::{Map, Value, json};
 
 use super::path::Trail;
-use super::schema::{Schema, is_meta};
+use super::schema::Schema;
 use crate::decide::base::cel::{self, Expression};
 
 pub(super) const KEYWORD: &str = "x-kubernetes-validations";
@@ -100,7 +100,7 @@ fn as_cel_sees(value: &Value, schema: Schema, is_root: bool) -> Value {
             let mut seen = Map::new();
             for (name, field) in fields {
                 match (schema.property(name), schema.values()) {
-                    _ if is_meta(name) && (is_root || schema.is_embedded()) => {
+                    _ if super::model::META_FIELDS.contains(&name.as_str()) && (is_root || schema.is_embedded()) => {
                         let mut field = field.clone();
                         if let Some(metadata) = field.as_object_mut() {
                             metadata.retain(|key, _| key == "name" || key == "generateName");

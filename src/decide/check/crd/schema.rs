@@ -51,8 +51,17 @@ impl<'a> Schema<'a> {
         Self(&self.0["items"])
     }
 
-    pub(super) fn preserves(self) -> bool {
-        self.flag("x-kubernetes-preserve-unknown-fields")
+    /// There is no schema here, as for a list without `items` or under `additionalProperties: true`.
+    pub(super) fn is_blank(self) -> bool {
+        !self.0.is_object()
+    }
+
+    pub(super) fn allows(self, kind: &str) -> bool {
+        self.types().is_empty() || self.types().contains(&kind)
+    }
+
+    pub(super) fn is_scalar(self) -> bool {
+        !self.allows("object") && !self.allows("array")
     }
 
     pub(super) fn is_embedded(self) -> bool {
@@ -74,7 +83,7 @@ impl<'a> Schema<'a> {
     }
 }
 
-/// The fields of a resource that its schema does not prune.
-pub(super) fn is_meta(name: &str) -> bool {
-    matches!(name, "apiVersion" | "kind" | "metadata")
+/// Equality, for which `1` and `1.0` are the same number.
+pub(super) fn is_same(a: &Value, b: &Value) -> bool {
+    a == b || ((a.is_f64() || b.is_f64()) && a.as_f64() == b.as_f64())
 }

@@ -8,9 +8,10 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::coerce::coerce;
+use super::coerce::default_at;
+use super::model::Place;
 use super::path::{Path, Trail};
-use super::schema::Schema;
+use super::schema::is_same;
 use super::{Crd, Finding, Severity};
 use crate::decide::base::object;
 
@@ -19,8 +20,8 @@ pub struct Staleness<'a> {
     live: Crd<'a>,
     /// As `managedFields` name them: with the group.
     dropped: BTreeSet<String>,
-    /// The old and new schema of each stored version in which a default changes or goes.
-    schemas: Vec<[Schema<'a>; 2]>,
+    /// Before and after, each stored version in which a default changes or goes.
+    roots: Vec<[Place<'a>; 2]>,
     /// Where those defaults are.
     defaults: BTreeSet<Path>,
 }
@@ -29,16 +30,16 @@ impl<'a> Staleness<'a> {
     /// `None` if the change can make no object stale.
     pub fn of(live: &'a Value, new: &'a Value) -> Option<Self> {
         let (live, new) = (Crd(live), Crd(new));
-        let dropped = live.names().filter(|version| new.schema(version).is_none());
+        let dropped = live.names().filter(|version| new.root(version).is_none());
         let dropped: BTreeSet<String> = dropped.map(|version| live.api_version(version)).collect();
-        let (mut schemas, mut defaults) = (Vec::new(), BTreeSet::new());
-        for (was, is) in live.stored().into_iter().filter_map(|version| live.schema(version).zip(new.schema(version))) {
+        let (mut roots, mut defaults) = (Vec::new(), BTreeSet::new());
+        for (was, is) in live.stored().into_iter().filter_map(|version| live.root(version).zip(new.root(version))) {
             let mut found: Vec<Path> = Vec::new();
-            changed_defaults(was, Kept::declared(is), &Trail::Root, &mut found);
-            schemas.extend((!found.is_empty()).then_some([was, is]));
+            changed_defaults(was, is, &Trail::Root, &mut found);
+            roots.extend((!found.is_empty()).then_some([was, is]));
             defaults.extend(found);
         }
-        (!dropped.is_empty() || !schemas.is_empty()).then_some(Self { live, dropped, schemas, defaults })
+        (!dropped.is_empty() || !roots.is_empty()).then_some(Self { live, dropped, roots, defaults })
     }
 
     pub fn drops_a_version(&self) -> bool {
@@ -47,9 +48,9 @@ impl<'a> Staleness<'a> {
 
     /// The object as it should be written, if it is stale.
     pub fn refresh(&self, mut object: Value) -> Option<Value> {
+        // A live CRD always has a storage version.
         let storage = self.live.api_version(self.live.storage()?);
-        let mut is_stale =
-            self.schemas.iter().any(|[was, is]| holds_changed_default(&object, *was, Kept::declared(*is)));
+        let mut is_stale = self.roots.iter().any(|[was, is]| holds_changed_default(&object, *was, *is));
         let managers = object.pointer_mut("/metadata/managedFields").and_then(Value::as_array_mut);
         for manager in managers.into_iter().flatten() {
             if self.dropped.contains(object::text(manager, "/apiVersion")) {
@@ -74,62 +75,39 @@ impl<'a> Staleness<'a> {
     }
 }
 
-/// What the new schema says of a value that it does not prune.
-#[derive(Clone, Copy)]
-struct Kept<'a> {
-    schema: Schema<'a>,
-    /// Its undeclared fields stay too, because it preserves them or lies within what is preserved.
-    is_open: bool,
+fn loses_default(was: Place, is: Place) -> bool {
+    was.default().is_some() && was.default() != is.default()
 }
 
-impl<'a> Kept<'a> {
-    const WHOLE: Self = Self { schema: Schema::EMPTY, is_open: true };
-
-    fn declared(schema: Schema<'a>) -> Self {
-        Self { schema, is_open: schema.preserves() }
+/// A field that is pruned is a loss, and no matter of defaults.
+fn changed_defaults(was: Place, is: Place, at: &Trail, found: &mut Vec<Path>) {
+    if was.schema.is_blank() {
+        return;
     }
-
-    /// `None` if the field is pruned, which is a loss and no matter of defaults.
-    fn field(self, name: &str) -> Option<Self> {
-        self.schema.property(name).or(self.schema.values()).map(Self::declared).or(self.is_open.then_some(Self::WHOLE))
+    if loses_default(was, is) {
+        found.push(at.path());
     }
-
-    fn items(self) -> Self {
-        let schema = self.schema.items();
-        Self { schema, is_open: self.is_open || schema.preserves() }
+    for (name, own) in was.declared() {
+        if let Some(kept) = is.field(name).place() {
+            changed_defaults(own, kept, &Trail::Field(at, name), found);
+        }
     }
+    if let Some(entry) = was.other_fields().place() {
+        // Where the map goes, an entry may still be a field that the new schema declares.
+        changed_defaults(entry, is.other_fields().place().unwrap_or(Place::ANYTHING), &Trail::Entry(at, ""), found);
+    }
+    changed_defaults(was.items(), is.items(), &Trail::Item(at, 0), found);
 }
 
-/// The old default, if the new schema has another or none.
-fn changed_default<'a>(was: Schema<'a>, is: Schema) -> Option<&'a Value> {
-    was.get("default").filter(|default| Some(*default) != is.get("default"))
-}
-
-fn changed_defaults(was: Schema, is: Kept, at: &Trail, found: &mut Vec<Path>) {
-    found.extend(changed_default(was, is.schema).map(|_| at.path()));
-    for (name, own) in was.properties() {
-        is.field(name).inspect(|is| changed_defaults(own, *is, &Trail::Field(at, name), found));
+fn holds_changed_default(value: &Value, was: Place, is: Place) -> bool {
+    if was.schema.is_blank() {
+        return false;
     }
-    if let Some(values) = was.values() {
-        // Any entry may be one that the new schema declares or preserves.
-        changed_defaults(values, is.schema.values().map_or(Kept::WHOLE, Kept::declared), &Trail::Entry(at, ""), found);
-    }
-    if was.get("items").is_some() {
-        changed_defaults(was.items(), is.items(), &Trail::Item(at, 0), found);
-    }
-}
-
-fn holds_changed_default(value: &Value, was: Schema, is: Kept) -> bool {
-    let is_default = changed_default(was, is.schema).is_some_and(|default| {
-        let mut default = default.clone();
-        coerce(&mut default, was, false, &Trail::Item(&Trail::Root, 0), &mut |_| {});
-        default == *value || (value.is_number() && default.as_f64() == value.as_f64())
-    });
     let in_field = |(name, field): (&String, &Value)| {
-        let schemas = was.property(name).or(was.values()).zip(is.field(name));
-        schemas.is_some_and(|(was, is)| holds_changed_default(field, was, is))
+        let places = was.field(name).place().zip(is.field(name).place());
+        places.is_some_and(|(was, is)| holds_changed_default(field, was, is))
     };
-    is_default
+    (loses_default(was, is) && default_at(was).is_some_and(|default| is_same(&default, value)))
         || value.as_object().into_iter().flatten().any(in_field)
         || value.as_array().into_iter().flatten().any(|item| holds_changed_default(item, was.items(), is.items()))
 }

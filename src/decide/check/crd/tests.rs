@@ -1,10 +1,11 @@
 use serde_json::{Value, json};
 
+use super::model::Place;
 use super::schema::Schema;
 use super::*;
 
 /// A live CRD with the given `(name, spec schema)` versions, all served and stored, of which the last is the storage.
-fn crd(versions: &[(&str, Value)]) -> Value {
+pub(super) fn crd(versions: &[(&str, Value)]) -> Value {
     let last = versions.last().unwrap().0;
     let version = |(name, spec): &(&str, Value)| {
         let schema = json!({"type": "object", "properties": {"spec": spec}});
@@ -17,7 +18,7 @@ fn crd(versions: &[(&str, Value)]) -> Value {
     })
 }
 
-fn fields(properties: Value) -> Value {
+pub(super) fn fields(properties: Value) -> Value {
     json!({"type": "object", "properties": properties})
 }
 
@@ -57,6 +58,8 @@ fn a_change_refuses_only_for_an_object_that_it_hurts() {
     let rule = |source: &str| json!({"x-kubernetes-validations": [{"rule": source}]});
     let odd = fields(json!({"a-b": {"type": "string", "format": "duration"}, "namespace": {"type": "number"}}));
     let pod = json!({"apiVersion": "v1", "kind": "Pod"});
+    let annotated = |port: Value| with(&pod, json!({"metadata": {"annotations": {"port": port, "team": "a"}}}));
+    let labelled = |value: &str| with(&pod, json!({"metadata": {"labels": {"example.com/name": value}}}));
     let keyed = with(&list(&ab), json!({"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["a"]}));
     #[rustfmt::skip]
     let cases = [
@@ -68,6 +71,12 @@ fn a_change_refuses_only_for_an_object_that_it_hurts() {
         (open.clone(), map(&json!(true)), json!({"k": 1}), json!({"k": {"deep": 1}}), Loss, "[*].deep"),
         (open.clone(), with(&open, fields(json!({"o": a}))), json!({"k": 1}), json!({"o": {"k": 1}}), Loss, ".o.k"),
         (open.clone(), embedded.clone(), pod.clone(), with(&pod, json!({"metadata": {"k": 1}})), Loss, ".metadata.k"),
+        (open.clone(), embedded.clone(), annotated(json!("9090")), annotated(json!(9090)), Loss, ".metadata.annotations"),
+        (open.clone(), embedded.clone(), with(&pod, json!({"metadata": {"creationTimestamp": null, "labels": {}}})), with(&pod, json!({"metadata": {"name": 1}})), Loss, ".metadata.name"),
+        (open.clone(), embedded.clone(), labelled("a.b"), labelled("a b"), Invalid, ".metadata.labels"),
+        (open.clone(), embedded.clone(), pod.clone(), with(&pod, json!({"metadata": "p"})), Invalid, ".metadata"),
+        (open.clone(), embedded.clone(), pod.clone(), with(&pod, json!({"kind": "My Pod"})), Invalid, ".kind"),
+        (map(&json!(true)), map(&json!({"x-kubernetes-preserve-unknown-fields": true})), json!({"k": 1}), json!({"k": null}), Loss, "[*]"),
         (open.clone(), embedded, with(&pod, json!({"metadata": {"name": "p"}})), json!({"kind": "Pod"}), Invalid, ".apiVersion"),
         (list(&with(&string, json!({"nullable": true}))), list(&with(&string, json!({"default": ""}))), json!([""]), json!([null]), Loss, "[*]"),
         (with(&string, json!({"nullable": true})), string.clone(), json!(""), json!(null), Loss, ""),
@@ -202,6 +211,79 @@ fn storage_moves_safely_only_to_a_schema_or_a_webhook_that_keeps_the_values() {
 }
 
 #[test]
+fn a_finding_of_validation_in_a_new_version_warns_until_objects_depend_on_that_version() {
+    let sized = fields(json!({"size": {"type": "string"}, "group": {"type": "string"}}));
+    let mut strict = fields(json!({"group": {"type": "string"}}));
+    strict["required"] = json!(["group"]);
+    let live = crd(&[("v1beta2", sized.clone())]);
+    let offered = {
+        let mut both = crd(&[("v1", strict.clone()), ("v1beta2", sized.clone())]);
+        both["status"]["storedVersions"] = json!(["v1beta2"]);
+        both
+    };
+    let (invalid, valid) = ([object(json!({}))], [object(json!({"group": "a"}))]);
+    let mut changes = compare(&live, &offered);
+    changes.probes[0].inspect(&invalid[0]);
+    let Verdict { refusals, notes } = changes.verdict(&Waivers::new(&[]));
+    assert_eq!(refusals, []);
+    let warnings: Vec<String> = notes.iter().filter(|note| note.warning).map(ToString::to_string).collect();
+    assert!(matches!(&warnings[..], [one] if one.contains("v1beta2 -> v1: ^.spec.group: prod/main would fail")));
+    let sized_object = [object(json!({"size": "1Gi", "group": "a"}))];
+    assert_eq!(judge(&live, &offered, &sized_object, &[])[0].severity, Severity::Loss);
+
+    let stored = crd(&[("v1beta2", sized), ("v1", strict.clone())]);
+    let mut unserved = offered.clone();
+    unserved["spec"]["versions"][1]["served"] = json!(false);
+    let mut migrated = stored.clone();
+    migrated["status"]["storedVersions"] = json!(["v1"]);
+    let alone = crd(&[("v1", strict)]);
+    for (before, after) in
+        [(&live, &stored), (&offered, &stored), (&live, &unserved), (&offered, &unserved), (&migrated, &alone)]
+    {
+        let found: Vec<Severity> = judge(before, after, &invalid, &[]).iter().map(|it| it.severity).collect();
+        assert_eq!(found, [Severity::Invalid], "{before} to {after}");
+        assert_eq!(judge(before, after, &valid, &[]), [], "{before} to {after}");
+    }
+}
+
+#[test]
+fn a_crd_that_preserves_unknown_fields_keeps_what_its_schema_does_not_declare() {
+    let pruning = crd(&[("v1", fields(json!({"db": fields(json!({"size": {"type": "string"}}))})))]);
+    let mut keeping = pruning.clone();
+    keeping["spec"]["preserveUnknownFields"] = json!(true);
+    let mut schemaless = keeping.clone();
+    schemaless["spec"]["versions"][0]["schema"] = Value::Null;
+    let undeclared = [object(json!({"db": {"size": "1Gi", "password": "a"}}))];
+    for live in [&keeping, &schemaless] {
+        assert!(compare(live, &pruning).probes[0].is_needed(&Waivers::new(&["spec.other"])));
+        let refusals: Vec<String> = judge(live, &pruning, &undeclared, &[]).iter().map(ToString::to_string).collect();
+        assert_eq!(refusals, ["CRD dbs.example.com v1: ^.spec.db.password: prod/main would lose its value"]);
+        assert_eq!(judge(live, &pruning, &undeclared, &["spec.db.password"]), []);
+        assert_eq!(judge(live, &pruning, &[object(json!({"db": {"size": "1Gi"}}))], &[]), []);
+        assert_eq!(judge(live, &keeping, &undeclared, &[]), []);
+    }
+
+    let mut typed = crd(&[("v1", fields(json!({"db": fields(json!({"password": {"type": "integer"}}))})))]);
+    typed["spec"]["preserveUnknownFields"] = json!(true);
+    let found: Vec<Severity> = judge(&keeping, &typed, &undeclared, &[]).iter().map(|it| it.severity).collect();
+    assert_eq!(found, [Severity::Invalid]);
+}
+
+#[test]
+fn what_cannot_be_checked_does_not_pass_by_being_negated() {
+    let string = json!({"type": "string"});
+    let isbn = json!({"format": "isbn"});
+    for (keyword, parts, is_refused) in [
+        ("not", isbn.clone(), true),
+        ("oneOf", json!([isbn, {"minLength": 1}]), true),
+        ("anyOf", json!([isbn, {"minLength": 1}]), false),
+    ] {
+        let new = json!({"type": "string", keyword: parts});
+        assert_eq!(judge_field(&string, &new, &json!("a")).len(), usize::from(is_refused), "{keyword}");
+    }
+}
+
+#[test]
 fn a_stored_version_that_is_not_served_cannot_be_vouched_for() {
     let (size, empty) = (fields(json!({"size": {"type": "string"}})), fields(json!({})));
     let mut live = crd(&[("v1", size), ("v2", empty.clone())]);
@@ -274,7 +356,7 @@ fn a_change_with_no_suspect_hurts_no_object() {
     let mut rng = fastrand::Rng::with_seed(7);
     let faults = |schema: &Value, value: &mut Value| {
         let mut count = 0;
-        coerce::coerce(value, Schema(schema), false, &path::Trail::Root, &mut |_| count += 1);
+        coerce::coerce(value, Place::root(Schema(schema), false), &path::Trail::Root, &mut |_| count += 1);
         let mut invalid = 0;
         validate::validate(value, Schema(schema), &mut Default::default(), &path::Trail::Root, &mut |_, _, _| {
             invalid += 1
@@ -284,7 +366,10 @@ fn a_change_with_no_suspect_hurts_no_object() {
     let mut tried = 0;
     for _ in 0..8000 {
         let [old, new] = [(); 2].map(|()| fields(json!({"x": random_schema(&mut rng, 2)})));
-        if diff::diff(Schema(&old), Schema(&new)).iter().any(|difference| difference.hurts) {
+        if diff::diff(Place::root(Schema(&old), false), Place::root(Schema(&new), false))
+            .iter()
+            .any(|difference| difference.hurts)
+        {
             continue;
         }
         for _ in 0..30 {

@@ -6,13 +6,18 @@ use std::collections::HashSet;
 
 use serde_json::{Map, Value};
 
+use super::embedded;
 use super::formats::has_format;
 use super::path::Trail;
-use super::schema::Schema;
+use super::schema::{Schema, is_same};
 use crate::decide::base::pattern::Patterns;
+use crate::decide::base::text;
 
 /// Told of each failure: where it is, the keyword that fails, and what that keyword demands.
 pub(super) type Report<'r> = dyn FnMut(&Trail, &str, String) + 'r;
+
+/// Stands in the place of a keyword that ratline cannot check, so that the value may or may not suit it.
+pub(super) const UNCHECKED: &str = "unchecked";
 
 pub(super) fn validate(value: &Value, schema: Schema, patterns: &mut Patterns, at: &Trail, fail: &mut Report) {
     let types = schema.types();
@@ -21,13 +26,8 @@ pub(super) fn validate(value: &Value, schema: Schema, patterns: &mut Patterns, a
         return fail(at, "type", format!("must be of type {}", types.join(" or ")));
     }
     let options = schema.list("enum");
-    let equal = |option: &Value| option == value || (value.is_number() && option.as_f64() == value.as_f64());
-    if !options.is_empty() && !options.iter().any(equal) {
-        fail(
-            at,
-            "enum",
-            format!("must be one of {}", crate::decide::base::text::list(options.iter().take(8), ", ", 7)),
-        );
+    if !options.is_empty() && !options.iter().any(|option| is_same(option, value)) {
+        fail(at, "enum", format!("must be one of {}", text::list(options.iter().take(8), ", ", 7)));
     }
     match value {
         Value::Null => return,
@@ -90,8 +90,7 @@ fn validate_string(text: &str, schema: Schema, patterns: &mut Patterns, at: &Tra
         match matches {
             Some(true) => {}
             Some(false) => fail(at, keyword, format!("must match the {keyword} {wanted}")),
-            // Keyed by the demand itself, so that only the very same demand in the old schema excuses it.
-            None => fail(at, wanted, format!("must match the {keyword} {wanted}, which ratline cannot check")),
+            None => fail(at, UNCHECKED, format!("must match the {keyword} {wanted}, which ratline cannot check")),
         }
     }
 }
@@ -128,12 +127,11 @@ fn validate_fields(
     fail: &mut Report,
 ) {
     validate_size(fields.len(), ["minProperties", "maxProperties"], schema, at, fail);
-    let implied: &[&str] = if schema.is_embedded() { &["apiVersion", "kind"] } else { &[] };
-    let required = schema.names("required").map(|name| (name, "required"));
-    for (name, keyword) in required.chain(implied.iter().map(|name| (*name, "x-kubernetes-embedded-resource"))) {
-        if !fields.contains_key(name) {
-            fail(&Trail::Field(at, name), keyword, "is required".to_owned());
-        }
+    for name in schema.names("required").filter(|name| !fields.contains_key(*name)) {
+        fail(&Trail::Field(at, name), "required", "is required".to_owned());
+    }
+    if schema.is_embedded() {
+        embedded::validate(fields, at, &mut |at, demand| fail(at, "x-kubernetes-embedded-resource", demand.to_owned()));
     }
     for (name, value) in fields {
         match (schema.property(name), schema.values()) {
@@ -151,19 +149,30 @@ fn validate_junctors(value: &Value, schema: Schema, patterns: &mut Patterns, at:
     for part in schema.list("allOf") {
         validate(value, Schema(part), patterns, at, fail);
     }
-    let mut passes = |part: &&Value| {
-        let mut valid = true;
-        validate(value, Schema(part), patterns, at, &mut |_, _, _| valid = false);
-        valid
+    // `None` if the part holds something that cannot be checked, and nothing that fails.
+    let mut passes = |part: &Value| {
+        let mut verdict = Some(true);
+        validate(value, Schema(part), patterns, at, &mut |_, keyword, _| {
+            verdict = if keyword == UNCHECKED && verdict != Some(false) { None } else { Some(false) };
+        });
+        verdict
     };
-    let (any_of, one_of) = (schema.list("anyOf"), schema.list("oneOf"));
-    if !any_of.is_empty() && !any_of.iter().any(|part| passes(&part)) {
-        fail(at, "anyOf", "must match a schema of anyOf".to_owned());
-    }
-    if !one_of.is_empty() && one_of.iter().filter(&mut passes).count() != 1 {
-        fail(at, "oneOf", "must match exactly one schema of oneOf".to_owned());
-    }
-    if schema.get("not").filter(passes).is_some() {
-        fail(at, "not", "must not match the schema of not".to_owned());
+    let negated = schema.get("not").map_or(&[][..], std::slice::from_ref);
+    for (keyword, parts, wanted, demand) in [
+        ("anyOf", schema.list("anyOf"), 1..=usize::MAX, "must match a schema of anyOf"),
+        ("oneOf", schema.list("oneOf"), 1..=1, "must match exactly one schema of oneOf"),
+        ("not", negated, 0..=0, "must not match the schema of not"),
+    ] {
+        if parts.is_empty() {
+            continue;
+        }
+        let verdicts: Vec<Option<bool>> = parts.iter().map(&mut passes).collect();
+        let least = verdicts.iter().filter(|verdict| **verdict == Some(true)).count();
+        let most = verdicts.iter().filter(|verdict| **verdict != Some(false)).count();
+        if least > *wanted.end() || most < *wanted.start() {
+            fail(at, keyword, demand.to_owned());
+        } else if !wanted.contains(&least) || !wanted.contains(&most) {
+            fail(at, UNCHECKED, format!("{demand}, which ratline cannot check: {}", Value::from(parts)));
+        }
     }
 }
