@@ -18,6 +18,12 @@ spec:
           labels: {severity: critical}
           annotations:
             summary: A step of {{ $labels.extension }} passed its deadline or was rolled back. See its Progressing condition.
+        - alert: RatlineExtensionStalled
+          expr: max by (extension) (ratline_extension_stalled) == 1
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: Extension {{ $labels.extension }} cannot go on until a person acts. See its Stalled condition.
         - alert: RatlineExtensionNotReady
           expr: max by (extension) (ratline_extension_ready) == 0
           for: 30m

@@ -1,5 +1,7 @@
 //! One extension as a command sees it: the same values that the controller gives the planner.
 
+use std::collections::BTreeSet;
+
 use k8s_openapi::jiff::Timestamp;
 
 use super::catalogs::Opened;
@@ -37,6 +39,8 @@ pub struct Live {
     pub cluster: Cluster,
     pub controller_namespace: String,
     pub status: Option<ClusterExtensionStatus>,
+    /// The Namespaces that are applied along with the extension.
+    pub coming_namespaces: BTreeSet<String>,
 }
 
 impl Case {
@@ -56,6 +60,7 @@ impl Case {
         if self.record.pending.is_some() || self.record.rolled_back.is_some() {
             let planner = Planner::new(self.situation());
             if let Some(reference) = planner.image_to_check() {
+                // As in the controller, an image that cannot be asked for counts as unchanged, so nothing is retried.
                 facts.checked_image = puller.pin(reference).await.ok();
             }
         }

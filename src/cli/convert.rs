@@ -12,8 +12,8 @@ use crate::decide::takeover::convert;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// YAML or JSON, or - for stdin. A Subscription finds its OperatorGroup in any of the files
-    #[arg(value_name = "FILE", required = true)]
+    /// YAML or JSON files, folders of them, or - for stdin. A Subscription finds its OperatorGroup in any of the files
+    #[arg(value_name = "PATH", required = true)]
     files: Vec<PathBuf>,
     /// The namespace of Subscriptions, OperatorGroups and extensions that name none
     #[arg(long, short, value_name = "NAME", value_parser = manifests::namespace)]
@@ -27,7 +27,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<ExitCode, Error> {
     let mut documents: Vec<Value> = Vec::new();
-    for file in &args.files {
+    for file in &manifests::files(&args.files)? {
         documents.extend(manifests::read(file, &args.limits)?);
     }
     if documents.is_empty() {

@@ -77,8 +77,11 @@ pub async fn run(args: Args) -> Result<ExitCode, Error> {
         extensions.push(args.extension(pick, &request, config.as_ref(), &universe, &others)?);
     }
 
-    let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": args.namespace}});
+    let mut namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": args.namespace}});
     let Some(cluster) = cluster.filter(|_| !args.export) else {
+        // Pruning the namespace would delete the custom objects in it, which an uninstall keeps.
+        let marks = json!({"argocd.argoproj.io/sync-options": "Prune=false,Delete=false", "kustomize.toolkit.fluxcd.io/prune": "disabled"});
+        object::set(&mut namespace, &["metadata", "annotations"], marks);
         args.output.print([namespace].into_iter().chain(extensions).collect())?;
         return Ok(ExitCode::SUCCESS);
     };

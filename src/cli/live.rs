@@ -6,6 +6,7 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use super::Error;
+use crate::cluster::index::Shallow;
 use crate::cluster::records;
 use crate::cluster::{Cluster, Selection};
 use crate::decide::api::ClusterExtension;
@@ -60,7 +61,7 @@ impl Records {
 /// Every ClusterExtension, or every ClusterCatalog.
 pub async fn all<T: Resource<DynamicType = ()> + DeserializeOwned>(cluster: &Cluster) -> Result<Vec<T>, Error> {
     let kind = cluster.kind_of(&json!({"apiVersion": T::api_version(&()), "kind": T::kind(&())})).await?;
-    Ok(cluster.list(&kind, Selection::default()).try_collect().await?)
+    Ok(cluster.list(&kind, Selection::default()).map_ok(|Shallow(resource)| resource).try_collect().await?)
 }
 
 pub async fn extension(cluster: &Cluster, name: &str) -> Result<ClusterExtension, Error> {

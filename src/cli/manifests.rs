@@ -1,13 +1,13 @@
 //! Files of Kubernetes objects, read and printed as kubectl does.
 
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
 use super::{Error, output};
 use crate::decide::base::limits::Limits;
-use crate::decide::base::{document, object};
+use crate::decide::base::{document, object, text};
 use crate::decide::bundle;
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
@@ -28,11 +28,38 @@ impl Format {
             Self::Json => {
                 let mut list = json!({"apiVersion": "v1", "kind": "List"});
                 object::set(&mut list, &["items"], objects);
-                output::print(&(serde_json::to_string_pretty(&list)? + "\n"))?;
+                output::print(&(text::escape_json(&serde_json::to_string_pretty(&list)?) + "\n"))?;
             }
         }
         Ok(())
     }
+}
+
+/// The named files, and the YAML and JSON files under the named folders, each once. Hidden ones are passed over, and
+/// so are links to folders.
+pub(super) fn files(paths: &[PathBuf]) -> Result<Vec<PathBuf>, Error> {
+    let mut found: Vec<PathBuf> = Vec::new();
+    let mut waiting: Vec<PathBuf> = paths.iter().rev().cloned().collect();
+    while let Some(path) = waiting.pop() {
+        if path == Path::new("-") || !path.is_dir() {
+            if !found.contains(&path) {
+                found.push(path);
+            }
+            continue;
+        }
+        let list = || path.read_dir()?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<PathBuf>>>();
+        let mut entries = list().map_err(|error| format!("{}: {error}", path.display()))?;
+        entries.retain(|entry| is_wanted(entry));
+        entries.sort_by(|a, b| b.cmp(a));
+        waiting.extend(entries);
+    }
+    Ok(found)
+}
+
+fn is_wanted(entry: &Path) -> bool {
+    let is_hidden = entry.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+    let ends_in = |suffix: &&str| entry.extension().is_some_and(|own| own.eq_ignore_ascii_case(suffix));
+    !is_hidden && if entry.is_dir() { !entry.is_symlink() } else { ["yaml", "yml", "json"].iter().any(ends_in) }
 }
 
 /// The documents in a file, or on stdin if that is `-`, with each List replaced by its items.
@@ -44,7 +71,7 @@ pub(super) fn read(file: &Path, limits: &Limits) -> Result<Vec<Value>, Error> {
         if source.take(most.saturating_add(1)).read_to_end(&mut bytes)? as u64 > most {
             return Err(document::Cause::Size(most).into());
         }
-        Ok(document::parse(&bytes, limits)?.into_iter().flat_map(document::unlist).collect())
+        Ok(document::parse_objects(&bytes, limits)?.into_iter().flat_map(document::unlist).collect())
     };
     read().map_err(|error| format!("{}: {error}", file.display()).into())
 }

@@ -25,7 +25,7 @@ impl Format {
     ) -> Result<(), Error> {
         Ok(print(&match self {
             Self::Table => for_people(value)?,
-            Self::Json => serde_json::to_string_pretty(value)? + "\n",
+            Self::Json => text::escape_json(&serde_json::to_string_pretty(value)?) + "\n",
             Self::Yaml => document::to_yaml(&serde_json::to_value(value)?)?,
         })?)
     }

@@ -10,7 +10,8 @@ use super::case::{Case, Live};
 use super::catalogs::{CatalogArgs, CatalogList};
 use super::live::{self, Records};
 use super::rehearsal::RenderArgs;
-use super::{Error, output, resources};
+use super::resources::Resources;
+use super::{Error, output};
 use crate::cluster::Cluster;
 use crate::cluster::apply::Watches;
 use crate::cluster::records;
@@ -37,13 +38,13 @@ pub struct Query {
     /// The version or range to reach [default: any]
     #[arg(long, value_name = "RANGE")]
     version: Option<String>,
-    /// A channel to follow (repeatable) [default: all]
+    /// A channel to follow (repeatable) [default: all, but an upgrade aims for the default channel]
     #[arg(long = "channel", value_name = "NAME")]
     channels: Vec<String>,
     /// Ignore the edges, as upgradeConstraintPolicy: SelfCertified does
     #[arg(long)]
     self_certified: bool,
-    /// Go no higher, as under Manual approval
+    /// Go no higher, as spec.upgrade.approvedVersion does
     #[arg(long, value_name = "VERSION", value_parser = exact)]
     approved_version: Option<Version>,
     /// Leave out bundles that need a newer Kubernetes [default: the cluster's, if one is used]
@@ -92,21 +93,51 @@ impl Query {
         self.case(&ClusterExtension { status: None, ..extension.clone() }, on_cluster, &catalogs, rendering).await
     }
 
-    /// The ClusterExtensions in files. The cluster is used if there is one.
-    pub async fn load_files(&self, files: &[PathBuf], rendering: &RenderArgs) -> Result<Vec<Case>, Error> {
-        let (extensions, catalogs) = resources::read(files, &self.catalogs.pull.limits)?;
-        self.cases(&extensions, &self.catalogs.list(&catalogs).await?, rendering).await
+    /// The ClusterExtensions in files, as if those had been applied. The cluster is used if there is one, and under
+    /// `is_strict` it must answer.
+    pub async fn load_files(
+        &self,
+        files: &[PathBuf],
+        rendering: &RenderArgs,
+        is_strict: bool,
+    ) -> Result<Vec<Case>, Error> {
+        let Resources { mut extensions, mut catalogs, namespaces } =
+            Resources::read(files, &self.catalogs.pull.limits)?;
+        let cluster = self.find_cluster(is_strict || self.needs_start(&extensions)).await?;
+        // Applying a file ignores its status. Only without a cluster does that of an extension tell what is installed.
+        catalogs.iter_mut().for_each(|catalog| catalog.status = None);
+        if cluster.is_some() {
+            extensions.iter_mut().for_each(|extension| extension.status = None);
+        }
+        let mut cases = self.cases_on(cluster, &extensions, &self.catalogs.list(&catalogs).await?, rendering).await?;
+        for live in cases.iter_mut().filter_map(|case| case.live.as_mut()) {
+            live.coming_namespaces.clone_from(&namespaces);
+        }
+        Ok(cases)
     }
 
-    /// As [`load_files`](Self::load_files), for a command that uses the catalogs too.
+    /// The extensions, each from its own status if it has one. That may be of another cluster than the one at hand.
     pub async fn cases(
         &self,
         extensions: &[ClusterExtension],
         catalogs: &CatalogList<'_>,
         rendering: &RenderArgs,
     ) -> Result<Vec<Case>, Error> {
-        let needs_start = !self.names_a_start() && extensions.iter().any(|it| reported(it).is_none());
-        let cluster = self.find_cluster(needs_start).await?;
+        self.cases_on(self.find_cluster(self.needs_start(extensions)).await?, extensions, catalogs, rendering).await
+    }
+
+    /// Whether only the cluster can tell what is installed.
+    fn needs_start(&self, extensions: &[ClusterExtension]) -> bool {
+        !self.names_a_start() && extensions.iter().any(|it| reported(it).is_none())
+    }
+
+    async fn cases_on(
+        &self,
+        cluster: Option<(Cluster, Vec<ClusterExtension>)>,
+        extensions: &[ClusterExtension],
+        catalogs: &CatalogList<'_>,
+        rendering: &RenderArgs,
+    ) -> Result<Vec<Case>, Error> {
         let mut cases: Vec<Case> = Vec::new();
         for extension in extensions {
             let name = extension.name_any();
@@ -118,24 +149,22 @@ impl Query {
         Ok(cases)
     }
 
-    /// The cluster with its extensions. One that does not answer is an error if it must tell what is installed, since
-    /// an upgrade would otherwise be planned as a first install.
-    async fn find_cluster(&self, needs_start: bool) -> Result<Option<(Cluster, Vec<ClusterExtension>)>, Error> {
+    /// The cluster with its extensions, if one is configured. One that cannot be used is an error if it `is_needed`,
+    /// or if a flag names it.
+    async fn find_cluster(&self, is_needed: bool) -> Result<Option<(Cluster, Vec<ClusterExtension>)>, Error> {
         let connection = &self.catalogs.connection;
-        let cluster = match connection.cluster().await {
-            Ok(cluster) => cluster,
-            Err(error) if connection.is_named() => return Err(error),
-            Err(_) => return Ok(None),
+        let found = async {
+            let Some(cluster) = connection.cluster_if_any().await? else { return Ok(None) };
+            live::all(&cluster).await.map(|all| Some((cluster, all)))
         };
-        match live::all(&cluster).await {
-            Ok(all) => Ok(Some((cluster, all))),
-            Err(error) if needs_start => Err(format!(
-                "{}\nto plan without the cluster, pass --installed, or set KUBECONFIG=/dev/null for first installs",
-                text::causes(&*error)
+        match found.await.map_err(|error: Error| text::causes(&*error)) {
+            Ok(found) => Ok(found),
+            Err(cause) if is_needed || connection.is_named() => Err(format!(
+                "{cause}\nto plan without the cluster, set KUBECONFIG=/dev/null, and pass --installed for an upgrade"
             )
             .into()),
-            Err(error) => {
-                output::note("warning", &format!("planning without the cluster: {}", text::causes(&*error)));
+            Err(cause) => {
+                output::note("warning", &format!("planning without the cluster: {cause}"));
                 Ok(None)
             }
         }
@@ -158,6 +187,7 @@ impl Query {
         let sources = catalogs.sources(spec.source.catalog.selector.as_ref(), spec.package()).await?;
         let mut case = Case {
             record: Record::new(spec.package(), &spec.namespace),
+            // If there are none, `sources` says why.
             catalogs: catalogs.open(spec.source.catalog.selector.as_ref()).await?.unwrap_or_default(),
             fleet: Fleet::default(),
             neighbours: Neighbours::default(),
@@ -194,13 +224,19 @@ impl Query {
         }
         match records::read_fleet(cluster, &controller_namespace).await {
             Ok(fleet) => (case.neighbours, case.fleet) = (fleet.neighbours_of(&case.name), fleet),
+            // The checks of a step read the fleet again, and fail if they cannot.
             Err(error) => output::note("warning", &format!("planning without its neighbours: {error}")),
         }
         if case.kubernetes.is_none() {
             case.kubernetes = version::of_kubernetes(&cluster.version().await?);
         }
         let status = existing.and_then(|it| it.status.clone());
-        case.live = Some(Live { cluster: cluster.clone(), controller_namespace, status });
+        case.live = Some(Live {
+            cluster: cluster.clone(),
+            controller_namespace,
+            status,
+            coming_namespaces: Default::default(),
+        });
         Ok(())
     }
 

@@ -146,7 +146,7 @@ impl<'a> Rehearsal<'a> {
     ) -> Result<(), Problem> {
         let Case { name, spec, catalogs, .. } = self.case;
         let watches = Watches::new(&live.cluster, |_, _, _| {});
-        let applier = Applier::new(&live.cluster, &watches, name, spec);
+        let applier = Applier::new(&live.cluster, &watches, name, spec).expecting(&live.coming_namespaces);
         let holders = &fleet.holders(name, &prepared.contested());
         let neighbours = RestOfCluster {
             holders,

@@ -1,11 +1,10 @@
 //! The ClusterExtensions and ClusterCatalogs in files, checked as far as the API server would. Other kinds are passed over.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{Error, manifests};
 use crate::decide::api::{self, ClusterCatalog, ClusterExtension};
@@ -13,57 +12,85 @@ use crate::decide::base::limits::Limits;
 use crate::decide::base::object::{self, ObjectKey};
 use crate::decide::base::text;
 
-pub fn read(files: &[PathBuf], limits: &Limits) -> Result<(Vec<ClusterExtension>, Vec<ClusterCatalog>), Error> {
-    read_all(files, limits, false)
+const KINDS: [&str; 2] = ["ClusterCatalog", "ClusterExtension"];
+
+#[derive(Default)]
+pub struct Resources {
+    pub extensions: Vec<ClusterExtension>,
+    pub catalogs: Vec<ClusterCatalog>,
+    /// The names of the Namespaces.
+    pub namespaces: BTreeSet<String>,
 }
 
-/// As [`read`], for files that may come from several clusters, and so have one name more than once.
+/// As [`Resources::read`], for files that may come from several clusters, and so have one name more than once.
 pub fn read_of_clusters(
-    files: &[PathBuf],
+    paths: &[PathBuf],
     limits: &Limits,
 ) -> Result<(Vec<ClusterExtension>, Vec<ClusterCatalog>), Error> {
-    read_all(files, limits, true)
+    Resources::read_all(paths, limits, true).map(|found| (found.extensions, found.catalogs))
 }
 
-fn read_all(
-    files: &[PathBuf],
-    limits: &Limits,
-    may_repeat: bool,
-) -> Result<(Vec<ClusterExtension>, Vec<ClusterCatalog>), Error> {
-    let (mut extensions, mut catalogs, mut seen) = (Vec::new(), Vec::new(), BTreeSet::new());
-    let definitions = api::definitions()?;
-    for file in files {
-        for mut document in manifests::read(file, limits)? {
-            let key = ObjectKey::of(&document);
-            let is_defined_by = |crd: &&Value| key.group == api::GROUP && crd["spec"]["names"]["kind"] == key.kind;
-            let Some(crd) = definitions.iter().find(is_defined_by) else { continue };
-            let at = |cause: String| format!("{}: {key}: {cause}", file.display());
-            drop_nulls(&mut document);
-            let mut faults = api::violations(crd, &document);
-            if document["apiVersion"] != api::VERSION {
-                faults.push(format!("its apiVersion is not {}; `ratline convert` translates it", api::VERSION));
-            }
-            faults.extend(key.name.is_empty().then(|| "metadata.name is missing".to_owned()));
-            faults.extend(
-                (!may_repeat && !seen.insert(key.clone())).then(|| "it is defined twice; remove one".to_owned()),
-            );
-            if !faults.is_empty() {
-                return Err(at(text::list(faults, "; ", 10)).into());
-            }
-            match key.kind.as_str() {
-                "ClusterExtension" => extensions.push(decode(&document).map_err(at)?),
-                _ => catalogs.push(decode(&document).map_err(at)?),
+impl Resources {
+    /// `paths` are files and folders, with at least one ClusterExtension among them.
+    pub fn read(paths: &[PathBuf], limits: &Limits) -> Result<Self, Error> {
+        Self::read_all(paths, limits, false)
+    }
+
+    fn read_all(paths: &[PathBuf], limits: &Limits, may_repeat: bool) -> Result<Self, Error> {
+        let (definitions, files) = (api::definitions()?, manifests::files(paths)?);
+        let mut resources = Self::default();
+        let mut homes: BTreeMap<ObjectKey, &PathBuf> = BTreeMap::new();
+        for file in &files {
+            for mut document in manifests::read(file, limits)? {
+                let key = ObjectKey::of(&document);
+                if document["apiVersion"] == "v1" && key.kind == "Namespace" {
+                    resources.namespaces.insert(key.name);
+                } else if is_meant_for_ratline(&document, &key) {
+                    let at = |cause: String| format!("{}: {key}: {cause}", file.display());
+                    drop_nulls(&mut document);
+                    check(&document, &definitions).map_err(at)?;
+                    if let Some(first) = homes.insert(ObjectKey::new("", &key.kind, "", &key.name), file)
+                        && !may_repeat
+                    {
+                        return Err(
+                            at(format!("it is defined twice, here and in {}; remove one", first.display())).into()
+                        );
+                    }
+                    match key.kind.as_str() {
+                        "ClusterExtension" => resources.extensions.push(decode(&document).map_err(at)?),
+                        _ => resources.catalogs.push(decode(&document).map_err(at)?),
+                    }
+                }
             }
         }
+        if resources.extensions.is_empty() {
+            let paths = text::list(paths.iter().map(|path| path.display()), ", ", 5);
+            return Err(format!("there is no ClusterExtension in {paths}").into());
+        }
+        Ok(resources)
     }
-    if extensions.is_empty() {
+}
+
+/// Either half of its type is enough, so that a typo in the other does not make it pass for a stranger.
+fn is_meant_for_ratline(document: &Value, key: &ObjectKey) -> bool {
+    key.group == api::GROUP
+        || KINDS.contains(&key.kind.as_str())
+        || document["spec"]["source"]["sourceType"] == "Catalog"
+}
+
+fn check(document: &Value, definitions: &[Value]) -> Result<(), String> {
+    let kind = object::text(document, "/kind");
+    let Some(crd) = definitions.iter().find(|crd| crd["spec"]["names"]["kind"] == kind) else {
+        return Err(format!("{} has no kind {kind:?}, only {}", api::VERSION, KINDS.join(" and ")));
+    };
+    if document["apiVersion"] != api::VERSION {
         return Err(format!(
-            "there is no ClusterExtension in {}",
-            text::list(files.iter().map(|it| it.display()), ", ", 5)
-        )
-        .into());
+            "its apiVersion is not {}; correct it, or let `ratline convert` translate it",
+            api::VERSION
+        ));
     }
-    Ok((extensions, catalogs))
+    let faults = api::violations(crd, document);
+    if faults.is_empty() { Ok(()) } else { Err(text::list(faults, "; ", 10)) }
 }
 
 /// A field that is left empty in YAML is null, which the API server takes as absent.
@@ -79,20 +106,6 @@ fn drop_nulls(value: &mut Value) {
     }
 }
 
-/// A misspelled field of the spec is an error, as it is for kubectl. It is found by decoding and encoding
-/// the resource: what is missing afterwards is unknown.
-fn decode<T: DeserializeOwned + Serialize>(document: &Value) -> Result<T, String> {
-    let resource: T = serde_path_to_error::deserialize(document).map_err(|error| error.to_string())?;
-    let kept = json!(resource);
-    let mut open = vec![("spec".to_owned(), &document["spec"], &kept["spec"])];
-    while let Some((path, given, kept)) = open.pop() {
-        for (index, item) in object::items(given, "").iter().enumerate() {
-            open.push((format!("{path}[{index}]"), item, &kept[index]));
-        }
-        for (name, field) in given.as_object().into_iter().flatten().filter(|(_, field)| **field != json!([])) {
-            let kept = kept.get(name).ok_or_else(|| format!("unknown field {path}.{name}"))?;
-            open.push((format!("{path}.{name}"), field, kept));
-        }
-    }
-    Ok(resource)
+fn decode<T: DeserializeOwned>(document: &Value) -> Result<T, String> {
+    serde_path_to_error::deserialize(document).map_err(|error| error.to_string())
 }

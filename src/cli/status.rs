@@ -59,6 +59,8 @@ struct Summary {
     namespace: String,
     /// `Ready` is true for the present spec, and a controller is running to keep that up to date.
     ready: bool,
+    /// Only a person can free it.
+    stalled: bool,
     deprecated: bool,
     installed: Option<BundleId>,
     /// The bundle that is being rolled out.
@@ -142,6 +144,7 @@ impl Summary {
         let mut summary = Self {
             ready: !stale
                 && holding(Type::Ready).is_some_and(|it| it.observed_generation == extension.metadata.generation),
+            stalled: holding(Type::Stalled).is_some(),
             deprecated: holding(Type::Deprecated).is_some(),
             name: extension.name_any(),
             package: extension.spec.package().to_owned(),
@@ -169,6 +172,7 @@ impl Summary {
             let why = "the controller has not seen this spec yet; if that lasts, check that it is running".to_owned();
             return Some(Stuck { why, edits: Vec::new(), waiting: false });
         };
+        // ratline wrote these patches, so one that does not parse has been tampered with, and is not offered.
         let edit = |WayOut { to, patch }: WayOut| Some(Edit { to, patch: serde_json::from_str(&patch).ok()? });
         let edits: Vec<Edit> = ways_out.into_iter().filter_map(edit).collect();
         let gate = find(Type::UpgradeAvailable).filter(|it| GATES.iter().any(|reason| reason.is_of(it)));
@@ -177,19 +181,13 @@ impl Summary {
             _ if Reason::RollingOut.is_of(progress) && edits.is_empty() => return None,
             (_, Some(unhealthy)) if Reason::Succeeded.is_of(progress) => (unhealthy, false),
             (gate, None) if Reason::Succeeded.is_of(progress) => (gate?, true),
-            // An extension that is outside its range says `Retrying` even if it only waits behind a gate. A real fault
-            // would add a second line to the message.
+            // An extension that is outside its range says `Retrying` even if it only waits behind a gate.
             (Some(_), None) if Reason::Retrying.is_of(progress) => {
-                (progress, !self.is_in_range(extension) && progress.message.lines().count() == 1)
+                (progress, !self.stalled && plan::tells_only_of_gate(&progress.message))
             }
             _ => (progress, false),
         };
         Some(Stuck { why: cause.message.clone(), edits, waiting })
-    }
-
-    fn is_in_range(&self, extension: &ClusterExtension) -> bool {
-        let installed = self.installed.as_ref().and_then(|bundle| bundle.version.parse().ok());
-        plan::request(&extension.spec, None).ok().zip(installed).is_some_and(|(request, it)| request.allows(&it))
     }
 
     fn reason(&self, kind: Type) -> String {
@@ -211,7 +209,7 @@ impl Summary {
         let mut out = format!("\n{}\n", output::paint(Colour::Yellow, &title));
         out.extend(why.lines().map(|line| format!("  {}\n", text::printable(line))));
         for Edit { to, patch } in edits {
-            let patch = patch.to_string().replace('\'', r"'\''");
+            let patch = text::escape_json(&patch.to_string()).replace('\'', r"'\''");
             let command = format!("kubectl patch clusterextension {} --type merge -p '{patch}'", self.name);
             out += &format!("To {}:\n  {}\n", text::printable(to), text::printable(&command));
         }
@@ -275,6 +273,11 @@ fn describe(it: &Summary) -> io::Result<String> {
         ("Notice:", said(Type::Deprecated).filter(|_| it.deprecated)),
     ];
     let facts = facts.into_iter().filter_map(|(label, value)| Some([label.to_owned(), value?]));
+    // An extension that is stuck shows the whole message below.
+    let is_stuck = it.stuck.as_ref().is_some_and(|stuck| !stuck.waiting);
+    let progress = if is_stuck { None } else { Type::Progressing.find(&it.conditions) };
+    let notes = progress.into_iter().flat_map(|progress| progress.message.lines().skip(1));
+    let facts = facts.chain(notes.map(|note| ["Note:".to_owned(), note.to_owned()]));
     let mut out = output::table(["Name:", &it.name], facts)?;
     if !it.history.is_empty() {
         let steps = it.history.iter().map(|PastStep { kind, version, began, ended, outcome, .. }| {

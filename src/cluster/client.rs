@@ -20,6 +20,7 @@ use crate::decide::base::object::{self, ObjectKey};
 /// An object of which only the metadata is read.
 #[derive(Clone, Debug, Deserialize)]
 pub struct Metadata {
+    #[serde(deserialize_with = "crate::decide::base::document::shallow")]
     pub metadata: ObjectMeta,
 }
 

@@ -15,12 +15,13 @@ use kube::core::DynamicResourceScope;
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Resource};
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Cluster, Kind, Selection};
-use crate::decide::base::text;
+use crate::decide::base::{document, text};
 
 const RETRY: Duration = Duration::from_secs(1);
 const SYNC_DEADLINE: Duration = Duration::from_secs(30);
@@ -28,10 +29,11 @@ const SYNC_DEADLINE: Duration = Duration::from_secs(30);
 /// The little of an object that health and ownership depend on. The rest is skipped as it is read.
 #[derive(Clone, Debug, Deserialize)]
 pub struct SlimObject {
+    #[serde(deserialize_with = "document::shallow")]
     pub metadata: ObjectMeta,
     #[serde(default)]
     pub spec: SlimSpec,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "document::shallow")]
     pub status: Value,
 }
 
@@ -44,8 +46,11 @@ impl SlimObject {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct SlimSpec {
+    #[serde(deserialize_with = "document::shallow")]
     pub progress_deadline_seconds: Value,
+    #[serde(deserialize_with = "document::shallow")]
     pub replicas: Value,
+    #[serde(deserialize_with = "document::shallow")]
     pub selector: Value,
 }
 
@@ -75,7 +80,7 @@ enum Progress {
     Gone,
 }
 
-/// Resource versions of one kind are increasing decimal numbers.
+/// Resource versions of one kind are increasing decimal numbers. Any other counts as the oldest.
 pub fn version(metadata: &ObjectMeta) -> u64 {
     metadata.resource_version.as_deref().and_then(|version| version.parse().ok()).unwrap_or_default()
 }
@@ -242,6 +247,40 @@ fn events<const METADATA_ONLY: bool>(
         Event::InitDone => Event::InitDone,
     };
     events.map(move |event| event.map(unwrap)).boxed()
+}
+
+/// A resource that decodes however deep it is nested; see [`document::shallow`].
+#[derive(Clone, Debug, Deserialize)]
+#[serde(bound = "K: DeserializeOwned")]
+pub struct Shallow<K>(#[serde(deserialize_with = "document::shallow")] pub K);
+
+impl<K: Resource> Resource for Shallow<K> {
+    type DynamicType = K::DynamicType;
+    type Scope = K::Scope;
+
+    fn kind(of: &K::DynamicType) -> Cow<'_, str> {
+        K::kind(of)
+    }
+
+    fn group(of: &K::DynamicType) -> Cow<'_, str> {
+        K::group(of)
+    }
+
+    fn version(of: &K::DynamicType) -> Cow<'_, str> {
+        K::version(of)
+    }
+
+    fn plural(of: &K::DynamicType) -> Cow<'_, str> {
+        K::plural(of)
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        self.0.meta()
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        self.0.meta_mut()
+    }
 }
 
 /// kube decides by type whether to ask the API server for metadata alone.

@@ -8,6 +8,7 @@ use serde_json::value::RawValue;
 
 use super::transport::{Call, JSON, Transport};
 use super::{Error, Kind};
+use crate::decide::base::object::ObjectKey;
 
 const MAX_PAGE_OBJECTS: usize = 200;
 /// The API server pages by count. A page that turns out longer than this is dropped, and asked for with fewer objects.
@@ -29,6 +30,18 @@ struct Page {
     #[serde(default)]
     metadata: ListMeta,
     items: Option<Vec<Box<RawValue>>>,
+}
+
+#[derive(Deserialize)]
+struct Named {
+    metadata: Name,
+}
+
+#[derive(Deserialize)]
+struct Name {
+    #[serde(default)]
+    namespace: String,
+    name: String,
 }
 
 /// Where the next page begins, and how many objects to ask for.
@@ -61,9 +74,19 @@ pub(super) fn list<'a, T: DeserializeOwned + 'a>(
         let page: Page = serde_json::from_slice(&reply).map_err(unreadable)?;
         let limit = if reply.len() < MAX_PAGE_BYTES / 4 { MAX_PAGE_OBJECTS.min(limit * 2) } else { limit };
         let next = page.metadata.continue_.filter(|token| !token.is_empty()).map(|token| Cursor { token, limit });
-        let items =
-            page.items.into_iter().flatten().map(move |item| serde_json::from_str(item.get()).map_err(unreadable));
+        let items = page.items.into_iter().flatten().map(move |item| decode(&item, kind));
         Ok::<_, Error>(Some((stream::iter(items), next)))
     });
     pages.try_flatten()
+}
+
+/// An error names the object.
+fn decode<T: DeserializeOwned>(item: &RawValue, kind: &Kind) -> Result<T, Error> {
+    serde_json::from_str(item.get()).map_err(|error| {
+        let key = |Named { metadata }: Named| {
+            ObjectKey::new(&kind.group, &kind.kind, &metadata.namespace, &metadata.name).to_string()
+        };
+        let named = serde_json::from_str(item.get()).map_or_else(|_| kind.to_string(), key);
+        Error::new(&format!("read {named}"), error.into())
+    })
 }

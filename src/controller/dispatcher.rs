@@ -25,7 +25,8 @@ use tracing::Instrument;
 use super::backoff::Backoff;
 use super::inbox::{Inbox, Inboxes};
 use super::metrics::Metrics;
-use crate::cluster::{self, index};
+use crate::cluster;
+use crate::cluster::index::{self, Shallow};
 use crate::decide::api::conditions::{Reason, Status, Type};
 use crate::decide::base::text;
 
@@ -76,7 +77,7 @@ pub async fn run<R: Reconciler>(
     client: kube::Client,
     metrics: Arc<Metrics>,
 ) {
-    let api: Api<DeserializeGuard<R::Resource>> = Api::all(client);
+    let api: Api<Shallow<DeserializeGuard<R::Resource>>> = Api::all(client);
     let mut events = pin!(watcher::watcher(api.clone(), watcher::Config::default().page_size(100)));
     let mut tasks: JoinSet<()> = JoinSet::new();
     let mut listed: HashSet<String> = HashSet::new();
@@ -93,7 +94,10 @@ pub async fn run<R: Reconciler>(
                 inboxes.names().iter().filter(|name| !listed.contains(*name)).for_each(|name| inboxes.dismiss(name));
                 reconciler.listed(&std::mem::take(&mut listed));
             }
-            Ok(Event::Apply(DeserializeGuard(Ok(resource))) | Event::InitApply(DeserializeGuard(Ok(resource)))) => {
+            Ok(
+                Event::Apply(Shallow(DeserializeGuard(Ok(resource))))
+                | Event::InitApply(Shallow(DeserializeGuard(Ok(resource)))),
+            ) => {
                 let name = resource.name_any();
                 undecodable.remove(&name);
                 if let Some(inbox) = inboxes.deliver(slim(resource), |resource| reconciler.observe(resource)) {
@@ -101,7 +105,10 @@ pub async fn run<R: Reconciler>(
                     tasks.spawn(task.run(inboxes.clone()));
                 }
             }
-            Ok(Event::Apply(DeserializeGuard(Err(invalid))) | Event::InitApply(DeserializeGuard(Err(invalid)))) => {
+            Ok(
+                Event::Apply(Shallow(DeserializeGuard(Err(invalid))))
+                | Event::InitApply(Shallow(DeserializeGuard(Err(invalid)))),
+            ) => {
                 let (name, generation) =
                     (invalid.metadata.name.clone().unwrap_or_default(), invalid.metadata.generation);
                 if undecodable.insert(name, generation) != Some(generation) {
@@ -130,17 +137,17 @@ fn slim<K: Resource>(mut resource: K) -> K {
     resource
 }
 
-async fn report_undecodable<K>(api: Api<DeserializeGuard<K>>, metadata: ObjectMeta, cause: String)
+async fn report_undecodable<K>(api: Api<Shallow<DeserializeGuard<K>>>, metadata: ObjectMeta, cause: String)
 where
     K: Resource<DynamicType = ()> + DeserializeOwned + Clone + Debug,
 {
     let name = metadata.name.unwrap_or_default();
     let message = format!("{} {name} cannot be decoded: {cause}; correct that field, or upgrade ratline", K::kind(&()));
     tracing::warn!("{}", text::printable(&message));
-    let blocked = |kind: Type| {
-        kind.is(Status::False, Reason::Blocked, &message).condition(&[], metadata.generation, Timestamp::now())
-    };
-    let patch = json!({"status": {"conditions": [blocked(Type::Progressing)]}});
+    let conditions = [(Type::Progressing, Status::False), (Type::Stalled, Status::True)].map(|(kind, status)| {
+        kind.is(status, Reason::Blocked, &message).condition(&[], metadata.generation, Timestamp::now())
+    });
+    let patch = json!({"status": {"conditions": conditions}});
     if let Err(error) = api.patch_status(&name, &PatchParams::default(), &Patch::Merge(patch)).await {
         tracing::debug!("cannot say so in its status: {}", text::causes(&error));
     }

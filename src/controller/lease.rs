@@ -34,7 +34,11 @@ impl Fence {
     pub fn admit(&self, request: Request<Body>) -> Result<Request<Body>, &'static str> {
         let path = request.uri().path();
         let for_lease = path.starts_with("/apis/coordination.k8s.io/") || path == "/api/v1/namespaces";
-        let allowed = request.method() == Method::GET || for_lease || self.is_open();
+        // A standby serves catalogs too, and a review stores nothing.
+        let is_review =
+            ["/apis/authentication.k8s.io/v1/tokenreviews", "/apis/authorization.k8s.io/v1/subjectaccessreviews"]
+                .contains(&path);
+        let allowed = request.method() == Method::GET || for_lease || is_review || self.is_open();
         if allowed { Ok(request) } else { Err("this process does not hold the Lease") }
     }
 

@@ -29,6 +29,7 @@ pub struct ExtensionGauges {
     pub package: String,
     pub installed_version: Option<String>,
     pub ready: bool,
+    pub stalled: bool,
     pub deprecated: bool,
     /// The reason of `UpgradeAvailable`, while that is true.
     pub upgrade_waiting: Option<String>,
@@ -137,11 +138,12 @@ impl Metrics {
                 repairs.get_or_create(&series).inc_by(*count);
             }
         }
-        let [info, ready, deprecated, waiting, failed, expiry, lacking]: [Family<Labels, Gauge>; 7] =
+        let [info, ready, deprecated, waiting, failed, expiry, lacking, stalled]: [Family<Labels, Gauge>; 8] =
             Default::default();
         for (name, gauges) in self.extensions.lock().unwrap_or_else(PoisonError::into_inner).iter() {
             let extension: (&str, &str) = ("extension", name);
             ready.get_or_create(&labels([extension])).set(gauges.ready.into());
+            stalled.get_or_create(&labels([extension])).set(gauges.stalled.into());
             deprecated.get_or_create(&labels([extension])).set(gauges.deprecated.into());
             failed.get_or_create(&labels([extension])).set(gauges.step_failed.into());
             lacking.get_or_create(&labels([extension])).set(gauges.lacks_requirements.into());
@@ -168,6 +170,7 @@ impl Metrics {
         for (name, help, family) in [
             ("extension_info", "The installed version", info),
             ("extension_ready", "Whether the spec is reached and the workloads are healthy", ready),
+            ("extension_stalled", "Whether only a person can free it", stalled),
             ("extension_deprecated", "Whether the package, a channel or the bundle is deprecated", deprecated),
             ("extension_upgrade_waiting", "A higher version exists, and why it is not installed", waiting),
             ("extension_step_failed", "Whether a step passed its deadline or was rolled back", failed),

@@ -42,6 +42,7 @@ mod operator_needs;
 mod operator_trials;
 mod ownership;
 mod permissions;
+mod plan_gate;
 mod planning;
 mod real_chains;
 mod recovery;

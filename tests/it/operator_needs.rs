@@ -82,7 +82,8 @@ fn a_binding_in_the_publishers_namespace_gives_its_right_to_the_operator() {
         "subjects": [subject(&scene.name), subject("prometheus")],
     });
     scene.publish([scene.bundle("1.0.0").manifest(binding)]);
-    let extension = scene.install_at("1.0.0");
+    let extension = scene.install(json!({"install": {"allowSubjects": [subject("prometheus")]}}));
+    extension.reaches("1.0.0");
     let is_reported =
         |event: &String| event.starts_with("ForeignSubjects") && event.ends_with("prometheus in namespace publisher");
     until("the stranger to be reported", || extension.events().iter().any(is_reported));

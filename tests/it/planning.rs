@@ -6,30 +6,30 @@ use serde_json::{Value, json};
 
 use crate::rig::{self, Bundle, Catalog, Cluster, Controller, Extension, Scene, items, text};
 
-struct Ran {
-    code: i32,
-    stdout: String,
-    stderr: String,
+pub struct Ran {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
 }
 
-fn run(mut command: std::process::Command, line: &str) -> Ran {
+pub fn run(mut command: std::process::Command, line: &str) -> Ran {
     let output = command.args(line.split(' ')).output().unwrap();
     let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     Ran { code: output.status.code().unwrap(), stdout, stderr }
 }
 
-fn plan(scene: &Scene, flags: &str) -> Ran {
+pub fn plan(scene: &Scene, flags: &str) -> Ran {
     run(scene.ratline(), &format!("plan {flags} --plain-http {}", scene.registry_proxy.address))
 }
 
 impl Ran {
     #[track_caller]
-    fn json(&self) -> Value {
+    pub fn json(&self) -> Value {
         serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("{}", self.stderr))
     }
 }
 
-fn save(scene: &Scene, documents: &[Value]) -> String {
+pub fn save(scene: &Scene, documents: &[Value]) -> String {
     let file = scene.dir.join(format!("{}-{}.yaml", scene.name, fastrand::u32(..)));
     std::fs::write(&file, String::from_iter(documents.iter().map(|document| format!("---\n{document}\n")))).unwrap();
     file.display().to_string()
@@ -143,7 +143,10 @@ fn what_a_plan_announces_is_what_the_controller_then_writes() {
             let written = after.iter().filter(|(key, object)| before.get(*key) != Some(object));
             assert_eq!(Vec::from_iter(written.filter(|(key, _)| !touched.contains(*key))), [], "seed {seed}");
             for changed in items(&steps.last().unwrap()["changed"]) {
-                for change in items(&changed["values"]).iter().filter(|change| change["new"].is_string()) {
+                for change in items(&changed["values"])
+                    .iter()
+                    .filter(|change| change["new"].is_string() && change["new"] != "(masked)")
+                {
                     let pointer = text(&change["path"]).replace(['.', '['], "/").replace(']', "");
                     assert_eq!(after[&key(changed)].pointer(&pointer), Some(&change["new"]), "seed {seed}");
                 }
@@ -170,7 +173,8 @@ fn files_are_planned_without_a_cluster_and_strict_fails_on_any_hop_ahead() {
         run(rig::ratline(), &format!("plan -f {file} {flags} --plain-http {}", scene.registry_proxy.address))
     };
 
-    let unsafe_ahead = plan(json!({}), "--strict -o json");
+    let in_beta = json!({"source": {"catalog": {"version": "1.2.0"}}});
+    let unsafe_ahead = plan(in_beta.clone(), "--strict -o json");
     let steps = unsafe_ahead.json()["steps"].take();
     assert_eq!(
         (&steps[0]["extension"], &steps[0]["deprecated"], &steps[0]["refused"]),
@@ -179,7 +183,7 @@ fn files_are_planned_without_a_cluster_and_strict_fails_on_any_hop_ahead() {
     assert_eq!(steps[0]["requirements"], json!([{"requirement": "package lib >=1.0.0", "met": null}]));
     assert!(unsafe_ahead.code == 1 && text(&steps[1]["refused"]).contains("v1"), "{steps}");
     assert!(unsafe_ahead.stderr.contains("is not in the package's default channel"));
-    assert_eq!(plan(json!({}), "-o json").code, 0);
+    assert_eq!(plan(in_beta, "-o json").code, 0);
 
     let mut approved = json!({"upgrade": {"approval": "Manual", "approvedVersion": "1.1.0"}});
     approved["source"] = json!({"catalog": {"version": "1.2.0"}});

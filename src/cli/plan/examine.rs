@@ -5,9 +5,10 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::crds::{Crds, Effect};
-use super::diff::Diff;
+use super::diff::{Diff, Setting};
 use super::listing::{ClosedGate, Needed, Plan, Step};
 use crate::cli::case::{Case, Live};
+use crate::cli::output;
 use crate::cli::pull::Pull;
 use crate::cli::rehearsal::{Rehearsal, RenderArgs, Setback};
 use crate::cluster::{apply, records};
@@ -73,6 +74,24 @@ impl<'a> Examiner<'a> {
     }
 
     pub async fn examine(&mut self, case: &Case, preview: &Preview) -> Plan {
+        let mut plan = self.walk(case, preview).await;
+        for catalog in &case.catalogs {
+            // One of them is most likely an editor's backup, and which one counts depends on their names.
+            let rivals = catalog.content.defined_in_several_files(case.spec.package());
+            let causes = match rivals {
+                Ok(rivals) => {
+                    text::list(rivals.iter().map(|(what, files)| format!("{what} is defined in {files}")), "; ", 3)
+                }
+                Err(error) => error.to_string(),
+            };
+            if !causes.is_empty() {
+                plan.lacks(format!("catalog {}: {causes}; keep one", catalog.name), self.depth.strict);
+            }
+        }
+        plan
+    }
+
+    async fn walk(&mut self, case: &Case, preview: &Preview) -> Plan {
         let Depth { diff, images, strict } = self.depth;
         let mut rehearsal = Rehearsal::new(case, preview, self.rendering, self.pull);
         rehearsal.any_scope = !diff && !strict && case.live.is_none();
@@ -118,14 +137,20 @@ impl<'a> Examiner<'a> {
                 walk.pass(&objects);
             } else {
                 let name = &installed.name;
-                walk.plan.warnings.push(format!("no catalog has {name}, so the first hop is taken as a new install"));
+                let advice = "to compare them, pass --bundles, or give status.install.image in the file";
+                walk.plan.lacks(
+                    format!("no catalog has {name}, so the first hop is taken as a new install; {advice}"),
+                    strict,
+                );
             }
         }
         let Some(pending) = record.pending.as_ref().filter(|_| diff || images || strict) else { return Ok(()) };
         let (after, related_images) = walk.recorded(&pending.release).await?;
         match (&preview.under_way, walk.plan.steps.first_mut()) {
             (Some(hop), Some(step)) => {
-                step.diff = diff.then(|| Diff::between(&walk.before, &after, Vec::new()));
+                step.diff = diff.then(|| {
+                    Diff::between(&walk.before, &after, Vec::new(), &Setting::of(walk.case, &pending.release))
+                });
                 walk.plan.images.extend(mirror::images(&hop.bundle, &after, &related_images));
                 walk.pass(&after);
             }
@@ -185,12 +210,21 @@ impl<'a> Examiner<'a> {
             );
             refused = refused.or(problem.map(|problem| prepared.draft.explain(problem)));
         }
+        let open = findings.iter().filter(|judged| judged.effect == Effect::Depends).count();
+        if open > 0 && self.depth.strict {
+            let count = output::count(open, "CRD change");
+            walk.plan
+                .warnings
+                .push(format!("not checked: whether {count} of {version} would hurt the objects that exist by then"));
+        }
         let warnings = prepared.notices.iter().filter(|it| it.is_warning && it.reason != "OutsideDefaultChannel");
         walk.plan.warnings.extend(warnings.map(|notice| notice.message.clone()));
         let Some(step) = walk.plan.steps.get_mut(listed) else { return Ok(()) };
         step.refused = step.refused.take().or(refused.map(|problem| problem.to_string()));
         step.requirements = needed;
-        step.diff = self.depth.diff.then(|| Diff::between(&walk.before, &after, findings));
+        step.diff = self.depth.diff.then(|| {
+            Diff::between(&walk.before, &after, findings, &Setting::of(walk.case, &prepared.draft.step.release))
+        });
         walk.rehearsal.finish(&prepared);
         walk.before = after;
         Ok(())

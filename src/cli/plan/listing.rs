@@ -104,6 +104,15 @@ struct Message<'a> {
 }
 
 impl Plan {
+    /// Notes what could not be checked. A strict plan does not pass without it.
+    pub fn lacks(&mut self, cause: String, is_strict: bool) {
+        if is_strict && self.failure.is_none() {
+            self.failure = Some(cause);
+        } else {
+            self.warnings.push(cause);
+        }
+    }
+
     /// Drops the warnings and, `for_programs`, all but the bundle, version and edge of each approved hop.
     pub fn make_brief(&mut self, for_programs: bool) {
         self.warnings.clear();

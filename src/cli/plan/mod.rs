@@ -16,14 +16,20 @@ use super::rehearsal::RenderArgs;
 use examine::{Depth, Examiner};
 use listing::Listing;
 
+const UNKNOWN_START: &str = "there is no cluster and no installed version, so this was checked as a first install; \
+                             pass --installed for an upgrade, or --first-install if that is meant";
+
 #[derive(clap::Args)]
 pub struct Args {
     /// The package to install or upgrade
     #[arg(long, value_name = "NAME", required_unless_present_any = ["extension", "files"])]
     package: Option<String>,
-    /// Plan the ClusterExtensions in these files, or on stdin for -
-    #[arg(long = "filename", short, value_name = "FILE", num_args = 1.., conflicts_with_all = ["package", "extension"])]
+    /// Plan the ClusterExtensions in these files and folders, or on stdin for -
+    #[arg(long = "filename", short, value_name = "PATH", num_args = 1.., conflicts_with_all = ["package", "extension"])]
     files: Vec<PathBuf>,
+    /// With no cluster and no known version, a first install is meant. Without this, --strict then fails
+    #[arg(long, conflicts_with_all = ["extension", "installed", "installed_bundle"])]
+    first_install: bool,
     #[command(flatten)]
     depth: Depth,
     /// Output format
@@ -38,7 +44,7 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<ExitCode, Error> {
     let (pull, from_files) = (&args.query.catalogs.pull, !args.files.is_empty());
     let cases = match from_files {
-        true => args.query.load_files(&args.files, &args.rendering).await?,
+        true => args.query.load_files(&args.files, &args.rendering, args.depth.strict).await?,
         false => vec![args.query.load(args.package.as_deref(), &args.rendering).await?],
     };
     let mut previews = Vec::new();
@@ -48,7 +54,10 @@ pub async fn run(args: Args) -> Result<ExitCode, Error> {
     let mut examiner = Examiner::new(args.depth, &args.rendering, pull, &previews);
     let mut plans = Vec::new();
     for (case, preview) in &previews {
-        let plan = examiner.examine(case, preview).await;
+        let mut plan = examiner.examine(case, preview).await;
+        if from_files && !args.first_install && case.live.is_none() && case.record.running().is_none() {
+            plan.lacks(UNKNOWN_START.to_owned(), args.depth.strict);
+        }
         if let Some(obstacle) = plan.obstacle.as_ref().filter(|_| !from_files && plan.steps.is_empty()) {
             return Err(obstacle.clone().into());
         }

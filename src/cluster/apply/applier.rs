@@ -1,5 +1,6 @@
 //! Who reads and writes for one extension.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -26,6 +27,8 @@ pub struct Applier<'a> {
     pub(super) spec: &'a ClusterExtensionSpec,
     /// Knows who else holds an object. A command that only reads has none.
     pub(super) store: Option<&'a Store>,
+    /// For a command that only reads: namespaces that need not exist yet.
+    pub(super) coming_namespaces: Option<&'a BTreeSet<String>>,
 }
 
 impl<'a> Applier<'a> {
@@ -34,11 +37,15 @@ impl<'a> Applier<'a> {
         let owner = Owner { extension, package: spec.package() };
         let writer =
             account.as_ref().map_or_else(|| cluster.clone(), |key| cluster.impersonating(&key.namespace, &key.name));
-        Self { reader: cluster, writer, account, watches, owner, spec, store: None }
+        Self { reader: cluster, writer, account, watches, owner, spec, store: None, coming_namespaces: None }
     }
 
     pub fn among(self, store: &'a Store) -> Self {
         Self { store: Some(store), ..self }
+    }
+
+    pub fn expecting(self, namespaces: &'a BTreeSet<String>) -> Self {
+        Self { coming_namespaces: Some(namespaces), ..self }
     }
 
     pub fn reader(&self) -> &Cluster {

@@ -10,6 +10,7 @@ pub async fn check_namespaces(applier: &Applier<'_>, namespace: &str, watched: &
     let names: BTreeSet<&str> = watched.split(',').chain([namespace]).filter(|name| !name.is_empty()).collect();
     for name in names {
         let state = match applier.reader.metadata(&ObjectKey::new("", "Namespace", "", name)).await? {
+            None if applier.coming_namespaces.is_some_and(|coming| coming.contains(name)) => continue,
             None => "does not exist",
             Some(namespace) if namespace.deletion_timestamp.is_some() => "is being deleted",
             Some(_) => continue,

@@ -3,6 +3,7 @@
 //! One watch keeps the view of labels, priorities and availability current. Each catalog has a task of its own for
 //! its content and status, so a stalled registry delays neither that view nor another catalog.
 
+mod access;
 mod certificate;
 mod options;
 mod reconcile;

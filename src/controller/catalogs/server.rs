@@ -8,7 +8,7 @@ use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 
 use super::certificate::Certificate;
-use super::{Catalogs, Error, Options};
+use super::{Catalogs, Error, Options, access};
 use crate::controller::{Shared, listen};
 use crate::registry::catalog::{connections, http};
 
@@ -22,7 +22,9 @@ pub(super) async fn start(options: &Options, shared: &Shared, catalogs: &Catalog
     if let Some(address) = &options.catalog_listen {
         let tcp: TcpListener = listen(address).await?;
         let catalogs = catalogs.clone();
-        let router = http::router(move |name| catalogs.clone().look_up(name));
+        // All clients share one lane, so that their tokens cannot crowd out the reconciles.
+        let lane = shared.cluster.in_own_lane();
+        let router = http::router(move |name, token| access::look_up(catalogs.clone(), lane.clone(), name, token));
         let certificate = match (&options.catalog_tls_cert, &options.catalog_tls_key) {
             (Some(chain), Some(key)) => Some(Certificate::from_files(chain, key).map_err(Error::Tls)?),
             _ => options.catalog_tls_service.as_ref().map(|service| Certificate::built_in(service, shared)),

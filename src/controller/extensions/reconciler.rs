@@ -108,7 +108,10 @@ impl Extensions {
             return Ok(());
         }
         let problems = report.advanced.problem.iter().chain(&report.maintained.problem);
-        problems.filter(|problem| problem.may_pass()).for_each(|problem| tracing::warn!("{problem}"));
+        for problem in problems.filter(|problem| problem.may_pass()) {
+            let private = plan::private_values(&extension.spec, report.record.as_ref());
+            tracing::warn!("{}", private.mask_quoted(&problem.to_string()));
+        }
         let metadata = json!({"name": extension.metadata.name, "resourceVersion": extension.metadata.resource_version});
         let object =
             json!({"apiVersion": api::VERSION, "kind": "ClusterExtension", "metadata": metadata, "status": status});
@@ -134,6 +137,7 @@ fn gauges(extension: &ClusterExtension, report: &Report) -> ExtensionGauges {
         package: extension.spec.package().to_owned(),
         installed_version: status.and_then(|status| Some(status.install.as_ref()?.bundle.version.clone())),
         ready: holding(Type::Ready).is_some(),
+        stalled: holding(Type::Stalled).is_some(),
         deprecated: holding(Type::Deprecated).is_some(),
         upgrade_waiting: holding(Type::UpgradeAvailable).map(|condition| condition.reason.clone()),
         step_failed: matches!(report.advanced.standing, Standing::Failed(_) | Standing::RolledBack(_)),

@@ -6,6 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::decide::base::text;
+
 /// What is installed, where it is going, and why it is not there yet.
 #[derive(KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -40,7 +42,7 @@ pub struct WayOut {
 impl WayOut {
     /// `spec` is a merge patch for the spec.
     pub fn new(to: impl Into<String>, spec: Value) -> Self {
-        Self { to: to.into(), patch: json!({"spec": spec}).to_string() }
+        Self { to: text::printable(&to.into()), patch: text::escape_json(&json!({"spec": spec}).to_string()) }
     }
 
     /// `filter` is a merge patch for `spec.source.catalog`.

@@ -7,6 +7,7 @@ pub mod conditions;
 mod extension;
 mod extension_status;
 mod rules;
+mod violations;
 pub mod window;
 
 pub use catalog::{
@@ -21,8 +22,8 @@ pub use extension::{
 };
 pub use extension_status::{BundleId, ClusterExtensionStatus, InstallStatus, UpgradeStatus, WayOut};
 use kube::CustomResourceExt;
-pub use rules::violations;
 use serde_json::Value;
+pub use violations::violations;
 
 use crate::decide::base::object::{self, ObjectKey};
 

@@ -1,13 +1,9 @@
 //! CEL rules that the API server checks before ratline sees a resource.
 
 use kube::core::Rule;
-use regex::Regex;
-use serde_json::Value;
-
-use crate::decide::base::object;
 
 const MAX_NAME: usize = 63;
-const LABEL: &str = "[a-z0-9]([-a-z0-9]*[a-z0-9])?";
+pub(super) const LABEL: &str = "[a-z0-9]([-a-z0-9]*[a-z0-9])?";
 const NUMBER: &str = "0|[1-9][0-9]*";
 const IDENTIFIERS: &str = "[0-9A-Za-z-]+([.][0-9A-Za-z-]+)*";
 
@@ -72,37 +68,4 @@ pub(super) fn image_tag_or_digest() -> Rule {
         "must end with a digest or a tag: a tag has at most 127 word characters, dots and dashes; \
          a digest has an algorithm and at least 32 hex digits",
     )
-}
-
-/// The strings of a resource that are too long for its CRD, or fail one of the patterns above. It needs no cluster.
-pub fn violations(crd: &Value, resource: &Value) -> Vec<String> {
-    let mut found: Vec<String> = Vec::new();
-    if resource["kind"] == "ClusterExtension" && object::text(resource, "/metadata/name").len() > MAX_NAME {
-        found.push(format!("metadata.name: it may have at most {MAX_NAME} characters"));
-    }
-    let mut open = vec![(String::new(), &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"], resource)];
-    while let Some((path, schema, value)) = open.pop() {
-        let below = |key: &str| if path.is_empty() { key.to_owned() } else { format!("{path}.{key}") };
-        match value {
-            Value::Object(fields) => {
-                open.extend(fields.iter().map(|(key, field)| (below(key), &schema["properties"][key], field)));
-            }
-            Value::Array(items) => open.extend(items.iter().map(|item| (path.clone(), &schema["items"], item))),
-            Value::String(text) => {
-                let most = schema["maxLength"].as_u64().filter(|most| text.chars().count() as u64 > *most);
-                found.extend(most.map(|most| format!("{path}: it may have at most {most} characters")));
-                let failed = object::items(schema, "/x-kubernetes-validations")
-                    .iter()
-                    .filter(|rule| pattern(object::text(rule, "/rule")).is_some_and(|pattern| !pattern.is_match(text)));
-                found.extend(failed.map(|rule| format!("{path}: {}", object::text(rule, "/message"))));
-            }
-            _ => {}
-        }
-    }
-    found
-}
-
-/// The pattern of a rule that [`matches`] made.
-fn pattern(rule: &str) -> Option<Regex> {
-    Regex::new(rule.strip_prefix("self.matches(r'")?.strip_suffix("')")?).ok()
 }

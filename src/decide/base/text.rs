@@ -13,11 +13,31 @@ const NOISE: [&str; 6] = [
     "tcp connect error: ",
 ];
 
-/// `text` with control characters and bidirectional overrides spelled out, so that it cannot steer a terminal.
+/// Whether it is a control character or a bidirectional override.
+pub fn steers_terminal(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// JSON of the same meaning, in which no character [`steers_terminal`]. JSON itself escapes only those below a space.
+pub fn escape_json(json: &str) -> String {
+    let mut out = String::with_capacity(json.len());
+    for c in json.chars() {
+        // A YAML reader would break a line at the first two of these, and refuse the others.
+        let upsets_yaml = matches!(c, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
+        if c > ' ' && (steers_terminal(c) || upsets_yaml) {
+            out += &format!("\\u{:04x}", u32::from(c));
+        } else {
+            out.push(c);
+        }
+    }
+    out
+}
+
+/// `text` with each character that [`steers_terminal`] spelled out.
 pub fn printable(text: &str) -> String {
     let mut out = String::with_capacity(text.len());
     for c in text.chars() {
-        if c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+        if steers_terminal(c) {
             out.extend(c.escape_default());
         } else {
             out.push(c);

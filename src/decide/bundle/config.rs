@@ -22,6 +22,8 @@ const NEWER_FIELDS: [&str; 2] = ["fileKeyRef", "podCertificate"];
 const MAX_WATCHED: usize = 200;
 /// Of `patches`, and of `ignore`. Each entry is tried on every object.
 const MAX_ENTRIES: usize = 200;
+/// Far more than any setting needs, and less than the depth at which a resource is [cut off](crate::decide::base::document::shallow).
+const MAX_DEPTH: usize = 64;
 const QUANTITY_SUFFIXES: [&str; 15] = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei", "n", "u", "m", "k", "M", "G", "T", "P", "E"];
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -56,6 +58,11 @@ impl fmt::Display for ConfigError {
 
 impl Config {
     pub fn parse(inline: Option<&Value>) -> Result<Self, ConfigError> {
+        if inline.is_some_and(|inline| is_deeper(inline, MAX_DEPTH)) {
+            return Err(ConfigError::one(format!(
+                "spec.config.inline is nested more than {MAX_DEPTH} deep; correct it"
+            )));
+        }
         let mut config = Self::default();
         let mut check = Check { problems: Vec::new() };
         for (field, value) in check.fields("spec.config.inline", inline.unwrap_or(&Value::Null)) {
@@ -224,6 +231,14 @@ impl Check {
                 }
             }
         }
+    }
+}
+
+fn is_deeper(value: &Value, depth: usize) -> bool {
+    match value {
+        Value::Object(fields) => depth == 0 || fields.values().any(|field| is_deeper(field, depth - 1)),
+        Value::Array(items) => depth == 0 || items.iter().any(|item| is_deeper(item, depth - 1)),
+        _ => false,
     }
 }
 

@@ -6,6 +6,7 @@ use serde_json::Value;
 use super::Refused;
 use crate::decide::api::ClusterExtensionSpec;
 use crate::decide::base::object::ObjectKey;
+use crate::decide::bundle::customize::private::PrivateValues;
 use crate::decide::check::{Problem, ProblemKind};
 use crate::decide::record::{Outsiders, Record, Release, RolledBack, Step, StepKind, StepOutcome, Trial, digest};
 use crate::decide::resolve::Hop;
@@ -92,7 +93,8 @@ impl Draft {
     }
 
     /// A problem with this step as the status tells it.
-    pub fn explain(&self, problem: Problem) -> Problem {
+    pub fn explain(&self, mut problem: Problem) -> Problem {
+        problem.cause = PrivateValues::of(&self.step.release.config).mask_quoted(&problem.cause);
         // OLM v1 names no bundle for these, since they are about the spec.
         let is_about_spec = problem.kind == ProblemKind::InvalidConfiguration
             && (self.hop().is_none() || self.step.kind == StepKind::Install);

@@ -46,9 +46,9 @@ pub use pipeline::{
 };
 pub use planner::{Action, Planner};
 pub use preview::{Preview, Previewed, preview};
-pub use report::{Advanced, Maintained, Report, Wake};
+pub use report::{Advanced, Maintained, Report, Wake, tells_only_of_gate};
 pub use route::{Hold, Route, Turn, request, request_in};
-pub use situation::{Facts, Health, Refused, Situation};
+pub use situation::{Facts, Health, Refused, Situation, private_values};
 pub use sources::{CatalogTerms, NoSources, Sources, select};
 pub use standing::Standing;
 pub use status::status;

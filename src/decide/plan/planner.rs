@@ -4,7 +4,10 @@ use k8s_openapi::jiff::SignedDuration;
 
 use super::program::DefaultOperands;
 use super::trial::{self, Verdict};
-use super::{Draft, Facts, Gate, GateKind, Health, Move, Route, Situation, Standing, Turn, gate, hold, notes, route};
+use super::{
+    Draft, Facts, Gate, GateKind, Health, Move, Route, Situation, Standing, Turn, gate, hold, notes, private_values,
+    route,
+};
 use crate::decide::api::OnFailure;
 use crate::decide::base::{text, version};
 use crate::decide::check::ProblemKind;
@@ -181,7 +184,8 @@ impl<'a> Planner<'a> {
                 message += " It is not rolled back, because it adds conversion to a CRD or changes a storage version.";
             }
             OnFailure::Rollback if is_reversible && facts.refused.back.is_none() => {
-                let (spec, cause) = (digest::of_attempt(spec), text::shorten(cause, 2048));
+                let cause = text::shorten(&private_values(spec, Some(record)).mask_quoted(cause), 2048);
+                let spec = digest::of_attempt(spec);
                 let failed = RolledBack { name, version, image, spec, cause };
                 return self.begin(Move::Back(Some(failed)), facts).unwrap_or(Action::Stay(Standing::Stuck));
             }

@@ -55,6 +55,8 @@ pub struct Advanced {
     pub outlook: (Reason, String),
     pub deprecations: Option<Deprecations>,
     pub ways_out: Vec<WayOut>,
+    /// A way out that can only be told in words.
+    pub note: Option<String>,
     pub wake: Wake,
 }
 
@@ -92,6 +94,7 @@ impl Default for Advanced {
             outlook: outlook::unknown(),
             deprecations: None,
             ways_out: Vec::new(),
+            note: None,
             wake: Wake::default(),
         }
     }
@@ -136,6 +139,7 @@ impl Advanced {
             hops: planner.route.all_hops().cloned().collect(),
             deprecations: deprecations(planner),
             ways_out: ways_out::of(&standing, planner, facts),
+            note: ways_out::private_config(&standing, planner, facts),
             outlook,
             standing,
             wake,
@@ -197,6 +201,16 @@ fn unknown_operand(standing: &Standing, planner: &Planner, facts: &Facts) -> Opt
     operands::check(planner.situation.spec.operands(), kinds).err().map(Problem::from)
 }
 
+const OUTSIDE_RANGE: &str = " is installed, which is outside ";
+const NOTHING_INSTALLED: &str = "nothing is installed, and ";
+
+/// Whether a message of `Progressing` opens with what [`unsatisfied`] says. A fault would come before that, and notes
+/// come after it.
+pub fn tells_only_of_gate(message: &str) -> bool {
+    let after_version = message.trim_start_matches(|c: char| c != ' ');
+    after_version.starts_with(OUTSIDE_RANGE) || message.starts_with(NOTHING_INSTALLED)
+}
+
 /// Behind a gate, the spec counts as reached only if its range holds what is installed.
 fn unsatisfied(standing: &Standing, Planner { situation, route }: &Planner) -> Option<Problem> {
     let Standing::Gated(gate) = standing else { return None };
@@ -208,12 +222,9 @@ fn unsatisfied(standing: &Standing, Planner { situation, route }: &Planner) -> O
     let state = match (&situation.record.installed, &request.range) {
         (Some(installed), _) if request.allows(&installed.version) => return None,
         (Some(installed), Some(range)) => {
-            format!("{} is installed, which is outside {:?}", installed.version, range.to_string())
+            format!("{}{OUTSIDE_RANGE}{:?}", installed.version, range.to_string())
         }
-        _ => format!(
-            "nothing is installed, and {} waits",
-            route.hops.iter().chain(&route.unapproved).next()?.bundle.version
-        ),
+        _ => format!("{NOTHING_INSTALLED}{} waits", route.hops.iter().chain(&route.unapproved).next()?.bundle.version),
     };
     Some(Problem::fault(format!("{state}; {}", gate.message)))
 }

@@ -5,6 +5,7 @@ use k8s_openapi::jiff::Timestamp;
 use super::Sources;
 use crate::decide::api::ClusterExtensionSpec;
 use crate::decide::base::version::Version;
+use crate::decide::bundle::customize::private::PrivateValues;
 use crate::decide::check::Problem;
 use crate::decide::fleet::neighbours::Neighbours;
 use crate::decide::plan::program::Observed;
@@ -19,6 +20,12 @@ pub struct Situation<'a> {
     pub neighbours: &'a Neighbours,
     /// The cluster's version, if it is known.
     pub kubernetes: Option<&'a Version>,
+}
+
+/// Those of the spec's config, and of the configs in the record.
+pub fn private_values(spec: &ClusterExtensionSpec, record: Option<&Record>) -> PrivateValues {
+    let recorded = record.into_iter().flat_map(Record::releases).filter_map(|release| release.config.as_ref());
+    PrivateValues::of(recorded.chain(spec.inline_config()))
 }
 
 /// What has been seen of the cluster and the registry.

@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use k8s_openapi::jiff::Timestamp;
 
 use super::notice::Notice;
-use super::{Health, Report, Standing};
+use super::{Health, Report, Standing, private_values};
 use crate::decide::api::conditions::{Reason, Statement, Status, Type};
 use crate::decide::api::{BundleId, ClusterExtension, ClusterExtensionStatus, InstallStatus, UpgradeStatus};
 use crate::decide::check::requirements::explain;
@@ -17,7 +17,11 @@ const PATH_SHOWN: usize = 20;
 pub fn status(extension: &ClusterExtension, report: &Report, now: Timestamp) -> ClusterExtensionStatus {
     let old = extension.status.clone().unwrap_or_default();
     let observed_generation = extension.metadata.generation;
-    let stamp = |statement: Statement| statement.condition(&old.conditions, observed_generation, now);
+    let private = private_values(&extension.spec, report.record.as_ref());
+    let stamp = |statement: Statement| {
+        let message = private.mask_quoted(&statement.message);
+        Statement { message, ..statement }.condition(&old.conditions, observed_generation, now)
+    };
     let (progressing, available) = (progressing(report), available(report));
     let ready = ready(&progressing, &available);
     let stalled = stalled(report, &progressing);
@@ -80,7 +84,11 @@ fn progressing(report: &Report) -> Statement {
     let all = lead.map(str::to_owned).into_iter().chain(problems.map(Problem::to_string));
     let mut parts: Vec<String> = Vec::new();
     let left_out = report.record.as_ref().and_then(Record::running).and_then(Notice::of_left_out_subjects);
-    for part in all.chain(report.maintained.notes.iter().cloned()).chain(left_out.map(|notice| notice.message)) {
+    for part in all
+        .chain(report.advanced.note.clone())
+        .chain(report.maintained.notes.iter().cloned())
+        .chain(left_out.map(|notice| notice.message))
+    {
         if !parts.iter().any(|said| said.contains(&part)) {
             parts.push(part);
         }

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Facts, Health, Planner, Route, Situation, Standing, Turn};
 use crate::decide::api::{CatalogFilter, OnFailure, UpgradeConstraintPolicy, WayOut, marks};
 use crate::decide::base::version::{self, Version, pin};
+use crate::decide::base::{object, text};
+use crate::decide::bundle::customize::private::PrivateValues;
 use crate::decide::check::ProblemKind;
 use crate::decide::record::{Record, Step, StepKind};
 
@@ -96,19 +98,47 @@ fn stay(planner: &Planner) -> Option<WayOut> {
     (!is_one_way(record)).then(|| WayOut::new(format!("stay on {version}"), patch))
 }
 
-/// The config of the installed release, if the spec has another. A merge patch needs a null for each field to remove.
-fn former_config(planner: &Planner) -> Option<WayOut> {
+/// The merge patch for `spec.config` that brings back the installed release's, if the spec has another. It has a null
+/// for each field to remove.
+fn config_patch(planner: &Planner) -> Option<Value> {
     let Situation { spec, record, .. } = planner.situation;
     let former = record.installed.as_ref().and_then(|installed| installed.config.as_ref());
-    let config = match (former, spec.inline_config()) {
-        (former, present) if former == present => return None,
-        (None, _) => json!(null),
+    match (former, spec.inline_config()) {
+        (former, present) if former == present => None,
+        (None, _) => Some(Value::Null),
         (Some(former), present) => {
-            json!({"configType": "Inline", "inline": crate::decide::base::object::merge_patch(present.unwrap_or(&json!({})), former)})
+            Some(json!({"configType": "Inline", "inline": object::merge_patch(present.unwrap_or(&json!({})), former)}))
         }
-    };
-    let to = if former.is_some() { "go back to the config that ran last" } else { "drop the config" };
+    }
+}
+
+/// That patch, unless it would quote a value that may be a secret.
+fn former_config(planner: &Planner) -> Option<WayOut> {
+    let config = config_patch(planner).filter(|config| PrivateValues::of([&config["inline"]]).is_empty())?;
+    let to = if config.is_null() { "drop the config" } else { "go back to the config that ran last" };
     Some(WayOut::new(to, json!({"config": config})))
+}
+
+/// Where the config that ran last differs, if going back to it may help and cannot be offered as a patch.
+pub(super) fn private_config(standing: &Standing, planner: &Planner, facts: &Facts) -> Option<String> {
+    let is_invalid = facts.refused.first().is_some_and(|problem| problem.kind == ProblemKind::InvalidConfiguration);
+    let may_help = is_invalid || matches!(standing, Standing::Failed(_) | Standing::RolledBack(_));
+    if !may_help || former_config(planner).is_some() {
+        return None;
+    }
+    let paths = text::list(paths("spec.config.inline", &config_patch(planner)?["inline"]), ", ", 10);
+    Some(format!(
+        "To go back to the config that ran last, undo the edits of {paths}. Their values are not shown, as they may be secret"
+    ))
+}
+
+fn paths(path: &str, patch: &Value) -> Vec<String> {
+    match patch {
+        Value::Object(fields) => {
+            fields.iter().flat_map(|(name, field)| paths(&format!("{path}.{name}"), field)).collect()
+        }
+        _ => vec![path.to_owned()],
+    }
 }
 
 /// The best version below a first install that has failed.

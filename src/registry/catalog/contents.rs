@@ -39,6 +39,12 @@ pub(super) struct Index {
     pub(super) runs: Vec<Run>,
     /// Packages with a document that is not well formed on its own.
     pub(super) suspects: BTreeSet<Arc<str>>,
+    /// Of a folder: the path of each file, and where its lines end.
+    #[serde(skip)]
+    pub(super) files: Vec<(String, u64)>,
+    /// Whether it was pulled with credentials. An older release did not note that.
+    #[serde(default)]
+    pub(super) needed_login: Option<bool>,
 }
 
 pub(super) struct Contents {
@@ -138,8 +144,7 @@ impl Writer {
         self.out.into_inner().map(CrcWriter::into_inner).map_err(|error| Fault::Disk(error.into_error()))
     }
 
-    pub(super) fn finish(mut self, runs: Vec<Run>, suspects: BTreeSet<Arc<str>>) -> Result<Contents, Fault> {
-        let index = Index { runs, suspects };
+    pub(super) fn finish(mut self, index: Index) -> Result<Contents, Fault> {
         let seal = || -> io::Result<File> {
             serde_json::to_writer(&mut self.out, &index)?;
             self.out.write_all(&self.size.to_le_bytes())?;

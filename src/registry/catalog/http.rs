@@ -20,6 +20,7 @@ use tower_http::compression::{CompressionLayer, CompressionLevel};
 use super::{Catalog, Filter};
 use crate::registry::image::blocking;
 
+const PRIVATE: &str = "this catalog was pulled with credentials; send a bearer token that may get its ClusterCatalog\n";
 const CHUNK_BYTES: u64 = 128 << 10;
 const SMALL_CHUNK_BYTES: u64 = 16 << 10;
 /// What fits one packet is not worth compressing.
@@ -47,19 +48,30 @@ pub(crate) struct Served {
 pub(crate) enum Lookup {
     Unknown,
     NotLoaded,
+    /// The catalog is private, and the request has no valid token.
+    Unauthenticated,
+    Forbidden,
+    /// The catalog is private, and the API server did not say who may read it.
+    Unverified,
     Found(Served),
 }
 
+/// `look_up` is given the catalog's name and the request's bearer token.
 pub(crate) fn router<Found: Future<Output = Lookup> + Send + 'static>(
-    look_up: impl Fn(String) -> Found + Clone + Send + Sync + 'static,
+    look_up: impl Fn(String, Option<String>) -> Found + Clone + Send + Sync + 'static,
 ) -> Router {
     let answer = move |name: String, filter: Filter, request: HeaderMap| async move {
-        match look_up(name).await {
+        match look_up(name, bearer_token(&request)).await {
             Lookup::Found(served) => respond(served, filter, &request).await.unwrap_or_else(|error| {
                 tracing::warn!(%error, "cannot read a cached catalog");
                 not_loaded()
             }),
             Lookup::NotLoaded => not_loaded(),
+            Lookup::Unauthenticated => {
+                (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")], PRIVATE).into_response()
+            }
+            Lookup::Forbidden => (StatusCode::FORBIDDEN, PRIVATE).into_response(),
+            Lookup::Unverified => unavailable("the token cannot be checked at the moment\n"),
             Lookup::Unknown => (StatusCode::NOT_FOUND, "no such catalog is available\n").into_response(),
         }
     };
@@ -75,11 +87,21 @@ pub(crate) fn router<Found: Future<Output = Lookup> + Send + 'static>(
         )
 }
 
+fn bearer_token(request: &HeaderMap) -> Option<String> {
+    let (scheme, token) = request.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    (scheme.eq_ignore_ascii_case("bearer") && !token.trim().is_empty()).then(|| token.trim().to_owned())
+}
+
 fn not_loaded() -> Response {
-    (StatusCode::SERVICE_UNAVAILABLE, [(header::RETRY_AFTER, "1")], "the catalog is not loaded yet\n").into_response()
+    unavailable("the catalog is not loaded yet\n")
+}
+
+fn unavailable(why: &'static str) -> Response {
+    (StatusCode::SERVICE_UNAVAILABLE, [(header::RETRY_AFTER, "1")], why).into_response()
 }
 
 async fn respond(Served { catalog, modified }: Served, filter: Filter, request: &HeaderMap) -> io::Result<Response> {
+    // HTTP says to ignore a date or a range that does not parse.
     let date = |name: HeaderName| httpdate::parse_http_date(request.get(name)?.to_str().ok()?).ok();
     let last_modified = [(header::LAST_MODIFIED, httpdate::fmt_http_date(modified))];
     // There are no entity tags, so only `*` matches one. A condition on tags overrides its counterpart on dates.

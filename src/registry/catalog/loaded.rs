@@ -1,6 +1,6 @@
 //! A catalog that has been spooled to disk, read a package at a time.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io::{self, BufRead};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -102,7 +102,7 @@ impl Catalog {
         Ok(Some(package))
     }
 
-    /// A package that meets a need for an API or a package.
+    /// A package that meets a need for an API or a package. It is only a hint, so what cannot be read gives none.
     pub fn meeting(&self, need: &Need) -> Option<String> {
         match need {
             Need::Api(api) => self.provider(api),
@@ -197,7 +197,40 @@ impl Catalog {
                 .map_err(Error::Cache)?;
         }
         added?;
-        Ok(builder.finish()?)
+        let mut package = builder.finish()?;
+        if !package.duplicates.is_empty() {
+            let rivals = self.defined_in_several_files(name).map_err(Error::Cache)?;
+            for what in &mut package.duplicates {
+                if let Some(files) = rivals.get(what) {
+                    *what += &format!(", in {files},");
+                }
+            }
+        }
+        Ok(package)
+    }
+
+    /// Those of a package's objects that several files of a folder define, each as `SCHEMA NAME` with those files.
+    pub fn defined_in_several_files(&self, package: &str) -> io::Result<BTreeMap<String, String>> {
+        let files: &[(String, u64)] = &self.contents.index.files;
+        let mut homes: BTreeMap<String, BTreeSet<&str>> = BTreeMap::new();
+        let mut scanner = Scanner::default();
+        for run in self.runs_of(package).filter(|run| files.len() > 1 && &*run.schema != "olm.deprecations") {
+            self.each_line(run, |start, line| {
+                // Every line has been scanned once already, when it was written.
+                if scanner.scan(line, usize::MAX).is_ok() {
+                    let file = files.get(files.partition_point(|(_, end)| *end <= start));
+                    let what = format!("{} {}", run.schema, scanner.head.name);
+                    homes.entry(what).or_default().extend(file.map(|(path, _)| path.as_str()));
+                }
+            })?;
+        }
+        let several = homes.into_iter().filter(|(_, files)| files.len() > 1);
+        Ok(several.map(|(what, files)| (what, text::list(files, " and ", 5))).collect())
+    }
+
+    /// Whether it was pulled with credentials; `None` if an older release has cached it.
+    pub(crate) fn needed_login(&self) -> Option<bool> {
+        self.contents.index.needed_login
     }
 
     fn fault(&self, name: &str) -> Option<String> {

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::Error;
-use super::contents::{Contents, GRAPH_SCHEMAS, Run, Writer};
+use super::contents::{Contents, GRAPH_SCHEMAS, Index, Run, Writer};
 use super::ignores::{self, Ignores};
 use super::scan::{Head, Scanner, Stop};
 use super::window::{Growth, Window};
@@ -46,6 +46,9 @@ pub(super) struct Spool {
     buffer: Vec<u8>,
     scanner: Scanner,
     workers: Workers,
+    pub(super) needed_login: bool,
+    /// Note which file each line came from. An image may have too many for that.
+    notes_files: bool,
 }
 
 impl Spool {
@@ -59,6 +62,8 @@ impl Spool {
             buffer: Vec::new(),
             scanner: Scanner::default(),
             workers: Workers::new(limits),
+            needed_login: false,
+            notes_files: false,
         })
     }
 
@@ -198,10 +203,15 @@ impl Spool {
             ignores.add(path, file.as_ref().map_or("", |file| &self.files[*file].patterns))?;
         }
         let (mut runs, mut suspects): (Vec<Run>, BTreeSet<Arc<str>>) = Default::default();
+        let mut ends: Vec<(String, u64)> = Vec::new();
         for (path, file) in files.into_iter().filter(|(path, _)| !ignores.exclude(path)) {
             let file: &Spooled = &self.files[file?];
             if let Some((line, cause)) = &file.fault {
                 return Err(Error::File { path: path.to_owned(), line: *line, cause: cause.clone() });
+            }
+            if self.notes_files {
+                let size: u64 = file.runs.iter().map(|run| run.bytes.end - run.bytes.start).sum();
+                ends.push((path.display().to_string(), ends.last().map_or(0, |(_, end)| *end) + size));
             }
             runs.extend(file.runs.iter().cloned());
             suspects.extend(file.suspects.iter().cloned());
@@ -220,11 +230,12 @@ impl Spool {
             run.bytes.end = if same { next.bytes.end } else { run.bytes.end };
             same
         });
-        Ok(self.writer.finish(runs, suspects)?)
+        Ok(self.writer.finish(Index { runs, suspects, files: ends, needed_login: Some(self.needed_login) })?)
     }
 
     /// The catalog in a folder, or in a single file.
     pub(super) fn read_folder(mut self, root: &Path) -> Result<Contents, Error> {
+        self.notes_files = true;
         let unreadable = |path: &Path, cause: io::Error| Error::Read { path: path.to_owned(), cause };
         let (mut files, mut ignores): (Vec<(PathBuf, usize)>, Ignores) = Default::default();
         let mut pending = vec![root.to_owned()];

@@ -20,6 +20,8 @@ pub enum Cause {
     SlashComment,
     #[error("a no-break space (U+00A0) is no white space in JSON or YAML; type a plain space")]
     NoBreakSpace,
+    #[error("the key {0:?} is repeated; if a second object begins here, put a line with --- before it")]
+    RepeatedKey(String),
     #[error("the document is larger than {0} bytes; raise --max-document-bytes")]
     Size(u64),
     #[error("the document is nested more than {0} deep; raise --max-depth")]

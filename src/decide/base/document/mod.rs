@@ -10,6 +10,7 @@ mod json;
 mod list;
 mod reader;
 mod scalar;
+mod shallow;
 #[cfg(test)]
 mod tests;
 mod yaml;
@@ -17,4 +18,5 @@ mod yaml;
 pub use error::{Cause, Error};
 pub use list::unlist;
 pub(crate) use reader::Reader;
-pub use reader::{parse, to_yaml};
+pub use reader::{parse, parse_objects, to_yaml};
+pub use shallow::shallow;

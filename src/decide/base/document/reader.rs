@@ -4,27 +4,39 @@ use serde_json::Value;
 
 use super::budget::Budget;
 use super::error::{Cause, Error, line_at};
-use super::{json, yaml};
+use super::json;
+use super::yaml::{self, TopKeys};
 use crate::decide::base::limits::Limits;
+use crate::decide::base::text;
 
 /// The documents of a JSON stream or a YAML file, without the empty ones.
 pub fn parse(bytes: &[u8], limits: &Limits) -> Result<Vec<Value>, Error> {
     Reader::new(limits).parse(bytes)
 }
 
+/// [`parse`] for files that people write, in which a missing `---` would let one object silently replace another.
+pub fn parse_objects(bytes: &[u8], limits: &Limits) -> Result<Vec<Value>, Error> {
+    Reader { top_keys: TopKeys::Unique, ..Reader::new(limits) }.parse(bytes)
+}
+
 /// One YAML document, quoted so that YAML 1.1 and 1.2 readers agree on it.
 pub fn to_yaml(value: &Value) -> Result<String, Error> {
-    serde_saphyr::to_string(value).map_err(|error| Error { line: 1, cause: Cause::Yaml(error.to_string()) })
+    let yaml =
+        serde_saphyr::to_string(value).map_err(|error| Error { line: 1, cause: Cause::Yaml(error.to_string()) })?;
+    // Outside of quotes YAML has no escapes. JSON has, and is YAML too.
+    let is_printable = !yaml.contains(|c: char| c != '\n' && text::steers_terminal(c));
+    Ok(if is_printable { yaml } else { text::escape_json(&format!("{value:#}\n")) })
 }
 
 /// Reads several files on one budget, so that many small ones cannot together take more memory than one may.
 pub(crate) struct Reader<'a> {
     budget: Budget<'a>,
+    top_keys: TopKeys,
 }
 
 impl<'a> Reader<'a> {
     pub(crate) fn new(limits: &'a Limits) -> Self {
-        Self { budget: Budget::new(limits) }
+        Self { budget: Budget::new(limits), top_keys: TopKeys::LastWins }
     }
 
     pub(crate) fn parse(&mut self, bytes: &[u8]) -> Result<Vec<Value>, Error> {
@@ -36,14 +48,14 @@ impl<'a> Reader<'a> {
 
     fn parse_text(&mut self, text: &str) -> Result<Vec<Value>, Error> {
         if !text.trim_start().starts_with('{') {
-            return yaml::parse(text, &mut self.budget);
+            return yaml::parse(text, &mut self.budget, self.top_keys);
         }
         let mut documents: Vec<Value> = Vec::new();
         match json::parse(text.as_bytes(), &mut self.budget, &mut documents) {
             Ok(()) => Ok(documents),
             // YAML in flow style opens with a brace too. Whichever reader got further knows best what is wrong.
             Err(json @ Error { cause: Cause::Json(_), .. }) if documents.len() < 2 => {
-                yaml::parse(text, &mut self.budget).map_err(|yaml| {
+                yaml::parse(text, &mut self.budget, self.top_keys).map_err(|yaml| {
                     if matches!(yaml.cause, Cause::Yaml(_)) && yaml.line <= json.line { json } else { yaml }
                 })
             }

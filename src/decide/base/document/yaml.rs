@@ -15,11 +15,18 @@ const BYTES_PER_NODE: usize = 64;
 /// When this many nodes have been built, about 8 MB, the rest are counted before they are built too.
 const COUNT_AHEAD_AFTER: usize = 128_000;
 
-pub(super) fn parse(text: &str, budget: &mut Budget<'_>) -> Result<Vec<Value>, Error> {
+/// What a key means that is repeated at the top of a document.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum TopKeys {
+    LastWins,
+    Unique,
+}
+
+pub(super) fn parse(text: &str, budget: &mut Budget<'_>, top_keys: TopKeys) -> Result<Vec<Value>, Error> {
     let Limits { max_depth, max_document_bytes: max_bytes, .. } = *budget.limits;
     let mut uncounted = Some(*budget);
     let mut builder: Builder<'_, '_> =
-        Builder { budget, open: Vec::new(), anchors: HashMap::new(), anchored: 0, documents: Vec::new() };
+        Builder { budget, top_keys, open: Vec::new(), anchors: HashMap::new(), anchored: 0, documents: Vec::new() };
     let mut document_start: usize = 0;
     for event in events(text, max_depth) {
         let (event, span) = event.map_err(|error| Error {
@@ -90,6 +97,7 @@ struct Open {
 
 struct Builder<'a, 'b> {
     budget: &'a mut Budget<'b>,
+    top_keys: TopKeys,
     open: Vec<Open>,
     /// `None` for a node too heavy to keep a copy of, which is a fault only if an alias names it.
     anchors: HashMap<usize, Option<Node>>,
@@ -166,6 +174,12 @@ impl Builder<'_, '_> {
             self.anchored += if kept { node.weight } else { 0 };
             self.budget.spend(if kept { node.nodes } else { 1 })?;
             self.anchors.insert(anchor, kept.then(|| node.clone()));
+        }
+        if let (TopKeys::Unique, [Open { node: top, key: None, .. }], Value::String(name)) =
+            (self.top_keys, &self.open[..], &node.value)
+            && top.value.get(name).is_some()
+        {
+            return Err(Cause::RepeatedKey(name.clone()));
         }
         let Some(parent) = self.open.last_mut() else {
             self.documents.extend(Some(node.value).filter(|value| !value.is_null()));

@@ -6,6 +6,7 @@ pub mod ignore;
 mod lists;
 mod merge;
 mod patch;
+pub mod private;
 mod selector;
 
 pub use hand_edits::HandEdits;

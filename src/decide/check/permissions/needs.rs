@@ -5,11 +5,13 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::rights::{Right, Rights, Rule};
+use crate::decide::api::RbacSubject;
 use crate::decide::base::object::{self, CRD, DEPLOYMENT, ObjectKey, RBAC};
-use crate::decide::bundle::WebhookService;
+use crate::decide::bundle::{self, WebhookService};
 use crate::decide::check::crd::Crd;
 
 /// To write a role or a binding, an account must also hold either all of `rights`, or `instead`.
@@ -42,7 +44,7 @@ pub fn writes(objects: impl Iterator<Item = ObjectKey>, old: &[ObjectKey]) -> Ri
     Rights(rights)
 }
 
-/// One grant for each role and each binding among `objects`.
+/// One grant for each role and each binding among `objects`, in their order.
 pub fn grants(objects: &[Value]) -> Vec<Grant> {
     let rbac = objects.iter().map(|object| (ObjectKey::of(object), object)).filter(|(key, _)| key.group == RBAC);
     let by_key: HashMap<ObjectKey, &Value> = rbac.clone().collect();
@@ -87,18 +89,49 @@ pub fn least(objects: &[Value], services: &[WebhookService], namespace: &str) ->
     Rights(rights)
 }
 
-/// What the roles and bindings of `after` grant beyond those of `before`, whatever they are named. A binding to a
-/// role that the bundle does not spell out shows as `bind` on that role.
-pub fn gained(before: &[Value], after: &[Value]) -> Vec<Rule> {
-    let granted = |objects: &[Value]| {
-        let (bindings, mut roles): (Vec<Grant>, Vec<Grant>) =
-            grants(objects).into_iter().partition(|grant| grant.instead.verb == "bind");
-        // A bound role counts in the scope of its binding. An unbound one counts too, since it may be aggregated.
-        let bound: BTreeSet<&ObjectKey> = bindings.iter().map(|binding| &binding.role).collect();
-        roles.retain(|role| !bound.contains(&role.role) && role.rights.is_some());
-        Rights(bindings.into_iter().chain(roles).flat_map(Grant::into_needed).collect())
-    };
-    granted(after).without(&granted(before)).rules()
+/// What one subject gains.
+#[derive(Debug, PartialEq, Serialize)]
+pub struct Gain {
+    /// `None` for roles that no binding names, or that are aggregated into others. Anyone may come to hold those.
+    pub subject: Option<RbacSubject>,
+    pub rules: Vec<Rule>,
+}
+
+/// What the roles and bindings of `after` give each subject beyond those of `before`, whatever they are named; and all
+/// those gains together. A binding to a role that the bundle does not spell out shows as `bind` on that role.
+pub fn gained(before: &[Value], after: &[Value]) -> (Vec<Gain>, Vec<Rule>) {
+    let mut held = by_subject(before);
+    let mut gains: Vec<Gain> = Vec::new();
+    let mut all = Rights::default();
+    for (subject, rights) in by_subject(after) {
+        let new = rights.without(&held.remove(&subject).unwrap_or_default());
+        if !new.0.is_empty() {
+            gains.push(Gain { subject, rules: new.rules() });
+            all.0.extend(new.0);
+        }
+    }
+    (gains, all.rules())
+}
+
+fn by_subject(objects: &[Value]) -> BTreeMap<Option<RbacSubject>, Rights> {
+    let rbac = objects.iter().filter(|object| object::group_version(object).0 == RBAC);
+    let (bindings, roles): (Vec<(&Value, Grant)>, Vec<(&Value, Grant)>) =
+        rbac.zip(grants(objects)).partition(|(_, grant)| grant.instead.verb == "bind");
+    let bound: BTreeSet<ObjectKey> = bindings.iter().map(|(_, grant)| grant.role.clone()).collect();
+    let mut held: BTreeMap<Option<RbacSubject>, Rights> = BTreeMap::new();
+    for (role, grant) in roles {
+        let mut labels = role["metadata"]["labels"].as_object().into_iter().flatten();
+        if !bound.contains(&grant.role) || labels.any(|(key, _)| key.contains("aggregate-to")) {
+            held.entry(None).or_default().0.extend(grant.rights.into_iter().flat_map(|rights| rights.0));
+        }
+    }
+    for (binding, grant) in bindings {
+        let rights = grant.into_needed();
+        for subject in bundle::subjects_of(binding) {
+            held.entry(Some(subject)).or_default().0.extend(rights.iter().cloned());
+        }
+    }
+    held
 }
 
 /// A ServiceAccount, with the roles and bindings that give it `rights`.

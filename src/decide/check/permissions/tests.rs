@@ -83,18 +83,23 @@ fn an_installer_holds_what_it_grants_and_binds_what_it_cannot_see() {
 }
 
 #[test]
-fn a_renamed_role_gains_only_its_new_rights() {
+fn a_subject_gains_only_its_new_rights_whatever_the_roles_are_named() {
     let release = |name: &str, binding: &str, namespace: &str, verbs: &[&str]| {
-        [
-            rbac("ClusterRole", "", name, "rules", json!([rule(&[""], &["secrets"], &[], verbs)])),
-            rbac(binding, namespace, name, "roleRef", json!({"kind": "ClusterRole", "name": name})),
-        ]
+        let mut binding = rbac(binding, namespace, name, "roleRef", json!({"kind": "ClusterRole", "name": name}));
+        binding["subjects"] = json!([{"kind": "User", "name": "a"}]);
+        [rbac("ClusterRole", "", name, "rules", json!([rule(&[""], &["secrets"], &[], verbs)])), binding]
     };
     let old = release("v1", "RoleBinding", "ns", &["get"]);
     assert_eq!(
-        lines(&gained(&old, &release("v2", "RoleBinding", "ns", &["get", "list"]))),
+        lines(&gained(&old, &release("v2", "RoleBinding", "ns", &["get", "list"])).1),
         ["list on secrets in namespace ns"]
     );
-    assert_eq!(lines(&gained(&old, &release("v2", "ClusterRoleBinding", "", &["get"]))), ["get on secrets"]);
-    assert_eq!(gained(&release("v0", "ClusterRoleBinding", "", &["*"]), &old), []);
+    assert_eq!(lines(&gained(&old, &release("v2", "ClusterRoleBinding", "", &["get"])).1), ["get on secrets"]);
+    assert_eq!(gained(&release("v0", "ClusterRoleBinding", "", &["*"]), &old), (vec![], vec![]));
+
+    let mut wider = old.clone();
+    wider[1]["subjects"] = json!([{"kind": "User", "name": "a"}, {"kind": "Group", "name": "all"}]);
+    let (gains, _) = gained(&old, &wider);
+    assert_eq!(Vec::from_iter(gains.iter().map(|gain| gain.subject.as_ref().unwrap().to_string())), ["Group all"]);
+    assert_eq!(lines(&gains[0].rules), ["get on secrets in namespace ns"]);
 }

@@ -40,7 +40,7 @@ pub(super) fn extension(old: &Value, namespace: Option<&str>) -> Result<Converte
         }
     }
     let watched = draft.take(&["/watchNamespaces"]);
-    draft.watch("spec.watchNamespaces", watched);
+    draft.watch("spec.watchNamespaces", watched)?;
     draft.extension()
 }
 

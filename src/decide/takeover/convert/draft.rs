@@ -58,17 +58,14 @@ impl<'a> Draft<'a> {
         Error { object: ObjectKey::of(self.source).to_string(), problem: problem.into() }
     }
 
-    /// Namespaces can only be named. With a selector, the extension's default is all.
-    pub fn watch(&mut self, field: &str, namespaces: Option<Value>) {
+    pub fn watch(&mut self, field: &str, namespaces: Option<Value>) -> Result<(), Error> {
         match namespaces.as_ref().map(|list| list.as_array().map(Vec::as_slice)) {
             None => {}
             Some(Some([one])) => self.set(&["config", "inline", "watchNamespace"], one.clone()),
             Some(Some(several)) => self.set(&["config", "inline", "watchNamespaces"], several),
-            Some(None) => self.warn(&format!(
-                "{field} has no equal: the operator will watch all namespaces if it can; to narrow that, list them in \
-                 spec.config.inline.watchNamespaces"
-            )),
+            Some(None) => return Err(self.fail(format!("{field} is not a list of namespaces; correct it"))),
         }
+        Ok(())
     }
 
     pub fn extension(mut self) -> Result<Converted<Value>, Error> {

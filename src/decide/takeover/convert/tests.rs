@@ -59,12 +59,16 @@ fn a_subscription_keeps_channel_approval_scope_and_config() {
 }
 
 #[test]
-fn a_scope_that_would_widen_is_a_warning() {
-    for (group, warns) in [("{}", false), ("{selector: {}}", false), ("{selector: {matchLabels: {a: b}}}", true)] {
-        let converted = convert(&(v0("OperatorGroup", group) + &v0("Subscription", "{name: pg, channel: a}"))).unwrap();
-        assert_eq!(converted.output[0]["spec"].get("config"), None);
-        assert_eq!(converted.warnings.iter().any(|it| it.contains("will watch all namespaces")), warns, "{group}");
+fn a_scope_that_would_widen_is_refused() {
+    let with = |group: &str| convert(&(v0("OperatorGroup", group) + &v0("Subscription", "{name: pg, channel: a}")));
+    for everywhere in ["{}", "{selector: {}}", "{selector: {matchLabels: {}}}"] {
+        assert_eq!(with(everywhere).unwrap().output[0]["spec"].get("config"), None);
     }
+    for narrow in ["{selector: {matchLabels: {a: b}}}", "{selector: {matchLabels: {a: ''}}}", "{targetNamespaces: a}"] {
+        assert!(with(narrow).unwrap_err().to_string().contains("spec.targetNamespaces"), "{narrow}");
+    }
+    let named = with("{selector: {matchLabels: {a: b}}, targetNamespaces: [a]}").unwrap();
+    assert_eq!(named.output[0]["spec"]["config"]["inline"], json!({"watchNamespace": "a"}));
 }
 
 #[test]

@@ -29,7 +29,7 @@ pub fn subscription(subscription: &Value, group: Option<&Value>) -> Result<Conve
         draft.carry(&[&format!("/config/{field}")], &["config", "inline", "deploymentConfig", field]);
     }
     match group {
-        Some(group) => operator_group(&mut draft, group),
+        Some(group) => operator_group(&mut draft, group)?,
         None => draft.warn("no OperatorGroup was found for it: the operator will watch all namespaces if it can"),
     }
     draft.extension()
@@ -68,15 +68,16 @@ fn version_in(csv: &str) -> Option<Version> {
     csv.match_indices(['.', '-']).find_map(|(at, _)| csv.get(at + 1..)?.trim_start_matches('v').parse().ok())
 }
 
-fn operator_group(draft: &mut Draft<'_>, group: &Value) {
+fn operator_group(draft: &mut Draft<'_>, group: &Value) -> Result<(), Error> {
     let mut own = Draft::of(group);
     let (targets, selector) = (own.take(&["/targetNamespaces"]), own.take(&["/selector"]));
-    if targets.is_some() {
-        draft.watch("its OperatorGroup's spec.targetNamespaces", targets);
-    } else {
-        let selector = selector.filter(|selector| !draft::leaves("", selector).is_empty());
-        draft.watch("its OperatorGroup's spec.selector", selector);
+    if targets.is_none() && selector.is_some_and(|selector| !selects_all(&selector)) {
+        return Err(draft.fail(
+            "its OperatorGroup has a spec.selector, which has no equal, and the operator would watch all namespaces; \
+             list the namespaces in the OperatorGroup's spec.targetNamespaces, as its status.namespaces has them",
+        ));
     }
+    draft.watch("its OperatorGroup's spec.targetNamespaces", targets)?;
     if let Some(account) = own.take(&["/serviceAccountName"]) {
         draft.set(&["serviceAccount", "name"], account);
     }
@@ -87,6 +88,12 @@ fn operator_group(draft: &mut Draft<'_>, group: &Value) {
     for field in draft::leaves("spec", &own.old) {
         draft.warn(&format!("no equal, so left out: its OperatorGroup's {field}"));
     }
+    Ok(())
+}
+
+fn selects_all(selector: &Value) -> bool {
+    let is_empty = |terms: &Value| [Value::Null, json!({}), json!([])].contains(terms);
+    selector.as_object().is_some_and(|parts| parts.values().all(is_empty))
 }
 
 pub(super) fn catalog_source(source: &Value) -> Result<Converted<Value>, Error> {
