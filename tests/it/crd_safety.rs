@@ -119,9 +119,9 @@ fn a_dropped_stored_version_waits_for_a_migration() {
 }
 
 #[test]
-fn a_new_rule_refuses_only_while_an_object_breaks_it() {
+fn a_new_rule_refuses_while_an_object_breaks_it_or_ratline_cannot_tell() {
     let scene = Scene::shared();
-    let rules = json!([{"rule": "self.spec.size < 5"}, {"rule": "!isURL(self.kind)"}]);
+    let rules = json!([{"rule": "self.spec.size < 5"}, {"rule": "'%d'.format([self.spec.size]) != '0'"}]);
     let ruled = scene.bundle("1.1.0").replaces("1.0.0").edit_crd(|crd| {
         crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["x-kubernetes-validations"] = rules;
     });
@@ -132,8 +132,39 @@ fn a_new_rule_refuses_only_while_an_object_breaks_it() {
     extension.pin("1.1.0");
     extension.says("Progressing", &format!("{} would fail the rule `self.spec.size < 5`", scene.within("big")));
     scene.widget("v1", "big", json!({"size": 4}));
+    let refusal = extension.says("Progressing", "ratline cannot evaluate format()");
+    crate::rig::until("only that to remain", || !extension.says("Progressing", "format()").message.contains("< 5"));
+    assert_eq!(scene.deployed().as_deref(), Some("1.0.0"));
+    extension.edit(safety(json!({"waive": offered(&refusal.message)})));
     extension.reaches("1.1.0");
-    crate::rig::until("a warning", || extension.events().concat().contains("ratline cannot evaluate isURL()"));
+}
+
+#[test]
+fn a_new_version_that_objects_do_not_suit_yet_is_served_but_not_stored() {
+    let scene = Scene::shared();
+    let with_v1 = |bundle: Bundle, is_stored: bool| {
+        bundle.crd_versions(&["v1beta1", "v1"]).edit_crd(|crd| {
+            let versions = &mut crd["spec"]["versions"];
+            versions[0]["storage"] = json!(!is_stored);
+            versions[1]["storage"] = json!(is_stored);
+            versions[1]["schema"]["openAPIV3Schema"]["properties"]["spec"]["required"] = json!(["colour"]);
+        })
+    };
+    scene.publish(vec![
+        scene.bundle("1.0.0").crd_versions(&["v1beta1"]),
+        with_v1(scene.bundle("1.1.0").replaces("1.0.0"), false),
+        with_v1(scene.bundle("1.2.0").replaces("1.1.0"), true),
+    ]);
+    let extension = scene.install_at("1.0.0");
+    scene.widget("v1beta1", "plain", json!({"size": 1}));
+
+    extension.pin("1.2.0");
+    let finding = format!("v1beta1 -> v1: ^.spec.colour: {} would fail validation", scene.within("plain"));
+    extension.says("Progressing", &finding);
+    assert_eq!(extension.installed().as_deref(), Some("1.1.0"));
+    crate::rig::until("a warning", || extension.events().concat().contains("which will refuse a hop that stores"));
+    scene.widget("v1beta1", "plain", json!({"size": 1, "colour": "red"}));
+    extension.reaches("1.2.0");
 }
 
 #[test]
@@ -180,7 +211,8 @@ fn the_check_agrees_with_the_api_server() {
         json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true, "properties": {"a": pair}}),
         json!({"type": "object", "x-kubernetes-embedded-resource": true, "properties": {"b": open}}),
     ];
-    let formats = ["date-time", "date", "duration", "byte", "uri", "email", "hostname", "ipv4", "cidr", "unknown"];
+    let formats =
+        ["date-time", "date", "duration", "byte", "uri", "email", "hostname", "ipv4", "cidr", "mac", "unknown"];
     schemas.extend(formats.map(|format| string(json!({"format": format}))));
     #[rustfmt::skip]
     let values = json!([
@@ -190,6 +222,9 @@ fn the_check_agrees_with_the_api_server() {
         {}, {"b": "1"}, {"a": "1", "b": "2"}, {"a": {"c": 1}}, {"a": {"b": "1"}, "z": 1}, {"a": null},
         {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}, "b": {"c": 1}},
         {"apiVersion": "v1", "kind": "Pod", "metadata": {"odd": "p"}},
+        {"apiVersion": "v1", "kind": "Pod", "metadata": {"annotations": {"port": 9090}}},
+        {"apiVersion": "v1", "kind": "Pod", "metadata": {"annotations": {"port": "9090"}}},
+        "http://a b", "00:00:5e:00:53:01", "00:00:5e:00:53:01:02", "00-00:5e:00:53:01", "10.0.0.0/+8", "a..b@example.com",
     ]);
 
     let scene = Scene::on(&crate::rig::Cluster::shared());
@@ -283,7 +318,7 @@ mod corpus {
 
     #[test]
     #[ignore = "parses every CRD of the corpus that has a rule, for a figure in the docs"]
-    fn most_real_rules_can_be_evaluated() {
+    fn all_real_rules_can_be_evaluated() {
         let mut rules: BTreeSet<String> = BTreeSet::new();
         for archive in ["argocd-operator", "bundles", "chains"] {
             let mut files: Vec<Vec<u8>> = read_files(&corpus::dir(archive)).into_values().collect();
@@ -293,8 +328,7 @@ mod corpus {
             }
         }
         let gaps: Vec<cel::Error> = rules.iter().filter_map(|rule| cel::Expression::compile(rule).err()).collect();
-        assert!(gaps.iter().all(|gap| matches!(gap, cel::Error::Unsupported(_))), "{gaps:#?}");
-        assert_eq!((rules.len(), gaps.len()), (450, 8), "{gaps:?}");
+        assert_eq!((rules.len(), gaps), (450, Vec::new()));
     }
 
     #[test]

@@ -14,13 +14,18 @@ pub(crate) struct Patterns(HashMap<String, Option<Regex>>);
 impl Patterns {
     /// Whether `text` matches, or `None` if the pattern cannot be compiled.
     pub(crate) fn matches(&mut self, pattern: &str, text: &str) -> Option<bool> {
+        self.compiled(pattern).map(|regex| regex.is_match(text))
+    }
+
+    /// `None` if the pattern cannot be compiled, which does not say that Go could not compile it either.
+    pub(crate) fn compiled(&mut self, pattern: &str) -> Option<&Regex> {
         if !self.0.contains_key(pattern) {
             if self.0.len() >= CACHED {
                 self.0.clear();
             }
             self.0.insert(pattern.to_owned(), Regex::new(&from_go(pattern)).ok());
         }
-        self.0.get(pattern)?.as_ref().map(|regex| regex.is_match(text))
+        self.0.get(pattern)?.as_ref()
     }
 }
 
@@ -48,6 +53,7 @@ fn from_go(pattern: &str) -> String {
                 Some('s') => out.push_str(r"[\t\n\f\r ]"),
                 Some('S') => out.push_str(r"[^\t\n\f\r ]"),
                 Some('b') => out.push_str(r"(?-u:\b)"),
+                Some('B') => out.push_str(r"(?-u:\B)"),
                 Some(angle @ ('<' | '>')) => out.push(angle),
                 Some('Q') => {
                     let (quoted, after) = chars.as_str().split_once(r"\E").unwrap_or((chars.as_str(), ""));
@@ -87,6 +93,7 @@ mod tests {
         for (pattern, good, bad) in [
             (r"^\d+$", "12", "١٢"),
             (r"^[\w-.]+$", "a-b.c", "é"),
+            (r"a\B", "ab", "aé"),
             (r"^[a[b]+$", "a[b", "c"),
             (r"^[]a]+$", "]a", "b"),
             (r"^[a&&b]+$", "a&b", "c"),

@@ -3,13 +3,16 @@
 use fastrand::Rng;
 use serde_json::{Value, json};
 
+use super::libraries::{SUBJECTS, Subject};
 use crate::rig::{items, merge};
 
 pub const RULES: &str = "x-kubernetes-validations";
 const OPEN: &str = "x-kubernetes-preserve-unknown-fields";
+const EMBEDDED: &str = "x-kubernetes-embedded-resource";
 const NAMES: [&str; 3] = ["a", "b", "c-d"];
-const SCALARS: [&str; 6] = ["string", "string", "integer", "number", "boolean", "int-or-string"];
-const OTHERS: [&str; 8] = ["object", "object", "object", "map", "array", "keyed", "embedded", "any"];
+const SCALARS: [&str; 8] = ["string", "string", "subject", "subject", "integer", "number", "boolean", "int-or-string"];
+const OTHERS: [&str; 10] =
+    ["object", "object", "object", "map", "array", "keyed", "embedded", "any", "manifest", "numbers"];
 
 fn pick(rng: &mut Rng, options: Value) -> Value {
     rng.choice(items(&options)).unwrap().clone()
@@ -17,7 +20,10 @@ fn pick(rng: &mut Rng, options: Value) -> Value {
 
 pub fn schema(rng: &mut Rng, depth: u8) -> Value {
     let kinds = if depth == 0 || rng.u8(..4) == 0 { &SCALARS[..] } else { &OTHERS[..] };
-    let kind = rng.choice(kinds).unwrap();
+    let kind = match *rng.choice(kinds).unwrap() {
+        "subject" => rng.choice(&SUBJECTS).unwrap().name,
+        kind => kind,
+    };
     schema_of(rng, kind, depth, 7)
 }
 
@@ -29,7 +35,7 @@ fn schema_of(rng: &mut Rng, kind: &str, depth: u8, rarity: u8) -> Value {
         "int-or-string" => json!({"x-kubernetes-int-or-string": true}),
         "any" => json!({OPEN: true}),
         "object" => json!({"type": "object", "properties": fields(rng)}),
-        "embedded" => json!({"type": "object", "x-kubernetes-embedded-resource": true, "properties": fields(rng)}),
+        "embedded" => json!({"type": "object", EMBEDDED: true, "properties": fields(rng)}),
         "map" => {
             json!({"type": "object", "additionalProperties": if rng.u8(..6) == 0 { json!(true) } else { inner(rng) }})
         }
@@ -39,7 +45,9 @@ fn schema_of(rng: &mut Rng, kind: &str, depth: u8, rarity: u8) -> Value {
                 json!({"type": "object", "required": ["a"], "properties": {"a": {"type": "string"}, "b": inner(rng)}});
             json!({"type": "array", "items": item})
         }
-        scalar => json!({"type": scalar}),
+        "manifest" => json!({"type": "object", OPEN: true, "description": kind}),
+        "numbers" => json!({"type": "array", "maxItems": 9, "items": {"type": "integer"}, "description": kind}),
+        scalar => Subject::named(scalar).map_or_else(|| json!({"type": scalar}), Subject::schema),
     };
     for options in items(&keywords(kind)) {
         if rng.u8(..rarity) == 0 {
@@ -53,7 +61,7 @@ fn schema_of(rng: &mut Rng, kind: &str, depth: u8, rarity: u8) -> Value {
             schema[RULES][0]["optionalOldSelf"] = json!(true);
         }
     }
-    if rng.u8(..rarity * 2) == 0 {
+    if rng.u8(..rarity + 2) == 0 {
         schema["nullable"] = json!(true);
     }
     if rng.u8(..rarity) == 0 {
@@ -78,6 +86,13 @@ fn keywords(kind: &str) -> Value {
             [{"multipleOf": 2}, {"enum": [0, 1, 2]}, {"format": "int32"}], [{"not": {"enum": [1]}}, {"anyOf": [{"maximum": 0}, {"minimum": 2}]}],
         ]),
         "int-or-string" => json!([[{"pattern": "^a"}, {"minimum": 1}]]),
+        "manifest" => {
+            let embedded = json!([{EMBEDDED: true}]);
+            let labels = json!({"type": "object", "additionalProperties": {"type": "string"}, "default": {"a": "b"}});
+            let metadata = json!([{"properties": {"metadata": {"type": "object", "properties": {"name": {"type": "string"}, "labels": labels}}}}]);
+            json!([embedded, embedded, metadata])
+        }
+        "numbers" => json!([[{"x-kubernetes-list-type": "set"}]]),
         "object" | "embedded" => json!([
             [{"required": ["a"]}, {"required": ["b"]}], [{OPEN: true}], sizes("minProperties", "maxProperties"),
             [{"oneOf": either}, {"anyOf": either}, {"allOf": either}, {"not": {"required": ["b"]}}], [{"x-kubernetes-map-type": "atomic"}],
@@ -105,15 +120,16 @@ fn rules(kind: &str) -> &'static [&'static str] {
         "map" => &["self.size() < 2", "'a' in self", "self.all(key, key != 'b')", "self['a'] == oldSelf['a']"],
         "array" => &["self.size() < 2", "self[0] == oldSelf[0]", "self == oldSelf"],
         "keyed" => &["self.exists(item, has(item.b))", "self.filter(item, has(item.b)).size() < 2", "self.size() > oldSelf.size()"],
-        _ => &[],
+        "numbers" => &["self.sum() < 3", "self.isSorted()", "self.max() > 0", "self != [2, 1]", "size(self + [1]) < 3", "sets.contains([0, 1, 2], self)"],
+        _ => Subject::named(kind).map_or(&[], |subject| subject.rules),
     }
 }
 
 fn kind_of(schema: &Value) -> &str {
-    match schema["type"].as_str() {
+    match schema["description"].as_str().or(schema["type"].as_str()) {
         None if schema[OPEN] == true => "any",
         None => "int-or-string",
-        Some("object") if schema["x-kubernetes-embedded-resource"] == true => "embedded",
+        Some("object") if schema[EMBEDDED] == true => "embedded",
         Some("object") if !schema["additionalProperties"].is_null() => "map",
         Some("array") if schema["items"]["required"][0] == "a" => "keyed",
         Some(kind) => kind,
@@ -140,12 +156,20 @@ pub fn change(rng: &mut Rng, whole: &mut Value) {
             merge(node, json!({"properties": {name: null}}));
             merge(node, json!({"properties": {name: added}}));
         }
+        3..=5 if kind_of(node) == "manifest" => {
+            merge(node, json!({EMBEDDED: (node[EMBEDDED] != true).then_some(true)}))
+        }
+        3..=7 if let Some(subject) = Subject::named(kind_of(node)) => {
+            node[RULES] = json!([{"rule": rng.choice(subject.rules)}]);
+        }
         // Takes one keyword from a schema of the same kind that has many, or drops it if that one lacks it.
         _ => {
             let donor = schema_of(rng, kind_of(node), 1, 2);
             let keys = donor.as_object().unwrap().keys().chain(node.as_object().unwrap().keys());
-            let keys: Vec<String> =
-                keys.filter(|key| donor[*key] != node[*key] && *key != "properties").cloned().collect();
+            let keys: Vec<String> = keys
+                .filter(|key| donor[*key] != node[*key] && (*key != "properties" || kind_of(node) == "manifest"))
+                .cloned()
+                .collect();
             let Some(key) = rng.choice(&keys) else { return *node = schema(rng, 1) };
             let together = |other: &&String| *other == key || [other, key].iter().all(|it| it.contains("-list-"));
             for key in keys.iter().filter(together) {
@@ -161,6 +185,31 @@ pub fn change(rng: &mut Rng, whole: &mut Value) {
     }
 }
 
+/// A resource as people write one into a field that keeps anything. It may not be one that Kubernetes would take.
+#[rustfmt::skip]
+fn manifest(rng: &mut Rng, schema: &Value) -> Value {
+    let mut resource = json!({"apiVersion": "v1", "kind": "Pod"});
+    let owner = json!({"apiVersion": "v1", "kind": "Pod", "name": "p", "uid": "1"});
+    if rng.u8(..4) > 0 {
+        resource["metadata"] = pick(rng, json!([
+            {"name": "p", "namespace": "prod"}, {"labels": {"a": "b"}, "annotations": {"A/b": "c d"}}, {"creationTimestamp": null}, {}, null,
+            {"labels": {}, "name": ""}, {"finalizers": ["a/b"], "ownerReferences": [owner]}, {"creationTimestamp": "2024-02-29T10:00:00Z"},
+            {"annotations": {"port": 9090, "a": "b"}}, {"labels": {"a": true}}, {"labels": {"a": "b c"}},
+            {"annotations": {"a b": ""}}, {"name": 1}, {"name": "a/b"}, {"namespace": "Prod"}, {"generation": -1}, {"odd": "a"}, {"Name": "p"},
+            {"finalizers": ["a", "a"]}, {"finalizers": "a"}, {"ownerReferences": [{"name": "p"}]}, {"ownerReferences": [owner, owner]},
+            {"creationTimestamp": "today"}, {"managedFields": [{"manager": "a"}]}, "p", [],
+        ]));
+    }
+    // In an embedded resource, an apply would store these as they are, and every read would show something else.
+    if schema[EMBEDDED] != true && rng.u8(..12) == 0 {
+        resource["metadata"] = pick(rng, json!([{"labels": {"a": null}}, {"creationTimestamp": "2024-02-29T10:00:00.5+01:00"}]));
+    }
+    if rng.u8(..8) == 0 {
+        resource[*rng.choice(&["apiVersion", "kind"]).unwrap()] = pick(rng, json!([1, "", null, "a/b/c", "a/v1", "My Pod"]));
+    }
+    resource
+}
+
 pub fn value(rng: &mut Rng, schema: &Value) -> Value {
     if schema["nullable"] == true && rng.u8(..3) == 0 {
         return Value::Null;
@@ -168,26 +217,34 @@ pub fn value(rng: &mut Rng, schema: &Value) -> Value {
     if schema["enum"].is_array() {
         return pick(rng, schema["enum"].clone());
     }
-    let anything =
-        |rng: &mut Rng| pick(rng, json!([1, "a", true, {"a": "a"}, {"z": {"y": 1}}, ["a", "a"], [{"a": "a"}]]));
-    match (if schema.is_object() { kind_of(schema) } else { "boolean" }, schema["format"].as_str()) {
+    if let Some(subject) = Subject::named(kind_of(schema)) {
+        return json!(rng.choice(subject.all_values()));
+    }
+    let anything = |rng: &mut Rng| {
+        pick(
+            rng,
+            json!([1, "a", true, {"a": "a"}, {"z": {"y": 1}}, ["a", "a"], [{"a": "a"}], null, {"a": null}, [null]]),
+        )
+    };
+    match (if schema.is_object() { kind_of(schema) } else { "any" }, schema["format"].as_str()) {
         ("string", Some("date-time")) => json!("2024-02-29T10:00:00Z"),
         ("string", Some("date")) => json!("2024-02-29"),
-        ("string", Some("duration")) => pick(rng, json!(["1h", "3h"])),
+        ("string", Some("duration")) => pick(rng, json!(["1h", "3h", "3d"])),
         ("string", Some("byte")) => json!("YQ=="),
         ("string", Some("ipv4")) => json!("10.0.0.1"),
-        ("string", _) => pick(rng, json!(["a", "a", "ab", "", "é", "1", "1h", "b c"])),
+        ("string", _) => pick(rng, json!(["a", "a", "ab", "", "é", "1", "1h", "5min", "b c"])),
         ("integer", _) => pick(rng, json!([0, 1, 1, 2, 2, -1, 4, 1_u64 << 32])),
         ("number", _) => pick(rng, json!([0, 1, 2, 1.5, 0.5])),
         ("boolean", _) => json!(rng.bool()),
         ("int-or-string", _) => pick(rng, json!([0, 2, "a", "5%"])),
         ("any", _) => anything(rng),
-        ("array" | "keyed", _) => (0..rng.u8(..3)).map(|_| value(rng, &schema["items"])).collect(),
+        ("manifest", _) => manifest(rng, schema),
+        ("array" | "keyed" | "numbers", _) => (0..rng.u8(..3)).map(|_| value(rng, &schema["items"])).collect(),
         ("map", _) => {
             NAMES[..rng.usize(..3)].iter().map(|name| (*name, value(rng, &schema["additionalProperties"]))).collect()
         }
         (kind, _) => {
-            let mut object = if kind == "embedded" { json!({"apiVersion": "v1", "kind": "Pod"}) } else { json!({}) };
+            let mut object = if kind == "embedded" { manifest(rng, schema) } else { json!({}) };
             for (name, own) in schema["properties"].as_object().into_iter().flatten() {
                 if items(&schema["required"]).contains(&json!(name)) || rng.u8(..3) > 0 {
                     object[name] = value(rng, own);

@@ -85,9 +85,9 @@ impl<'a> Changes<'a> {
         let version = if from == to { to.to_owned() } else { format!("{from} -> {to}") };
         let (suspects, notes): (Vec<Finding>, Vec<Finding>) = differences
             .into_iter()
-            .map(|Difference { hurts, warning, path, message }| {
+            .map(|Difference { hurts, path, message }| {
                 let severity = if hurts { Severity::Suspect } else { Severity::Note };
-                Finding { warning, ..Finding::new(severity, live.name(), version.clone(), path, message) }
+                Finding::new(severity, live.name(), version.clone(), path, message)
             })
             .partition(|finding| finding.severity == Severity::Suspect);
         self.settled.extend(notes);

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 
 use super::embedded;
-use super::model::{Field, Place};
+use super::model::Place;
 use super::path::Trail;
 
 /// Makes `value` what the API server would keep of it, and tells `lost` where each dropped value was.
@@ -37,7 +37,7 @@ pub(super) fn default_at(place: Place) -> Option<Value> {
 fn coerce_fields(fields: &mut Map<String, Value>, place: Place, at: &Trail, lost: &mut dyn FnMut(&Trail)) {
     fields.retain(|name, value| {
         let field = place.field(name);
-        let here = if matches!(field, Field::Entry(_)) { Trail::Entry(at, name) } else { Trail::Field(at, name) };
+        let here = field.trail(at, name);
         match field.place() {
             Some(own) if !(value.is_null() && own.prunes_null()) => {
                 coerce(value, own, &here, lost);

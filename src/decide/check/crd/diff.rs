@@ -11,7 +11,6 @@ use super::model::{Field, Place};
 use super::path::{Path, Trail};
 use super::rules;
 use super::schema::Schema;
-use crate::decide::base::cel::Expression;
 use crate::decide::base::text;
 
 /// Each with its direction: -1 for a lower bound, and 1 for an upper one.
@@ -35,8 +34,6 @@ const ON_THE_WHOLE: [&str; 8] =
 
 pub(super) struct Difference {
     pub(super) hurts: bool,
-    /// It may hurt, and no look at the objects can tell.
-    pub(super) warning: bool,
     pub(super) path: Path,
     pub(super) message: String,
 }
@@ -61,7 +58,7 @@ struct Diff {
 
 impl Diff {
     fn push(&mut self, hurts: bool, at: &Trail, what: impl Into<String>) {
-        self.found.push(Difference { hurts, warning: false, path: at.path(), message: what.into() });
+        self.found.push(Difference { hurts, path: at.path(), message: what.into() });
     }
 
     /// The operator writes the status again, so a field that is dropped from there is no loss.
@@ -106,14 +103,7 @@ impl Diff {
         });
         let [was, is]: [BTreeSet<(&str, bool)>; 2] = [was.collect(), is.collect()];
         for (source, _) in is.difference(&was) {
-            let added = format!("the rule `{}` is added", text::shorten(source, 200));
-            match Expression::compile(source) {
-                Ok(_) => self.push(true, at, added),
-                Err(why) => {
-                    let message = format!("{added}, and the objects are not checked against it: {why}");
-                    self.found.push(Difference { hurts: false, warning: true, path: at.path(), message });
-                }
-            }
+            self.push(true, at, format!("the rule `{}` is added", text::shorten(source, 200)));
         }
         if !was.is_subset(&is) {
             self.push(false, at, "a rule is dropped");
@@ -138,7 +128,9 @@ impl Diff {
         let list =
             |schema: Schema| ["x-kubernetes-list-type", "x-kubernetes-list-map-keys"].map(|k| schema.get(k).cloned());
         if list(old) != list(new) {
-            let unique = matches!(new.text("x-kubernetes-list-type"), "set" | "map");
+            // Rules compare and join lists by their type.
+            self.alterations += 1;
+            let unique = new.has_unique_items();
             self.push(unique, at, if unique { "items must be unique" } else { "the list is atomic" });
         }
         for keyword in ["default", "x-kubernetes-map-type"] {

@@ -21,7 +21,7 @@ pub enum Severity {
     Impossible,
     /// A live object would lose a value.
     Loss,
-    /// A live object would newly fail validation.
+    /// A live object would newly fail validation, or meets a new demand that ratline cannot evaluate.
     Invalid,
     /// The change may hurt, and the objects could not be read.
     Unchecked,
@@ -47,7 +47,7 @@ pub struct Finding {
     /// For a stored version that would be dropped: how to get the objects out of it.
     #[serde(skip)]
     pub(super) migration: Option<Migration>,
-    /// The finding is about a rule that ratline cannot evaluate, so the objects may be hurt after all.
+    /// An object is invalid at a version that only begins to be served, which will refuse a later hop.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub warning: bool,
 }

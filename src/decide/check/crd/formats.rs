@@ -3,6 +3,7 @@
 use std::net::{IpAddr, Ipv6Addr};
 
 use crate::decide::base::pattern::Patterns;
+use crate::decide::base::{cel, names};
 
 /// Whether `text` has the format, or `None` if ratline cannot check it. The API server ignores unknown formats.
 pub(super) fn has_format(patterns: &mut Patterns, format: &str, text: &str) -> Option<bool> {
@@ -16,19 +17,25 @@ pub(super) fn has_format(patterns: &mut Patterns, format: &str, text: &str) -> O
         "date" => return Some(is_date(text)),
         "datetime" if !text.get(..10).is_some_and(is_date) => return Some(false),
         "datetime" => r"(?i)^.{10}t([01]\d|2[0-3]):[0-5]\d:[0-5]\d(.\d+)?(z|[+-]\d\d:\d\d)$",
-        "duration" => {
-            r"(?i)^[+-]?0$|\d\.?\s*((ns|us|µs|ms|s|m|h|hr|d|w|wk)([^a-zµ]|$)|nano|micro|milli|sec|min|hour|day|week)"
-        }
+        "duration" => return Some(cel::schema_duration(text).is_some()),
         "byte" => "^([A-Za-z0-9+/]{4})*[A-Za-z0-9+/]{2}(==|[A-Za-z0-9+/][A-Za-z0-9+/=])$",
-        "uri" => r"^(\*|(/|[A-Za-z][A-Za-z0-9+.-]*:)[^[:cntrl:]]*)$",
-        "email" => r"^([^@<>]*<)?[^@<>\s]+@[^@<>\s]+>?$",
-        "hostname" | "k8slongname" if text.len() > 253 => return Some(false),
+        "uri" => return cel::is_url(text),
+        "email" if !text.contains('@') => return Some(false),
+        "email" => {
+            // Mail addresses have many more forms, such as comments and quoted names.
+            let words = r"[\w+%-]+(\.[\w+%-]+)*";
+            let plain = format!(r"^({words}@{words}|[\w ]*<{words}@{words}>)$");
+            return patterns.matches(&plain, text).filter(|is_plain| *is_plain);
+        }
+        "hostname" if text.len() > 255 || text.split('.').any(|label| label.len() > names::MAX_LABEL) => {
+            return Some(false);
+        }
         "hostname" => {
             r"^[\pL\pS\d](-?[\pL\pS\d]*|(([\pL\pS\d-]*[\pL\pS\d])?\.[\pL\pS\d])*?([\pL\pS\d-]*[\pL\pS\d])?\.\pL\pL+)$"
         }
-        "k8sshortname" => "^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$",
-        "k8slongname" => r"^[a-z0-9]([a-z0-9-]*[a-z0-9])?(\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)*$",
-        "mac" => r"(?i)^([0-9a-f]{2}([:-][0-9a-f]{2}){5,19}|[0-9a-f]{4}(\.[0-9a-f]{4}){2,9})$",
+        "k8sshortname" => return Some(names::is_label(text)),
+        "k8slongname" => return Some(names::is_subdomain(text)),
+        "mac" => return Some(is_mac(text)),
         "uuid" => &uuid("[0-9a-f]", "[0-9a-f]"),
         "uuid3" => &uuid("3", "[0-9a-f]"),
         "uuid4" => &uuid("4", "[89ab]"),
@@ -44,9 +51,17 @@ pub(super) fn has_format(patterns: &mut Patterns, format: &str, text: &str) -> O
 fn is_cidr(text: &str) -> bool {
     let (address, bits) = text.split_once('/').unwrap_or_default();
     match (address.parse::<IpAddr>(), bits.parse::<u8>()) {
-        (Ok(address), Ok(bits)) => bits <= if address.is_ipv4() { 32 } else { 128 },
+        (Ok(address), Ok(length)) => !bits.starts_with('+') && length <= if address.is_ipv4() { 32 } else { 128 },
         _ => false,
     }
+}
+
+/// 6, 8 or 20 bytes, in groups of one size with one separator.
+fn is_mac(text: &str) -> bool {
+    [(':', 2), ('-', 2), ('.', 4)].into_iter().any(|(separator, size)| {
+        let is_group = |group: &str| group.len() == size && group.bytes().all(|byte| byte.is_ascii_hexdigit());
+        text.split(separator).all(is_group) && [12, 16, 40].contains(&(text.split(separator).count() * size))
+    })
 }
 
 fn is_date(text: &str) -> bool {

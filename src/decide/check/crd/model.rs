@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::path::Trail;
 use super::schema::Schema;
 
 /// A place in an object, and what becomes of a value there.
@@ -122,5 +123,10 @@ impl<'a> Field<'a> {
             Self::Preserved => Some(Place::ANYTHING),
             Self::Pruned => None,
         }
+    }
+
+    /// Where a walk is once it has gone into this field.
+    pub(super) fn trail<'t>(self, parent: &'t Trail, name: &'t str) -> Trail<'t> {
+        if matches!(self, Self::Entry(_)) { Trail::Entry(parent, name) } else { Trail::Field(parent, name) }
     }
 }

@@ -13,7 +13,7 @@ use super::schema::Schema;
 use super::validate::{UNCHECKED, validate};
 use super::{Finding, Severity};
 use crate::decide::base::pattern::Patterns;
-use crate::decide::base::{cel, text};
+use crate::decide::base::text;
 
 const NOT_YET: &str = ", which will refuse a hop that stores the new version or stops serving the old one";
 
@@ -42,6 +42,8 @@ struct Harm {
     message: String,
     /// The value and the keyword: an object that fails thus under both schemas is no worse off.
     identity: (String, String),
+    /// False if ratline cannot evaluate the demand.
+    is_certain: bool,
 }
 
 impl<'a> Probe<'a> {
@@ -62,6 +64,8 @@ impl<'a> Probe<'a> {
             .into_iter()
             // Whatever the API server has just returned, it still keeps: a loss is always new.
             .filter(|harm| harm.severity == Severity::Loss || !known.contains(&harm.identity))
+            // A demand that is new has a probe of its own, so this one was there before.
+            .filter(|harm| harm.is_certain || self.reason != Reason::Abandoned)
             .map(|Harm { severity, path, message, .. }| match (severity, self.reason) {
                 (Severity::Invalid, Reason::Offered) => (Severity::Note, path, format!("{message}{NOT_YET}")),
                 _ => (severity, path, message),
@@ -96,7 +100,13 @@ impl<'a> Probe<'a> {
         coerce(&mut kept, root, &Trail::Root, &mut |at| {
             let (path, message) = (at.path(), "would lose its value".to_owned());
             if !path.is_status() {
-                harms.push(Harm { severity: Severity::Loss, path, message, identity: Default::default() });
+                harms.push(Harm {
+                    severity: Severity::Loss,
+                    path,
+                    message,
+                    identity: Default::default(),
+                    is_certain: true,
+                });
             }
         });
         let undefaulted = self.crosses_versions.then(|| common_part(&kept, object));
@@ -105,10 +115,16 @@ impl<'a> Probe<'a> {
         let status = kept.get("status").zip(schema.property("status"));
         let excuses_status =
             status.is_some_and(|(status, schema)| old["status"] == *status && is_comparable(status, schema));
-        let mut invalid = |at: &Trail, severity: Severity, excusable: bool, keyword: String, message: String| {
+        let mut invalid = |at: &Trail, is_certain: bool, excusable: bool, keyword: String, message: String| {
             let path = at.path();
             if !(excusable && excuses_status && path.is_status()) {
-                harms.push(Harm { severity, path, message, identity: (at.pointer(), keyword) });
+                harms.push(Harm {
+                    severity: Severity::Invalid,
+                    path,
+                    message,
+                    identity: (at.pointer(), keyword),
+                    is_certain,
+                });
             }
         };
         validate(&kept, schema, &mut self.patterns, &Trail::Root, &mut |at, keyword, demand| {
@@ -116,18 +132,19 @@ impl<'a> Probe<'a> {
             let excusable = !matches!(keyword, "type" | "format") && !keyword.starts_with("x-kubernetes-");
             // What cannot be checked is no worse off only under the very same demand.
             let identity = if keyword == UNCHECKED { demand.clone() } else { keyword.to_owned() };
-            invalid(at, Severity::Invalid, excusable, identity, format!("would fail validation: {demand}"));
+            invalid(at, keyword != UNCHECKED, excusable, identity, format!("would fail validation: {demand}"));
         });
-        self.rules.check(&kept, schema, Some(old), &Trail::Root, &mut |at, source, breach| {
+        self.rules.check(&kept, root, Some(old), &Trail::Root, &mut |at, source, breach| {
             let rule = text::shorten(source, 200);
-            let (severity, message) = match &breach {
-                Breach::False | Breach::FalseTransition => (Severity::Invalid, format!("would fail the rule `{rule}`")),
-                Breach::Error(why @ cel::Error::Failed(_)) => {
-                    (Severity::Invalid, format!("would fail the rule `{rule}`: {why}"))
+            let (message, identity) = match &breach {
+                Breach::False | Breach::FalseTransition => {
+                    (format!("would fail the rule `{rule}`"), format!("{breach:?}"))
                 }
-                Breach::Error(why) => (Severity::Note, format!("is not checked against the rule `{rule}`: {why}")),
+                Breach::Error(why) => (format!("would fail the rule `{rule}`: {why}"), why.to_string()),
+                Breach::Unknown { why, reads } => (format!("may fail the rule `{rule}`: {why}"), reads.clone()),
             };
-            invalid(at, severity, matches!(breach, Breach::False), format!("{breach:?} {source}"), message);
+            let is_certain = !matches!(breach, Breach::Unknown { .. });
+            invalid(at, is_certain, matches!(breach, Breach::False), format!("{identity} {source}"), message);
         });
         harms
     }

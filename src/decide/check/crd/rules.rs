@@ -2,13 +2,12 @@
 
 use std::collections::HashMap;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
+use super::model::{Field, Place};
 use super::path::Trail;
 use super::schema::Schema;
-use crate::decide::base::cel::{self, Expression};
+use crate::decide::base::cel::{self, Expression, Input};
 
 pub(super) const KEYWORD: &str = "x-kubernetes-validations";
 
@@ -26,6 +25,11 @@ pub(super) enum Breach {
     /// The rule reads `oldSelf`, so the API server never excuses it.
     FalseTransition,
     Error(cel::Error),
+    /// ratline cannot evaluate the rule. It is sure to do as it did before only if what it `reads` is the same.
+    Unknown {
+        why: cel::Error,
+        reads: String,
+    },
 }
 
 /// Compiles each rule once.
@@ -37,109 +41,97 @@ impl<'a> Rules<'a> {
     pub(super) fn check(
         &mut self,
         value: &Value,
-        schema: Schema<'a>,
+        place: Place<'a>,
         old: Option<&Value>,
         at: &Trail,
         fail: &mut dyn FnMut(&Trail, &str, Breach),
     ) {
-        let rules = schema.list(KEYWORD);
-        if !rules.is_empty() && !value.is_null() {
-            let see = |value: &Value| as_cel_sees(value, schema, matches!(at, Trail::Root));
-            let (seen, old) = (see(value), old.filter(|old| !old.is_null()).map(see));
+        if place.schema.is_blank() || value.is_null() {
+            return;
+        }
+        let rules = place.schema.list(KEYWORD);
+        if !rules.is_empty() {
+            let seen = as_cel_sees(value, place);
+            let seen_before = old.filter(|old| !old.is_null()).map(|old| as_cel_sees(old, place));
             for rule in rules.iter().map(Schema) {
-                if let Some(breach) = self.try_rule(rule, &seen, old.as_ref()) {
+                if let Some(breach) = self.try_rule(rule, &seen, seen_before.as_ref()) {
                     fail(at, rule.text("rule"), breach);
                 }
             }
         }
-        for (name, field) in value.as_object().into_iter().flatten() {
-            let old = old.and_then(|old| old.get(name));
-            match (schema.property(name), schema.values()) {
-                (Some(own), _) => self.check(field, own, old, &Trail::Field(at, name), fail),
-                (None, Some(own)) => self.check(field, own, old, &Trail::Entry(at, name), fail),
-                (None, None) => {}
+        for (name, value) in value.as_object().into_iter().flatten() {
+            let field = place.field(name);
+            if let Some(own) = field.place() {
+                self.check(value, own, old.and_then(|old| old.get(name)), &field.trail(at, name), fail);
             }
         }
-        let has_keys = schema.text("x-kubernetes-list-type") == "map";
+        let old_items = if place.schema.text("x-kubernetes-list-type") == "map" { old } else { None };
         for (index, item) in value.as_array().into_iter().flatten().enumerate() {
-            self.check(
-                item,
-                schema.items(),
-                old.filter(|_| has_keys).and_then(|old| old.get(index)),
-                &Trail::Item(at, index),
-                fail,
-            );
+            self.check(item, place.items(), old_items.and_then(|old| old.get(index)), &Trail::Item(at, index), fail);
         }
     }
 
-    fn try_rule(&mut self, rule: Schema<'a>, value: &Value, old: Option<&Value>) -> Option<Breach> {
-        let compiled = self.0.entry(rule.text("rule")).or_insert_with_key(|source| Expression::compile(source));
-        let expression = compiled.as_ref().ok()?;
+    fn try_rule(&mut self, rule: Schema<'a>, value: &Input, old: Option<&Input>) -> Option<Breach> {
+        let source = rule.text("rule");
         let is_optional = rule.flag("optionalOldSelf");
-        if expression.uses_old_self() && old.is_none() && !is_optional {
-            return None;
+        let compiled = self.0.entry(source).or_insert_with(|| Expression::compile_with_gaps(source));
+        let why = match compiled {
+            Ok(expression) if expression.uses_old_self() && old.is_none() && !is_optional => return None,
+            Ok(expression) => match expression.holds_after(old, value, is_optional) {
+                Ok(true) => return None,
+                Ok(false) if expression.uses_old_self() => return Some(Breach::FalseTransition),
+                Ok(false) => return Some(Breach::False),
+                Err(error @ cel::Error::Failed(_)) => return Some(Breach::Error(error)),
+                Err(why) => why,
+            },
+            Err(why) => why.clone(),
+        };
+        if why == cel::Error::TooCostly {
+            // It might use up its budget again for each object.
+            *compiled = Err(why.clone());
         }
-        match expression.holds_after(old, value, is_optional) {
-            Ok(true) => None,
-            Ok(false) if expression.uses_old_self() => Some(Breach::FalseTransition),
-            Ok(false) => Some(Breach::False),
-            Err(error @ cel::Error::Failed(_)) => Some(Breach::Error(error)),
-            Err(error) => {
-                // A rule that ran out of budget would do so again for each object.
-                *compiled = Err(error.clone());
-                Some(Breach::Error(error))
-            }
-        }
+        Some(Breach::Unknown { why, reads: format!("{is_optional} {:?}", value.named_in(source)) })
     }
 }
 
 /// The value with its declared fields under their CEL names, and its numbers and times in their CEL types.
-fn as_cel_sees(value: &Value, schema: Schema, is_root: bool) -> Value {
-    match value {
-        Value::Object(fields) => {
-            let mut seen = Map::new();
-            for (name, field) in fields {
-                match (schema.property(name), schema.values()) {
-                    _ if super::model::META_FIELDS.contains(&name.as_str()) && (is_root || schema.is_embedded()) => {
-                        let mut field = field.clone();
-                        if let Some(metadata) = field.as_object_mut() {
-                            metadata.retain(|key, _| key == "name" || key == "generateName");
-                        }
-                        seen.insert(name.clone(), field);
-                    }
-                    // A declared field that is null counts as absent.
-                    (Some(_), _) if field.is_null() => {}
-                    (Some(own), _) => {
-                        let field = as_cel_sees(field, own, false);
-                        if RESERVED.contains(&name.as_str()) {
-                            seen.insert(format!("__{name}__"), field.clone());
-                        }
-                        seen.insert(escape(name), field);
-                    }
-                    (None, own) => {
-                        drop(seen.insert(name.clone(), as_cel_sees(field, own.unwrap_or(Schema::EMPTY), false)))
-                    }
+fn as_cel_sees<'v>(value: &'v Value, place: Place) -> Input<'v> {
+    let schema = place.schema;
+    let typed = match value {
+        _ if schema.is_blank() => None,
+        Value::Object(fields) => Some(fields_as_cel_sees(fields, place)),
+        Value::Array(items) => Some(Input::List {
+            items: items.iter().map(|item| as_cel_sees(item, place.items())).collect(),
+            is_ordered: !schema.has_unique_items(),
+        }),
+        Value::Number(number) if schema.text("type") == "number" => number.as_f64().map(Input::Double),
+        Value::String(text) if schema.text("type") == "string" => Input::formatted(schema.text("format"), text),
+        _ => None,
+    };
+    typed.unwrap_or(Input::Json(value))
+}
+
+fn fields_as_cel_sees<'v>(fields: &'v Map<String, Value>, place: Place) -> Input<'v> {
+    let mut seen: Vec<(String, Input)> = Vec::new();
+    for (name, value) in fields {
+        match place.field(name) {
+            // A declared field that is null counts as absent.
+            Field::Declared(_) if value.is_null() => {}
+            Field::Declared(own) => {
+                if RESERVED.contains(&name.as_str()) {
+                    seen.push((format!("__{name}__"), as_cel_sees(value, own)));
                 }
+                seen.push((escape(name), as_cel_sees(value, own)));
             }
-            seen.into()
+            Field::Meta(_) if name == "metadata" && place.is_root() => {
+                let shown = ["name", "generateName"].map(|key| Some((key.to_owned(), Input::Json(value.get(key)?))));
+                seen.push((name.clone(), Input::Object(shown.into_iter().flatten().collect())));
+            }
+            Field::Meta(own) | Field::Entry(own) => seen.push((name.clone(), as_cel_sees(value, own))),
+            Field::Preserved | Field::Pruned => seen.push((name.clone(), Input::Json(value))),
         }
-        Value::Array(items) => items.iter().map(|item| as_cel_sees(item, schema.items(), false)).collect(),
-        Value::Number(number) if schema.text("type") == "number" => json!(number.as_f64()),
-        // One character for each byte, so that `size()` is right.
-        Value::String(text) if schema.text("format") == "byte" => {
-            BASE64_STANDARD.decode(text).unwrap_or_default().into_iter().map(char::from).collect::<String>().into()
-        }
-        Value::String(text) => {
-            let nanoseconds = match schema.text("format") {
-                "duration" => cel::duration(text),
-                "date-time" => cel::timestamp(text),
-                "date" => cel::timestamp(&format!("{text}T00:00:00Z")),
-                _ => None,
-            };
-            nanoseconds.map_or_else(|| value.clone(), Value::from)
-        }
-        _ => value.clone(),
     }
+    if matches!(place.other_fields(), Field::Entry(_)) { Input::Map(seen) } else { Input::Object(seen) }
 }
 
 fn escape(name: &str) -> String {

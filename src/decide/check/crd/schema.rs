@@ -64,6 +64,10 @@ impl<'a> Schema<'a> {
         !self.allows("object") && !self.allows("array")
     }
 
+    pub(super) fn has_unique_items(self) -> bool {
+        matches!(self.text("x-kubernetes-list-type"), "set" | "map")
+    }
+
     pub(super) fn is_embedded(self) -> bool {
         self.flag("x-kubernetes-embedded-resource")
     }

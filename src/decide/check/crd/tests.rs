@@ -102,6 +102,9 @@ fn a_change_refuses_only_for_an_object_that_it_hurts() {
         (list(&string), list(&with(&string, rule("self.size() < 2"))), json!(["é"]), json!(["a", "bc"]), Invalid, "[*]"),
         (odd.clone(), with(&odd, rule("self.a__dash__b < duration('1h') && self.__namespace__ / 2.0 == 0.5")), json!({"a-b": "5m", "namespace": 1}), json!({"a-b": "2h"}), Invalid, ""),
         (with(&ab, json!({"maxProperties": 1})), with(&fields(json!({"a": string, "b": {"type": "string", "default": "b"}})), json!({"maxProperties": 1})), json!({}), json!({"a": ""}), Invalid, ""),
+        (string.clone(), with(&string, rule("quantity(self).isLessThan(quantity('1Gi'))")), json!("512Mi"), json!("512MB"), Invalid, ""),
+        (string.clone(), with(&string, rule("duration(self) > duration('1m')")), json!("5m"), json!("5min"), Invalid, ""),
+        (string.clone(), with(&with(&string, json!({"format": "duration"})), rule("self > duration('1h')")), json!("3d"), json!("3 min"), Invalid, ""),
         (ab.clone(), with(&ab, json!({"not": {"required": ["b"]}})), json!({}), json!({"b": ""}), Invalid, ""),
     ];
     for (old, new, spared, hurt, severity, path) in cases {
@@ -132,12 +135,37 @@ fn harmless_changes_are_reported_without_reading_objects() {
 }
 
 #[test]
-fn a_rule_that_cannot_be_evaluated_is_a_warning() {
-    let spec = json!({"type": "string", "x-kubernetes-validations": [{"rule": "isURL(self)"}]});
-    let (live, new) = (crd(&[("v1", json!({"type": "string"}))]), crd(&[("v1", spec)]));
-    let Verdict { refusals, notes } = compare(&live, &new).verdict(&Waivers::new(&[]));
-    assert!(refusals.is_empty() && notes[0].warning, "{notes:?}");
-    assert!(notes[0].message.ends_with("not checked against it: ratline cannot evaluate isURL()"), "{notes:?}");
+fn a_rule_that_cannot_be_evaluated_refuses_if_it_is_new_and_an_object_reaches_it() {
+    let string = json!({"type": "string"});
+    let ruled = |rule: &str, properties: Value| json!({"type": "object", "properties": properties, "x-kubernetes-validations": [{"rule": rule}]});
+    let (plain, used) = (json!({"version": string}), json!({"version": "1.0.0"}));
+    let refused = [(Severity::Invalid, "^.spec.x".to_owned())];
+    let rule = "!has(self.version) || isSemver(self.version)";
+    let (old, new) = (fields(plain.clone()), ruled(rule, plain.clone()));
+    assert_eq!(judge_field(&old, &new, &used), refused);
+    assert_eq!(judge_field(&old, &new, &json!({})), []);
+    assert_eq!(judge_field(&new, &ruled("isSemver(self.version, true)", plain.clone()), &used), refused);
+    assert_eq!(judge_field(&old, &ruled(&"true && ".repeat(2000), plain), &used), refused);
+
+    // A rule that stays as it is counts as changed only if a field that it names does.
+    let defaulted = json!({"type": "string", "default": "1"});
+    assert_eq!(judge_field(&new, &ruled(rule, json!({"version": string, "other": defaulted})), &used), []);
+    assert_eq!(judge_field(&new, &ruled(rule, json!({"version": defaulted})), &used), []);
+    assert_eq!(judge_field(&new, &ruled(rule, json!({"version": defaulted})), &json!({})), refused);
+
+    let [live, new] = [old, new].map(|spec| crd(&[("v1", spec)]));
+    let message = explain(&judge(&live, &new, &[object(used.clone())], &[]), "db", &semver::Version::new(2, 0, 0));
+    assert!(message.contains("prod/main may fail the rule") && message.contains("cannot evaluate isSemver()"));
+    assert_eq!(judge(&live, &new, &[object(used)], &["^.spec"]), []);
+}
+
+#[test]
+fn a_rule_that_is_too_costly_for_one_object_is_not_taken_to_hold_for_the_next() {
+    let list = json!({"type": "array", "items": {"type": "integer"}});
+    let mut ruled = list.clone();
+    ruled["x-kubernetes-validations"] = json!([{"rule": "self.all(a, self.exists(b, b >= 0))"}]);
+    let objects = [object((0..1000).collect()), object(json!([-1]))];
+    assert_eq!(judge(&crd(&[("v1", list)]), &crd(&[("v1", ruled)]), &objects, &[])[0].objects, 2);
 }
 
 #[test]
