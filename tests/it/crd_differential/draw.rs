@@ -7,8 +7,8 @@ use super::libraries::{SUBJECTS, Subject};
 use crate::rig::{items, merge};
 
 pub const RULES: &str = "x-kubernetes-validations";
-const OPEN: &str = "x-kubernetes-preserve-unknown-fields";
-const EMBEDDED: &str = "x-kubernetes-embedded-resource";
+pub const OPEN: &str = "x-kubernetes-preserve-unknown-fields";
+pub const EMBEDDED: &str = "x-kubernetes-embedded-resource";
 const NAMES: [&str; 3] = ["a", "b", "c-d"];
 const SCALARS: [&str; 8] = ["string", "string", "subject", "subject", "integer", "number", "boolean", "int-or-string"];
 const OTHERS: [&str; 10] =
@@ -185,29 +185,31 @@ pub fn change(rng: &mut Rng, whole: &mut Value) {
     }
 }
 
-/// A resource as people write one into a field that keeps anything. It may not be one that Kubernetes would take.
+/// Resources as people write them into a field that keeps anything. Kubernetes would not take them all.
 #[rustfmt::skip]
-fn manifest(rng: &mut Rng, schema: &Value) -> Value {
-    let mut resource = json!({"apiVersion": "v1", "kind": "Pod"});
+pub fn manifests(schema: &Value) -> Vec<Value> {
     let owner = json!({"apiVersion": "v1", "kind": "Pod", "name": "p", "uid": "1"});
-    if rng.u8(..4) > 0 {
-        resource["metadata"] = pick(rng, json!([
-            {"name": "p", "namespace": "prod"}, {"labels": {"a": "b"}, "annotations": {"A/b": "c d"}}, {"creationTimestamp": null}, {}, null,
-            {"labels": {}, "name": ""}, {"finalizers": ["a/b"], "ownerReferences": [owner]}, {"creationTimestamp": "2024-02-29T10:00:00Z"},
-            {"annotations": {"port": 9090, "a": "b"}}, {"labels": {"a": true}}, {"labels": {"a": "b c"}},
-            {"annotations": {"a b": ""}}, {"name": 1}, {"name": "a/b"}, {"namespace": "Prod"}, {"generation": -1}, {"odd": "a"}, {"Name": "p"},
-            {"finalizers": ["a", "a"]}, {"finalizers": "a"}, {"ownerReferences": [{"name": "p"}]}, {"ownerReferences": [owner, owner]},
-            {"creationTimestamp": "today"}, {"managedFields": [{"manager": "a"}]}, "p", [],
-        ]));
-    }
+    let mut metadata = items(&json!([
+        {"name": "p", "namespace": "prod"}, {"labels": {"a": "b"}, "annotations": {"A/b": "c d"}}, {"creationTimestamp": null}, {}, null,
+        {"labels": {}, "name": ""}, {"finalizers": ["a/b"], "ownerReferences": [owner]}, {"creationTimestamp": "2024-02-29T10:00:00Z"},
+        {"annotations": {"port": 9090, "a": "b"}}, {"labels": {"a": true}}, {"labels": {"a": "b c"}},
+        {"annotations": {"a b": ""}}, {"name": 1}, {"name": "a/b"}, {"namespace": "Prod"}, {"generation": -1}, {"odd": "a"}, {"Name": "p"},
+        {"finalizers": ["a", "a"]}, {"finalizers": "a"}, {"ownerReferences": [{"name": "p"}]}, {"ownerReferences": [owner, owner]},
+        {"creationTimestamp": "today"}, {"managedFields": [{"manager": "a"}]}, "p", [],
+    ])).to_vec();
     // In an embedded resource, an apply would store these as they are, and every read would show something else.
-    if schema[EMBEDDED] != true && rng.u8(..12) == 0 {
-        resource["metadata"] = pick(rng, json!([{"labels": {"a": null}}, {"creationTimestamp": "2024-02-29T10:00:00.5+01:00"}]));
+    if schema[EMBEDDED] != true {
+        metadata.extend([json!({"labels": {"a": null}}), json!({"creationTimestamp": "2024-02-29T10:00:00.5+01:00"})]);
     }
-    if rng.u8(..8) == 0 {
-        resource[*rng.choice(&["apiVersion", "kind"]).unwrap()] = pick(rng, json!([1, "", null, "a/b/c", "a/v1", "My Pod"]));
+    let mut all: Vec<Value> = metadata.iter().map(|it| json!({"apiVersion": "v1", "kind": "Pod", "metadata": it})).collect();
+    for odd in items(&json!([1, "", null, "a/b/c", "a/v1", "My Pod"])) {
+        all.extend([json!({"apiVersion": odd, "kind": "Pod"}), json!({"apiVersion": "v1", "kind": odd})]);
     }
-    resource
+    all
+}
+
+fn manifest(rng: &mut Rng, schema: &Value) -> Value {
+    if rng.u8(..3) == 0 { json!({"apiVersion": "v1", "kind": "Pod"}) } else { rng.choice(manifests(schema)).unwrap() }
 }
 
 pub fn value(rng: &mut Rng, schema: &Value) -> Value {

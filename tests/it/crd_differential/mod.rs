@@ -18,7 +18,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::crd_safety::holds;
-use crate::rig::{Cluster, Refused, block_on, eventually, items, merge, text};
+use crate::rig::{Cluster, Refused, block_on, eventually, items, merge, text, until};
 
 const CASES_PER_BATCH: usize = 40;
 /// An API server grows with each CRD, so a long run starts a new one this often.
@@ -39,6 +39,8 @@ struct Case {
     schemas: [Value; 3],
     /// A rule at the root that comes with the change.
     root_rule: Option<String>,
+    /// The value of its one object, unless its objects are drawn.
+    given: Option<Value>,
 }
 
 /// What the change does to the CRD's versions. Before it, `v1` is stored and `v1alpha1` is served.
@@ -92,7 +94,7 @@ impl Case {
         if root_rule.is_some() {
             merge(&mut new, json!({draw::RULES: null}));
         }
-        Self { field, place, schemas: [first, old, new], root_rule }
+        Self { field, place, schemas: [first, old, new], root_rule, given: None }
     }
 
     fn owns(&self, object: &Value) -> bool {
@@ -200,28 +202,34 @@ impl Batch<'_> {
         self.cluster.request(Method::PATCH, &path, Some(("application/apply-patch+yaml", &object)))
     }
 
-    /// Replaces the CRD, and returns the objects once they are read under it.
-    fn advance(&self, crd: &Value, stage: usize) -> Vec<Value> {
+    /// Replaces the CRD, and returns those objects that can be read under it. `known` has them all, if any may not be.
+    fn advance(&self, crd: &Value, stage: usize, known: &[Value]) -> Vec<Value> {
         let path = self.cluster.path("CustomResourceDefinition", &text(&crd["metadata"]["name"])).unwrap();
         let patch = json!([{"op": "replace", "path": "/spec/versions", "value": crd["spec"]["versions"]}]);
         self.cluster.request(Method::PATCH, &path, Some(("application/json-patch+json", &patch))).unwrap();
         let version = text(&crd["spec"]["versions"][0]["name"]);
-        eventually("the new schema to be in force", || {
-            let list = self.cluster.request(Method::GET, self.path(&version, "").trim_end_matches('/'), None);
-            // The version may not be served yet, but an object that cannot be read fails the list for good.
-            let list = list.inspect_err(|refused| assert_ne!(refused.code, 500, "{refused:?}")).ok()?;
-            (list["items"][0][format!("stage{stage}")] == true).then(|| items(&list["items"]).to_vec())
-        })
+        let get = |name: &str| self.cluster.request(Method::GET, self.path(&version, name).trim_end_matches('/'), None);
+        until("the new schema to be in force", || get("a").is_ok_and(|object| object[format!("stage{stage}")] == true));
+        match get("") {
+            Ok(list) => items(&list["items"]).to_vec(),
+            // One object that cannot be read fails the whole list.
+            Err(refused) => {
+                assert!(!known.is_empty(), "{refused:?}");
+                known.iter().filter_map(|object| get(&text(&object["metadata"]["name"])).ok()).collect()
+            }
+        }
     }
 
     fn create_objects(&self, rng: &mut Rng, case: &Case) {
-        let mut wanted = if rng.u8(..5) == 0 { 2 } else { 1 };
+        let mut wanted = if rng.u8(..5) == 0 && case.given.is_none() { 2 } else { 1 };
         for number in 0..3 {
             let name = format!("{}-{number}", case.field);
             let mut object = json!({"metadata": {"finalizers": ["example.com/hold"]}, "spec": {}, "status": {}});
-            let present = rng.u8(..8) > 0;
-            object[case.place][&case.field] =
-                if present { json!({"x": draw::value(rng, &case.schemas[FIRST])}) } else { json!({}) };
+            object[case.place][&case.field] = match &case.given {
+                Some(value) => json!({"x": value}),
+                None if rng.u8(..8) == 0 => json!({}),
+                None => json!({"x": draw::value(rng, &case.schemas[FIRST])}),
+            };
             if wanted == 0 || self.apply("v1", &name, "fieldManager=user", object).is_err() {
                 continue;
             }
@@ -262,8 +270,8 @@ impl Batch<'_> {
         changes.verdict(&Waivers::new(&[]))
     }
 
-    fn run(&self, rng: &mut Rng, ratchets: bool, tally: &mut Tally) {
-        let drawn: Vec<Case> = (0..CASES_PER_BATCH * 3 / 2).map(|number| Case::draw(rng, number)).collect();
+    fn run(&self, drawn: &[Case], rng: &mut Rng, tally: &mut Tally) {
+        let ratchets = self.cluster.minor_version() >= 30;
         let mut cases: Vec<&Case> = drawn.iter().collect();
         self.keep_valid(&mut cases);
         self.cluster.define(&self.crd(&cases, FIRST, 0));
@@ -272,7 +280,7 @@ impl Batch<'_> {
         cases.iter().for_each(|case| self.create_objects(rng, case));
 
         let (live, new) = (self.crd(&cases, OLD, 1), self.crd(&cases, NEW, 2));
-        let mut before = self.advance(&live, OLD);
+        let mut before = self.advance(&live, OLD, &[]);
         // A new default, or a rule of the old schema on `oldSelf`, may have left an object stuck already.
         let is_doubtful =
             |case: &Case| case.schemas[FIRST] != case.schemas[OLD] || case.schemas[OLD].to_string().contains("oldSelf");
@@ -281,19 +289,19 @@ impl Batch<'_> {
         let client = self.cluster.library_client();
         // Those cannot be rewritten either. Whether all the others were shows below.
         block_on(crd_safety::refresh(&client, &client, &live, &new, &[]));
-        let after = self.advance(&new, NEW);
+        let after = self.advance(&new, NEW, &before);
 
         for case in cases {
             let objects: Vec<&Value> = before.iter().filter(|object| case.owns(object)).collect();
             if objects.is_empty() {
                 continue;
             }
-            let now = |old: &Value| after.iter().find(|it| it["metadata"]["uid"] == old["metadata"]["uid"]).unwrap();
-            let harm =
-                objects.iter().find_map(|old| match holds(&now(old)["spec"], &without_empty_metadata(&old["spec"])) {
-                    true => self.stuck(now(old)),
-                    false => Some(format!("it reads as {}", now(old)["spec"])),
-                });
+            let now = |old: &Value| after.iter().find(|it| it["metadata"]["uid"] == old["metadata"]["uid"]);
+            let harm = objects.iter().find_map(|old| match now(old) {
+                Some(now) if holds(&now["spec"], &without_empty_metadata(&old["spec"])) => self.stuck(now),
+                Some(now) => Some(format!("it reads as {}", now["spec"])),
+                None => Some("it cannot be read".to_owned()),
+            });
             let refusals = self.ask(case, &objects).refusals;
             let story = |outcome: &str| {
                 let values: Vec<&Value> = objects.iter().map(|object| &object[case.place][&case.field]).collect();
@@ -311,7 +319,7 @@ impl Batch<'_> {
                     tally.awaiting_status += 1
                 }
                 (Some(harm), None) => tally.wrongly_safe.push(story(&harm)),
-                (None, Some(_)) if !objects.iter().all(|old| self.can_be_created(now(old))) => {
+                (None, Some(_)) if !objects.iter().all(|old| self.can_be_created(now(old).unwrap())) => {
                     tally.refused_as_invalid += 1
                 }
                 (None, Some(refusal)) if refusal.message.contains("ratline cannot") => tally.refused_as_unknown += 1,
@@ -323,6 +331,27 @@ impl Batch<'_> {
             }
         }
     }
+}
+
+#[test]
+fn a_preserved_field_may_become_an_embedded_resource_only_if_its_metadata_survives() {
+    let open = json!({"type": "object", draw::OPEN: true});
+    let embedded = json!({"type": "object", draw::OPEN: true, draw::EMBEDDED: true});
+    let case = |(number, manifest): (usize, Value)| Case {
+        field: format!("f{number}"),
+        place: "spec",
+        schemas: [open.clone(), open.clone(), embedded.clone()],
+        root_rule: None,
+        given: Some(manifest),
+    };
+    let cases: Vec<Case> = draw::manifests(&open).into_iter().enumerate().map(case).collect();
+    let cluster = Cluster::shared();
+    let batch = Batch { cluster: &cluster, group: "embedded.example.com".to_owned(), versions: Versions::DropAlpha };
+    let mut tally = Tally::default();
+    batch.run(&cases, &mut Rng::with_seed(1), &mut tally);
+    println!("{tally}");
+    assert_eq!(tally.wrongly_safe, [""; 0]);
+    assert_eq!((tally.cases, tally.false_alarms + tally.refused_as_invalid), (cases.len(), 0), "{tally}");
 }
 
 #[test]
@@ -343,7 +372,9 @@ fn no_change_that_the_api_server_shows_to_be_harmful_is_called_safe() {
         let versions = [Versions::DropAlpha, Versions::AddV2, Versions::UnserveAlpha][number as usize % 3];
         let batch = Batch { cluster, group: format!("seed{seed}-{number}.example.com"), versions };
         let known = tally.wrongly_safe.len();
-        batch.run(&mut Rng::with_seed(seed << 20 | number), cluster.minor_version() >= 30, &mut tally);
+        let mut rng = Rng::with_seed(seed << 20 | number);
+        let cases: Vec<Case> = (0..CASES_PER_BATCH * 3 / 2).map(|number| Case::draw(&mut rng, number)).collect();
+        batch.run(&cases, &mut rng, &mut tally);
         tally.wrongly_safe[known..].iter().for_each(|story| println!("wrongly safe: {story}"));
         println!("batch {number}: {tally}");
     }

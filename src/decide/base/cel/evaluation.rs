@@ -6,7 +6,7 @@ use cel::common::types::{CelBytes, CelList, CelOptional, CelString, DYN_TYPE, Ki
 use cel::common::value::{CowVal, Val};
 use cel::{DeclarationError, Env, ExecutionError};
 
-use super::Error;
+use super::error::Error;
 
 /// What one evaluation may spend. A value costs one, and text one more for each [`BYTES_PER_UNIT`].
 const BUDGET: usize = 200_000;

@@ -4,6 +4,7 @@
 //! rewritten to pay, as it runs, for the size of the values that it handles. Of Kubernetes' own libraries, only what is
 //! known to agree with the API server is here. All else is [`Error::Unsupported`], and is never guessed.
 
+mod error;
 mod evaluation;
 mod input;
 mod library;
@@ -22,6 +23,7 @@ use cel::common::ast::IdedExpr;
 use cel::common::types::CelOptional;
 use cel::parser::PrattParser;
 use cel::{Context, DeclarationError, Env, ExecutionError};
+pub use error::{Error, NO_VERDICT};
 pub use input::Input;
 use serde_json::Value;
 pub use time::schema_duration;
@@ -30,26 +32,6 @@ pub use url::is_url;
 use crate::decide::base::text;
 
 const MAX_SOURCE_BYTES: usize = 8 << 10;
-/// Evaluation recurses, with large frames.
-const MAX_DEPTH: usize = 24;
-/// The failure of an expression whose value is no boolean.
-pub const NO_VERDICT: &str = "gives neither true nor false";
-
-/// No message quotes a value, which may be a secret.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Error {
-    #[error("it is not valid CEL: {0}")]
-    Syntax(String),
-    /// Kubernetes may well evaluate it.
-    #[error("ratline cannot evaluate {0}")]
-    Unsupported(String),
-    /// Kubernetes has a budget of its own, and may evaluate it.
-    #[error("ratline cannot evaluate so costly an expression")]
-    TooCostly,
-    /// It fails on this value in Kubernetes too.
-    #[error("it {0}")]
-    Failed(&'static str),
-}
 
 #[derive(Clone, Debug)]
 pub struct Expression {
@@ -72,7 +54,7 @@ impl Expression {
         if source.len() > MAX_SOURCE_BYTES {
             return Err(Error::Unsupported(format!("an expression of more than {MAX_SOURCE_BYTES} bytes")));
         }
-        let parser = PrattParser::new().enable_optional_syntax(true).max_recursion_depth(MAX_DEPTH as u16);
+        let parser = PrattParser::new().enable_optional_syntax(true).max_recursion_depth(rewrite::MAX_DEPTH as u16);
         let mut tree = without_panic(|| parser.parse(source))?.map_err(|errors| {
             let first = errors.errors.first().map_or("", |error| &error.msg);
             Error::Syntax(text::shorten(&text::printable(first), 200))

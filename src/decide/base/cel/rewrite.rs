@@ -3,9 +3,11 @@
 use cel::common::ast::{CallExpr, EntryExpr, Expr, IdedExpr, LiteralValue};
 
 use super::evaluation::{GAP, ORDERED, SPEND};
-use super::{MAX_DEPTH, library};
+use super::library;
 use crate::decide::base::text;
 
+/// Evaluation recurses, with large frames.
+pub(super) const MAX_DEPTH: usize = 24;
 /// `replace` and `join` repeat their argument, so it must be a literal no longer than this.
 const MAX_REPEATED_BYTES: usize = 8;
 

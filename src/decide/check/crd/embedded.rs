@@ -24,8 +24,8 @@ pub(super) fn coerce(resource: &mut Map<String, Value>, at: &Trail, lost: &mut d
     if metadata.is_null() {
         *metadata = json!({});
     }
-    // Metadata of another type stays, and fails validation.
-    let Some(fields) = metadata.as_object_mut() else { return };
+    // With metadata of another type, the API server can no longer read the object at all, nor list its kind.
+    let Some(fields) = metadata.as_object_mut() else { return lost(&Trail::Field(at, "metadata")) };
     fields.retain(|name, value| {
         let typed = ObjectMeta::deserialize(json!({name: value}));
         let kept = typed.map_or(Value::Null, |typed| json!(typed)[name].clone());

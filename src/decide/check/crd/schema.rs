@@ -1,4 +1,6 @@
 //! A read-only view of a structural schema. Bundles hold `null` where they mean "absent", and so does this view.
+//!
+//! A keyword of the wrong type reads as absent too. That excuses nothing, because the API server rejects such a CRD.
 
 use serde_json::Value;
 

@@ -74,7 +74,6 @@ fn a_change_refuses_only_for_an_object_that_it_hurts() {
         (open.clone(), embedded.clone(), annotated(json!("9090")), annotated(json!(9090)), Loss, ".metadata.annotations"),
         (open.clone(), embedded.clone(), with(&pod, json!({"metadata": {"creationTimestamp": null, "labels": {}}})), with(&pod, json!({"metadata": {"name": 1}})), Loss, ".metadata.name"),
         (open.clone(), embedded.clone(), labelled("a.b"), labelled("a b"), Invalid, ".metadata.labels"),
-        (open.clone(), embedded.clone(), pod.clone(), with(&pod, json!({"metadata": "p"})), Invalid, ".metadata"),
         (open.clone(), embedded.clone(), pod.clone(), with(&pod, json!({"kind": "My Pod"})), Invalid, ".kind"),
         (map(&json!(true)), map(&json!({"x-kubernetes-preserve-unknown-fields": true})), json!({"k": 1}), json!({"k": null}), Loss, "[*]"),
         (open.clone(), embedded, with(&pod, json!({"metadata": {"name": "p"}})), json!({"kind": "Pod"}), Invalid, ".apiVersion"),

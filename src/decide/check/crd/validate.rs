@@ -32,6 +32,7 @@ pub(super) fn validate(value: &Value, schema: Schema, patterns: &mut Patterns, a
     match value {
         Value::Null => return,
         Value::Bool(_) => {}
+        // Every JSON number has a nearest float.
         Value::Number(number) => validate_number(number.as_f64().unwrap_or_default(), schema, at, fail),
         Value::String(text) => validate_string(text, schema, patterns, at, fail),
         Value::Array(items) => validate_items(items, schema, patterns, at, fail),
