@@ -26,7 +26,7 @@ const IMAGES: usize = 50;
 const BASE: usize = 30;
 const OWN: [usize; 3] = [30, 9, 1];
 const DELAY: Duration = Duration::from_millis(30);
-const MOST_MIB: f64 = 64.0;
+const MOST_MIB: f64 = 48.0;
 
 /// The repository and size of each blob, by digest.
 type Blobs = BTreeMap<String, (String, u64)>;
@@ -89,7 +89,7 @@ fn main() -> ExitCode {
         "\n{bytes} bytes. ratline's peak memory: {peak:.1} MiB. Load: {}",
         fs::read_to_string("/proc/loadavg").unwrap()
     );
-    ExitCode::from(u8::from(ratio("skopeo sync") >= 1.0 || ratio("crane copy") >= 1.0 || peak >= MOST_MIB))
+    ExitCode::from(u8::from(ratio("skopeo sync") > 0.5 || ratio("crane copy") >= 1.0 || peak >= MOST_MIB))
 }
 
 fn start(dir: &Path) -> Distribution {

@@ -1,18 +1,20 @@
 //! `ratline mirror`: copies what some extensions need to a registry or a folder, and from such a folder to a registry.
 
+mod out;
 mod report;
 mod selection;
+mod sources;
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
-use std::str::FromStr;
 
 use super::output::{self, Format};
 use super::query::Query;
 use super::{Error, pull};
-use crate::decide::base::document;
-use crate::decide::resolve::mirror::Mirror;
+use crate::decide::base::reference::Reference;
+use crate::decide::resolve::mirror::{Exclusion, Inventory};
+use crate::registry::image::Destination;
 use crate::registry::image::copy::{Cargo, Copier};
 use report::Report;
 use selection::Selection;
@@ -21,17 +23,26 @@ use selection::Selection;
 #[command(mut_arg("extension", |flag| flag.hide(true)))]
 pub struct Args {
     /// Copy what the ClusterExtensions in these files need, or those on stdin for -
-    #[arg(long = "filename", short, value_name = "FILE", num_args = 1.., required_unless_present = "from")]
+    #[arg(long = "filename", short, value_name = "FILE", num_args = 1.., required_unless_present_any = ["from", "images"])]
     files: Vec<PathBuf>,
     /// Copy what an earlier run has put in this folder
-    #[arg(long, value_name = "oci:DIR", value_parser = folder, conflicts_with_all = ["files", "places", "extension"])]
+    #[arg(long, value_name = "oci:DIR", value_parser = folder, conflicts_with_all = ["files", "places", "extension", "images", "exclusions"])]
     from: Option<PathBuf>,
     /// Where to copy it
-    #[arg(long, value_name = "REGISTRY[/PREFIX]|oci:DIR", conflicts_with = "extension")]
+    #[arg(long, value_name = "REGISTRY[/PREFIX]|oci:DIR", value_parser = destination, conflicts_with = "extension")]
     to: Destination,
-    /// The folder for catalogs.yaml, registries.conf and containerd's certs.d, when copying to a registry
+    /// The folder for catalogs.yaml, inventory.json and the nodes' configuration, when copying to a registry
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
+    /// Leave out what the mirror has, by the inventory.json from its --out
+    #[arg(long, value_name = "FILE")]
+    have: Option<PathBuf>,
+    /// Copy this image too (repeatable)
+    #[arg(long = "image", value_name = "REF")]
+    images: Vec<Reference>,
+    /// Leave out the images that match, but never a bundle; * matches any text (repeatable)
+    #[arg(long = "exclude-image", value_name = "GLOB")]
+    exclusions: Vec<Exclusion>,
     /// List the images and their sizes, and write nothing
     #[arg(long)]
     dry_run: bool,
@@ -45,17 +56,11 @@ pub struct Args {
     query: Query,
 }
 
-#[derive(Clone)]
-enum Destination {
-    Registry(Mirror),
-    Layout(PathBuf),
-}
-
-impl FromStr for Destination {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        if text.starts_with("oci:") { folder(text).map(Self::Layout) } else { text.parse().map(Self::Registry) }
+fn destination(text: &str) -> Result<Destination, String> {
+    if text.starts_with("oci:") {
+        folder(text).map(Destination::Layout)
+    } else {
+        text.parse().map(Destination::Registry)
     }
 }
 
@@ -64,69 +69,69 @@ fn folder(text: &str) -> Result<PathBuf, String> {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode, Error> {
-    // Checked first, so that it does not fail after hours of copying.
-    if matches!(args.to, Destination::Registry(_)) && !args.dry_run {
-        let out = args.out.as_ref().ok_or("name a folder for catalogs.yaml and registries.conf with --out DIR")?;
-        std::fs::create_dir_all(out).map_err(|error| format!("{}: {error}", out.display()))?;
-    }
-    let pull = &args.query.catalogs.pull;
-    let copier = Copier::new(&pull.options, pull.limits, args.parallel.into());
-    let mut cargo = match &args.from {
-        Some(folder) => copier.gather_from(folder).await?,
-        None => {
-            let Selection { images, catalogs, failures } = Selection::of(&args.files, &args.query).await?;
-            let mut cargo = copier.gather(&images, &catalogs).await?;
-            // A bundle that could not be read has usually failed in `gather` too. One error for it is enough.
-            let surveyed = BTreeSet::from_iter(cargo.failures.iter().map(|failure| failure.image.clone()));
-            cargo.failures.extend(failures.into_iter().filter(|failure| !surveyed.contains(&failure.image)));
-            cargo
-        }
-    };
-
-    let bar = pull::progress_bar().with_message(format!("copying {} images", cargo.images().len()));
-    bar.set_length(cargo.bytes());
-    let progress = |bytes: u64| bar.set_position(bytes);
-    let counts = match &args.to {
-        _ if args.dry_run || cargo.bytes() == 0 => None,
-        Destination::Layout(folder) => Some(copier.to_layout(&mut cargo, folder, &progress).await?),
-        Destination::Registry(mirror) => Some(copier.to_registry(&mut cargo, mirror, &progress).await?),
-    };
-    bar.finish_and_clear();
-
+    // All this is checked first, so that it does not fail after hours of copying.
     let mirror = if let Destination::Registry(mirror) = &args.to { Some(mirror) } else { None };
-    match (mirror, &args.out) {
-        _ if counts.is_none() => {}
-        (Some(mirror), Some(out)) => configure(out, mirror, &cargo, &copier)?,
-        _ => output::note("note", "on the far side, run: ratline mirror --from oci:DIR --to REGISTRY --out DIR"),
+    let mut have = Inventory::default();
+    if mirror.is_some() && !args.dry_run {
+        have = out::prepare(
+            args.out.as_ref().ok_or("name a folder for catalogs.yaml and registries.conf with --out DIR")?,
+        )?;
     }
-    args.output.print(&Report::of(&cargo, mirror, counts), Report::describe)?;
+    if let Some(file) = &args.have {
+        have.extend(out::read_inventory(file)?);
+    }
+    let copier = Copier::new(args.query.catalogs.pull.puller(), &args.to, args.parallel.into())?;
+
+    let mut cargo = gather(&args, &copier).await?;
+    have.extend(std::mem::take(&mut cargo.have));
+    cargo.have = have;
+    if mirror.is_none() {
+        cargo.leave_out_held();
+    }
+    let mut repositories = BTreeSet::new();
+    let mut counts = None;
+    if args.dry_run {
+        repositories = copier.rehearse(&mut cargo).await?;
+    } else {
+        let bar = pull::progress_bar().with_message(format!("copying {} images", cargo.images().len()));
+        bar.set_length(cargo.bytes());
+        let (blobs, published) = copier.copy(&mut cargo, &|bytes| bar.set_position(bytes)).await?;
+        bar.finish_and_clear();
+        counts = Some(blobs);
+        match (mirror, &args.out, published) {
+            (Some(mirror), Some(out), Some(published)) => {
+                out::write(out, mirror, copier.access(mirror)?, published, &cargo)?
+            }
+            (Some(_), ..) => output::note("note", "not everything has arrived, so --out is left as it was"),
+            _ if !cargo.failures.is_empty() => {}
+            _ => output::note("note", "on the far side, run: ratline mirror --from oci:DIR --to REGISTRY --out DIR"),
+        }
+    }
+    args.output.print(&Report::of(&cargo, mirror, counts, repositories), Report::describe)?;
+    cargo.warnings.iter().for_each(|warning| output::note("warning", warning));
     cargo.failures.iter().for_each(|failure| output::note("error", &failure.message));
     Ok(if cargo.failures.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-/// Writes what points a cluster at the mirror.
-fn configure(out: &Path, mirror: &Mirror, cargo: &Cargo, copier: &Copier) -> Result<(), Error> {
-    let write = |name: &str, text: &str| {
-        let path = out.join(name);
-        let written = path.parent().map_or(Ok(()), std::fs::create_dir_all).and_then(|()| std::fs::write(&path, text));
-        written.map_err(|error| format!("{}: {error}", path.display()))
-    };
-    let mut catalogs = String::new();
-    for (heading, digest) in cargo.catalogs() {
-        catalogs += &format!("---\n{}", document::to_yaml(&mirror.cluster_catalog(&heading, &digest))?);
+async fn gather(args: &Args, copier: &Copier) -> Result<Cargo, Error> {
+    if let Some(folder) = &args.from {
+        let mut cargo = copier.gather_from(folder).await?;
+        cargo.purposes.insert(format!("the folder {}", folder.display()));
+        return Ok(cargo);
     }
-    write("catalogs.yaml", &catalogs)?;
-    let (images, (plain_http, insecure)) = (cargo.images(), copier.security_of(mirror)?);
-    let sources = BTreeSet::from_iter(images.iter().map(|listed| listed.image.registry.as_str()));
-    write("registries.conf", &mirror.registries_conf(&sources, plain_http || insecure))?;
-    for source in sources {
-        write(&format!("certs.d/{source}/hosts.toml"), &mirror.hosts_toml(source, plain_http, insecure))?;
+    let mut selection =
+        if args.files.is_empty() { Selection::default() } else { Selection::of(&args.files, &args.query).await? };
+    let excluded = selection.exclude(&args.exclusions);
+    selection.images.extend(args.images.iter().map(Reference::to_string));
+    let Selection { images, catalogs, mut purposes, failures, .. } = selection;
+    if purposes.is_empty() {
+        purposes.clone_from(&images);
     }
-    let lookaside = out.join("lookaside");
-    if cargo.write_lookaside(&lookaside.join(&mirror.prefix))? {
-        let advice =
-            format!("serve the GPG signatures in {} as the lookaside of {}", lookaside.display(), mirror.registry);
-        output::note("note", &advice);
-    }
-    Ok(())
+    let mut cargo = copier.gather(&images, catalogs).await?;
+    cargo.excluded = excluded;
+    cargo.purposes = purposes;
+    // A bundle that could not be read has usually failed in `gather` too. One error for it is enough.
+    let surveyed = BTreeSet::from_iter(cargo.failures.iter().map(|failure| failure.image.clone()));
+    cargo.failures.extend(failures.into_iter().filter(|failure| !surveyed.contains(&failure.image)));
+    Ok(cargo)
 }

@@ -1,5 +1,6 @@
 //! What `mirror` prints.
 
+use std::collections::BTreeSet;
 use std::io;
 
 use indicatif::HumanBytes;
@@ -19,6 +20,9 @@ pub struct Report<'a> {
     /// `None` in a dry run.
     #[serde(skip_serializing_if = "Option::is_none")]
     blobs: Option<Counts>,
+    /// In a dry run: those that the copy would write to, and that the registry does not say it has.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    repositories: BTreeSet<String>,
     failures: &'a [Failure],
 }
 
@@ -30,16 +34,22 @@ struct NewCatalog {
 }
 
 impl<'a> Report<'a> {
-    pub fn of(cargo: &'a Cargo, mirror: Option<&Mirror>, blobs: Option<Counts>) -> Self {
-        let catalogs = cargo.catalogs().into_iter().map(|(heading, digest)| NewCatalog {
-            image: mirror.map_or(digest.to_string(), |mirror| mirror.catalog(&heading).at(digest).to_string()),
-            name: heading.name,
+    pub fn of(
+        cargo: &'a Cargo,
+        mirror: Option<&Mirror>,
+        blobs: Option<Counts>,
+        repositories: BTreeSet<String>,
+    ) -> Self {
+        let catalogs = cargo.catalogs().map(|(heading, digest)| NewCatalog {
+            image: mirror.map_or(digest.to_string(), |mirror| mirror.catalog(heading).at(digest.clone()).to_string()),
+            name: heading.name.clone(),
         });
         Self {
             images: cargo.images(),
             bytes: cargo.bytes(),
             catalogs: catalogs.collect(),
             blobs,
+            repositories,
             failures: &cargo.failures,
         }
     }
@@ -61,6 +71,10 @@ impl<'a> Report<'a> {
         };
         for NewCatalog { name, image } in &self.catalogs {
             out += &format!("catalog {}, for you to sign: {image}\n", text::printable(name));
+        }
+        if !self.repositories.is_empty() {
+            out += "\nRepositories to create, if the registry makes none on a push:\n";
+            out.extend(self.repositories.iter().map(|repository| format!("{repository}\n")));
         }
         Ok(out)
     }

@@ -2,28 +2,31 @@
 //! only its files tell all its images and requirements.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use futures::StreamExt;
-use serde_json::Value;
+use kube::ResourceExt;
+use serde_json::{Value, json};
 
+use super::sources;
 use crate::cli::case::Case;
 use crate::cli::catalogs::{CatalogList, Opened};
 use crate::cli::pull::{self, Pull};
 use crate::cli::query::Query;
 use crate::cli::rehearsal::RenderArgs;
 use crate::cli::{Error, output, resources, solving};
-use crate::decide::api::marks;
+use crate::decide::api::{ClusterCatalog, marks};
 use crate::decide::base::reference::Reference;
 use crate::decide::base::{text, version};
 use crate::decide::check::requirements::{self, Need, Requirement};
 use crate::decide::fbc::Bundle;
 use crate::decide::plan::{self, Previewed, RenderInput, Rendered};
 use crate::decide::resolve::audit::{self, Severity};
-use crate::decide::resolve::mirror::{self, Heading, Journey, Stop, Trimmed};
+use crate::decide::resolve::mirror::{self, Exclusion, Heading, Journey, Stop, Trimmed};
 use crate::decide::resolve::solve::Universe;
 use crate::decide::resolve::{Approval, Request};
+use crate::registry::catalog::Catalog;
 use crate::registry::image::Puller;
 use crate::registry::image::copy::Failure;
 
@@ -32,7 +35,11 @@ const PARALLEL_PULLS: usize = 4;
 #[derive(Default)]
 pub struct Selection {
     pub images: BTreeSet<String>,
+    /// Those of the images that are bundles.
+    bundles: BTreeSet<String>,
     pub catalogs: Vec<Trimmed>,
+    /// Each extension, with the bundle that it runs.
+    pub purposes: BTreeSet<String>,
     pub failures: Vec<Failure>,
 }
 
@@ -58,6 +65,7 @@ impl Selection {
     pub async fn of(files: &[PathBuf], query: &Query) -> Result<Self, Error> {
         let pull = &query.catalogs.pull;
         let (extensions, catalogs) = resources::read_of_clusters(files, &pull.limits)?;
+        let catalogs = sources::catalogs(catalogs, &query.catalogs).await?;
         let list = &query.catalogs.list(&catalogs).await?;
         let cases = query.cases(&extensions, list, &RenderArgs::default()).await?;
         let (opened, everything, stops, unread, picked, journeys, selection) = Default::default();
@@ -73,8 +81,24 @@ impl Selection {
                 selector.add_providers(&stop, &requirements).await?;
             }
         }
-        selector.add_catalogs(&cases)?;
+        selector.add_catalogs(&cases, &catalogs)?;
         Ok(selector.selection)
+    }
+
+    /// Takes out the images that match, and returns them. A catalog must not lead to a bundle that is not there.
+    pub fn exclude(&mut self, exclusions: &[Exclusion]) -> BTreeSet<Reference> {
+        let mut excluded = BTreeSet::new();
+        for exclusion in exclusions {
+            let matching =
+                Vec::from_iter(self.images.difference(&self.bundles).filter(|image| exclusion.matches(image)));
+            if matching.is_empty() {
+                output::note("warning", &format!("--exclude-image {exclusion} matches no image that can be left out"));
+            }
+            excluded.extend(matching.into_iter().cloned());
+        }
+        self.images.retain(|image| !excluded.contains(image));
+        // What is no reference is in no folder either.
+        excluded.iter().filter_map(|image| image.parse().ok()).collect()
     }
 }
 
@@ -82,9 +106,12 @@ impl Selector<'_> {
     /// The running bundle and every hop to the target, also those that still await approval.
     async fn add_path(&mut self, case: &Case) -> Result<(), Error> {
         let (preview, package) = (case.preview(&self.puller).await, case.spec.package());
+        let start = case.record.running().map_or("a first install", |release| &release.name);
+        self.selection.purposes.insert(format!("{} ({start})", case.name));
         if let Some(obstacle) = &preview.obstacle {
             self.fail("", format!("{}: {obstacle}", case.name));
         }
+        // That no catalog can be used is the obstacle above.
         self.remember(self.list.open(case.spec.source.catalog.selector.as_ref()).await?.unwrap_or_default());
         let sources = case.sources.as_deref().unwrap_or_default();
         let (namespace, config) = (case.spec.namespace.clone(), case.spec.inline_config().cloned());
@@ -106,6 +133,7 @@ impl Selector<'_> {
             };
             // The catalog's tag may have moved since this digest was installed.
             self.selection.images.extend(Some(release.image.clone()).filter(|image| !image.is_empty()));
+            self.selection.bundles.insert(release.image.clone());
             self.add(
                 Stop { package: package.to_owned(), catalog, bundle },
                 RenderInput { config: release.config.clone(), ..input.clone() },
@@ -114,6 +142,7 @@ impl Selector<'_> {
         for hop in preview.steps.iter().filter_map(Previewed::hop) {
             self.add(Stop::of_hop(package, hop), input.clone());
         }
+        // A range that cannot be read, or a path that cannot be found, has been reported as an obstacle.
         if let Ok(request) = plan::request_in(&case.situation(), case.record.running()) {
             self.journeys.extend(Journey::plan(Request { approval: Approval::Automatic, ..request }, sources));
         }
@@ -121,6 +150,7 @@ impl Selector<'_> {
     }
 
     fn add(&mut self, stop: Stop, input: RenderInput) {
+        self.selection.bundles.insert(stop.bundle.image.clone());
         let is_new = !self.stops.iter().any(|held| held.is(&stop));
         // Another extension's patches can name other images for the same bundle.
         if is_new || input.config.is_some() {
@@ -192,7 +222,14 @@ impl Selector<'_> {
             for other in self.picked.clone().iter().filter(|other| other.package == stop.package) {
                 let is_lower = version::compare(&other.bundle.version, &stop.bundle.version).is_lt();
                 let (from, to) = if is_lower { (other, &stop) } else { (&stop, other) };
-                let Some(journey) = Journey::between(from, to, &universe.sources) else { continue };
+                let Some(journey) = Journey::between(from, to, &universe.sources) else {
+                    let [from, to] = [from, to].map(|stop| &stop.bundle.name);
+                    output::note(
+                        "warning",
+                        &format!("{from} and {to} are both required, and no upgrade leads from the one to the other"),
+                    );
+                    continue;
+                };
                 journey.hops.iter().for_each(|hop| self.add(Stop::of_hop(&stop.package, hop), RenderInput::default()));
                 self.journeys.push(journey);
             }
@@ -205,14 +242,17 @@ impl Selector<'_> {
 
     /// A provider may come from a catalog that its dependent does not select.
     async fn read_everything(&mut self) -> Result<Universe, Error> {
-        self.remember(self.list.open(None).await?.unwrap_or_default());
+        match self.list.open(None).await? {
+            Ok(opened) => self.remember(opened),
+            Err(why) => output::note("warning", &format!("looking for providers in the selected catalogs only: {why}")),
+        }
         let sources = self.opened.values().flat_map(|opened| solving::sources(std::slice::from_ref(opened))).collect();
         let universe = Universe { sources, ..Universe::default() };
         Ok(Universe { served: solving::served(None, universe.apis()).await?, ..universe })
     }
 
     /// One new catalog for each that has supplied a bundle.
-    fn add_catalogs(&mut self, cases: &[Case]) -> Result<(), Error> {
+    fn add_catalogs(&mut self, cases: &[Case], resources: &[ClusterCatalog]) -> Result<(), Error> {
         for (name, opened) in &self.opened {
             let mut packages: BTreeMap<&str, BTreeSet<String>> = BTreeMap::new();
             for stop in self.stops.iter().filter(|stop| stop.catalog.as_ref() == Some(name)) {
@@ -224,8 +264,13 @@ impl Selector<'_> {
             }
             if !lines.is_empty() {
                 let users = cases.iter().filter(|case| packages.contains_key(case.spec.package()));
-                let heading = self.heading(opened, users);
-                self.selection.catalogs.push(Trimmed { heading, lines });
+                let source = match resources.iter().find(|resource| resource.name_any() == *name) {
+                    Some(resource) => Some(resource.spec.source.image.reference.clone()),
+                    // One from `--catalog` is named by its place.
+                    None => Some(name.clone()).filter(|place| !Path::new(place).exists()),
+                };
+                let heading = Heading { source, ..self.heading(opened, users) };
+                self.selection.catalogs.push(Trimmed { heading, lines, graph: graph(&opened.content)? });
             }
         }
         Ok(())
@@ -263,7 +308,7 @@ impl Selector<'_> {
         let is_free = |name: &String| self.selection.catalogs.iter().all(|other| other.heading.name != *name);
         let by_rank = || if *priority == 0 { "mirror".to_owned() } else { format!("mirror-{}", 1 - priority) };
         let name = labels.remove(marks::CATALOG_NAME).filter(is_free).unwrap_or_else(by_rank);
-        Heading { name, priority: *priority, labels }
+        Heading { name, priority: *priority, labels, source: None }
     }
 
     fn remember(&mut self, opened: Vec<Opened>) {
@@ -274,4 +319,23 @@ impl Selector<'_> {
     fn fail(&mut self, image: &str, message: String) {
         self.selection.failures.push(Failure { image: image.to_owned(), message });
     }
+}
+
+/// What a catalog says of edges and deprecations, with one document on each line.
+fn graph(catalog: &Catalog) -> Result<String, Error> {
+    let mut lines = String::new();
+    for package in catalog.packages() {
+        for document in pull::documents(catalog, "olm.package", package)? {
+            lines += &format!(
+                "{}\n",
+                json!({"schema": "olm.package", "name": package, "defaultChannel": document?["defaultChannel"]})
+            );
+        }
+        for schema in ["olm.channel", "olm.deprecations"] {
+            for document in pull::documents(catalog, schema, package)? {
+                lines += &format!("{}\n", document?);
+            }
+        }
+    }
+    Ok(lines)
 }

@@ -52,7 +52,8 @@ pub(super) enum Challenge {
 }
 
 impl Challenge {
-    /// The challenge to answer: a token if the registry offers one, since then the password travels once.
+    /// The challenge to answer: a token if the registry offers one, since then the password travels once. If none
+    /// can be read, the denial stands.
     pub(super) fn read(headers: &HeaderMap) -> Option<Self> {
         let values = headers.get_all(header::WWW_AUTHENTICATE).into_iter().filter_map(|value| value.to_str().ok());
         let offered = values.flat_map(http_auth::ChallengeParser::new).flatten().filter_map(|challenge| {

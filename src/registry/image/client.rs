@@ -1,6 +1,8 @@
 //! Opens sessions: finds the places that may hold an image, and the certificates and credentials for each.
 
-use std::sync::{Arc, PoisonError, RwLock};
+use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock, PoisonError, RwLock};
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -11,10 +13,18 @@ use super::error::{Attempt, Error, Fault};
 use super::logins::{Login, Logins};
 use super::mirrors::Location;
 use super::options::Options;
-use super::session::{Session, Shared};
+use super::session::{EarlierCopy, Session, Shared};
 use super::transport::Security;
 use crate::decide::base::limits::Limits;
 use crate::decide::base::reference::{Digest, Reference, Target};
+use crate::decide::resolve::mirror::Mirror;
+
+/// Where a copy goes.
+#[derive(Clone)]
+pub enum Destination {
+    Registry(Mirror),
+    Layout(PathBuf),
+}
 
 /// An image to pull.
 #[derive(Clone)]
@@ -46,13 +56,22 @@ pub(super) struct Client {
     pub(super) keyring: RwLock<Keyring>,
     /// The user's own. The controller has none.
     logins: Option<Logins>,
+    /// In a copy, manifests that have arrived are read from there.
+    pub(super) destination: OnceLock<Destination>,
+    destination_is_down: Arc<AtomicBool>,
 }
 
 impl Client {
     pub(super) fn new(options: &Options, limits: Limits, use_logins: bool) -> Self {
         let (keyring, transport, memory) = Default::default();
         let shared = Arc::new(Shared { options: options.clone(), limits, transport, memory });
-        Self { shared, keyring, logins: use_logins.then(Logins::default) }
+        Self {
+            shared,
+            keyring,
+            logins: use_logins.then(Logins::default),
+            destination: OnceLock::new(),
+            destination_is_down: Arc::default(),
+        }
     }
 
     /// A session that may do `actions`, such as `pull`. Reads files, and may run a credential helper.
@@ -82,7 +101,26 @@ impl Client {
             deadline: Instant::now() + Duration::from_secs(options.pull_timeout_seconds),
             abandoned: abandoned.clone(),
             route: Arc::default(),
+            earlier: None,
             reference,
+        })
+    }
+
+    /// A session that may write to exactly this reference.
+    pub(super) fn push_session(&self, reference: Reference) -> Result<Session, Error> {
+        let (path, registries) = self.shared.options.registries()?;
+        let forbidden = Error::Forbidden { reference: reference.to_string(), path };
+        self.session(registries.exactly(reference).ok_or(forbidden)?, "pull,push", &CancellationToken::new())
+    }
+
+    fn earlier_copy(&self, name: &Reference) -> Option<EarlierCopy> {
+        Some(match self.destination.get()? {
+            Destination::Layout(folder) => EarlierCopy::Layout(folder.clone()),
+            // A destination that cannot be used fails the copy when its turn comes.
+            Destination::Registry(mirror) => EarlierCopy::Registry(
+                Box::new(self.push_session(mirror.place(name)).ok()?),
+                self.destination_is_down.clone(),
+            ),
         })
     }
 
@@ -112,7 +150,10 @@ impl Search<'_> {
     /// A session at the next place. When none is left, the error has the fault of each.
     pub(super) fn next(&mut self) -> Result<Session, Error> {
         match self.places.next() {
-            Some(place) => self.client.session(place, "pull", &self.abandoned),
+            Some(place) => {
+                let earlier = self.client.earlier_copy(&self.name).map(Arc::new);
+                Ok(Session { earlier, ..self.client.session(place, "pull", &self.abandoned)? })
+            }
             None => Err(Error::Pull { reference: self.name.to_string(), attempts: std::mem::take(&mut self.attempts) }),
         }
     }

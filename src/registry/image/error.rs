@@ -116,6 +116,8 @@ pub enum Fault {
     Disk(io::Error),
     #[error("{}: {cause}", path.display())]
     File { path: PathBuf, cause: io::Error },
+    #[error("the repository does not exist, and this registry makes none on a push; create it (--dry-run lists all)")]
+    NoRepository,
     /// In a copy, which has a destination too.
     #[error("at the source: {0}")]
     Source(Box<Self>),

@@ -2,6 +2,8 @@
 //! layer's media type does not decide how it is unpacked.
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use http::{Method, header};
@@ -11,7 +13,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
 use super::error::Fault;
-use super::session::{Request, Session};
+use super::session::{EarlierCopy, Request, Session};
 use crate::decide::base::reference::{Digest, Target};
 
 pub(super) const OCI_INDEX: &str = "application/vnd.oci.image.index.v1+json";
@@ -74,8 +76,40 @@ impl Manifest {
         json!({"mediaType": self.media_type, "digest": self.digest, "size": self.bytes.len()})
     }
 
-    /// One request.
+    /// One request, except in a copy. There the registry only says what a tag stands for, and a manifest that has
+    /// arrived is read from the destination, since each GET counts against Docker Hub's quota.
     pub(super) async fn fetch(session: &Session, target: &Target) -> Result<Self, Fault> {
+        if let Some(earlier) = &session.earlier {
+            let digest = match target {
+                Target::Digest(digest) => Some(digest.clone()),
+                Target::Tag(_) => head(session, target).await?,
+            };
+            if let Some(digest) = digest
+                && let Some(manifest) = Self::arrived(earlier, digest).await
+            {
+                return Ok(manifest);
+            }
+        }
+        Self::download(session, target).await
+    }
+
+    /// `None` whatever is wrong, since the source is then asked.
+    async fn arrived(earlier: &EarlierCopy, digest: Digest) -> Option<Self> {
+        match earlier {
+            EarlierCopy::Layout(folder) => {
+                let bytes = tokio::fs::read(blob_path(folder, &digest)).await.ok()?;
+                if Digest::of(&bytes) == digest { Self::parse(bytes.into(), digest, None).ok() } else { None }
+            }
+            EarlierCopy::Registry(_, is_down) if is_down.load(Relaxed) => None,
+            EarlierCopy::Registry(session, is_down) => {
+                let outcome = Self::download(session, &Target::Digest(digest)).await;
+                is_down.fetch_or(matches!(outcome, Err(Fault::Stalled(_))), Relaxed);
+                outcome.ok()
+            }
+        }
+    }
+
+    async fn download(session: &Session, target: &Target) -> Result<Self, Fault> {
         let path = format!("manifests/{target}");
         let response = session.get(&path).await?;
         let served_as =
@@ -91,15 +125,10 @@ impl Manifest {
     /// What `target` stands for. A HEAD does not count against Docker Hub's quota, so a GET is sent only to a registry
     /// that gives no digest for a HEAD.
     pub(super) async fn resolve(session: &Session, target: &Target) -> Result<Digest, Fault> {
-        let announced = match session.send(&Request::new(Method::HEAD, format!("manifests/{target}"))).await {
-            Ok(response) => announced_digest(&response),
-            Err(Fault::Status(status)) if matches!(status.as_u16(), 400 | 405 | 501) => None,
-            Err(fault) => return Err(fault),
-        };
-        match (announced, target) {
+        match (head(session, target).await?, target) {
             (Some(_), Target::Digest(asked)) => Ok(asked.clone()),
             (Some(digest), Target::Tag(_)) => Ok(digest),
-            (None, _) => Ok(Self::fetch(session, target).await?.digest),
+            (None, _) => Ok(Self::download(session, target).await?.digest),
         }
     }
 
@@ -135,6 +164,20 @@ impl Descriptor {
     pub(super) async fn read(&self, session: &Session) -> Result<Vec<u8>, Fault> {
         let path = format!("blobs/{}", self.digest);
         Ok(verified(session, session.get(&path).await?, &path, Some(self.digest.clone())).await?.1)
+    }
+}
+
+/// Where an OCI layout keeps a manifest or a blob.
+pub(super) fn blob_path(layout: &Path, digest: &Digest) -> PathBuf {
+    layout.join("blobs").join(digest.to_string().replace(':', "/"))
+}
+
+/// The digest that the registry gives for a HEAD, if it gives one.
+async fn head(session: &Session, target: &Target) -> Result<Option<Digest>, Fault> {
+    match session.send(&Request::new(Method::HEAD, format!("manifests/{target}"))).await {
+        Ok(response) => Ok(announced_digest(&response)),
+        Err(Fault::Status(status)) if matches!(status.as_u16(), 400 | 405 | 501) => Ok(None),
+        Err(fault) => Err(fault),
     }
 }
 

@@ -27,6 +27,7 @@ mod transport;
 mod tree;
 mod unpack;
 
+pub use self::client::Destination;
 pub(crate) use self::client::{Wanted, parse};
 pub use self::credentials::Keyring;
 pub use self::error::Error;

@@ -21,6 +21,7 @@ pub(super) struct Pace(Mutex<HashMap<String, Weak<Semaphore>>>);
 impl Pace {
     pub(super) async fn run<T>(&self, registry: &str, pull: impl Future<Output = T>) -> T {
         let places = self.places(registry);
+        // The semaphore is never closed.
         let place = places.acquire().await.ok();
         let mut pull = pin!(pull);
         if let Ok(outcome) = tokio::time::timeout(LONGEST_STAY, &mut pull).await {

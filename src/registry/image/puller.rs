@@ -49,6 +49,10 @@ impl Puller {
         std::mem::replace(&mut *current, keyring) != *current
     }
 
+    pub(super) fn client(&self) -> &Client {
+        &self.0.client
+    }
+
     pub(crate) fn limits(&self) -> Limits {
         self.0.client.shared.limits
     }

@@ -4,6 +4,7 @@
 //! follows a redirect to another origin, a challenge from another origin is not answered, and TLS is never left for
 //! plain HTTP unless the registry is marked insecure and has never answered over TLS. Every wait has a deadline.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -14,7 +15,7 @@ use http::{HeaderName, Method, StatusCode, header};
 use reqwest::Response;
 use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
-use url::{Origin, Url};
+use url::{Origin, Position, Url};
 
 use super::auth::{self, Challenge, Grant, KnownRepository, Memory, Proof};
 use super::credentials::Credential;
@@ -69,6 +70,14 @@ pub(super) struct Session {
     pub(super) deadline: tokio::time::Instant,
     pub(super) abandoned: CancellationToken,
     pub(super) route: Arc<Route>,
+    pub(super) earlier: Option<Arc<EarlierCopy>>,
+}
+
+/// Where a mirror would have an earlier copy of a repository.
+pub(super) enum EarlierCopy {
+    Layout(PathBuf),
+    /// With whether that registry has failed to answer, after which it is not waited for again.
+    Registry(Box<Session>, Arc<AtomicBool>),
 }
 
 /// What a session's requests have found out about how to connect.
@@ -91,6 +100,13 @@ impl Session {
     pub(super) fn also_reading(&self, repository: &str) -> Self {
         let mut session = self.renewed();
         session.scopes.push(format!("repository:{repository}:pull"));
+        session
+    }
+
+    /// A session for reading another repository of the registry.
+    pub(super) fn beside(&self, repository: &str) -> Self {
+        let mut session = self.also_reading(repository);
+        repository.clone_into(&mut session.reference.repository);
         session
     }
 
@@ -285,6 +301,7 @@ impl Session {
         let scopes = self.scopes.iter().map(|scope| ("scope", scope.as_str()));
         let query = scopes.chain(service.map(|service| ("service", service)));
         let response = if let Some(Credential::IdentityToken(token)) = credential {
+            self.check_private(realm)?;
             let form = url::form_urlencoded::Serializer::new(String::new())
                 .extend_pairs([("grant_type", "refresh_token"), ("client_id", "ratline"), ("refresh_token", token)])
                 .extend_pairs(query)
@@ -311,7 +328,8 @@ impl Session {
         Ok((Proof::Token(token), lifetime))
     }
 
-    /// Follows redirects. The proof goes only to the origin that it comes with.
+    /// Follows redirects. The proof goes only to the origin that it comes with. A redirect that cannot be read is
+    /// returned, and fails by its status.
     async fn follow(
         &self,
         start: &Url,
@@ -335,6 +353,9 @@ impl Session {
     }
 
     async fn once(&self, url: &Url, request: &Request, proof: Option<&Proof>) -> Result<Response, Fault> {
+        if proof.is_some() {
+            self.check_private(url)?;
+        }
         let mut outcome = Err(Fault::Transport(String::new()));
         // Only the handshake shows which client certificate a registry takes.
         for (identity, client) in self.clients(url)?.iter().enumerate() {
@@ -362,12 +383,22 @@ impl Session {
         outcome
     }
 
+    /// Fails unless a credential may go to `url`. That of a registry which has TLS never travels without.
+    fn check_private(&self, url: &Url) -> Result<(), Fault> {
+        let host = &url[Position::BeforeHost..Position::AfterPort];
+        if url.scheme() == "https" || !self.has_tls() || self.shared.options.plain_http.iter().any(|it| it == host) {
+            return Ok(());
+        }
+        Err(Fault::Protocol(format!(
+            "the registry asks for credentials at {host} without TLS; --plain-http allows that"
+        )))
+    }
+
     fn clients(&self, url: &Url) -> Result<Vec<reqwest::Client>, Fault> {
-        let is_named_plain = || self.shared.options.plain_http.iter().any(|host| host == url.authority());
         let security = match (url.scheme(), self.security) {
             ("https", Security::Unverified) => Security::Unverified,
             ("https", _) => Security::Verified,
-            ("http", Security::Plain | Security::Unverified) if !self.has_tls() || is_named_plain() => Security::Plain,
+            ("http", Security::Plain | Security::Unverified) => Security::Plain,
             _ => {
                 let origin = url.origin().ascii_serialization();
                 return Err(Fault::Protocol(format!("the registry pointed to {origin}, which is not HTTPS")));

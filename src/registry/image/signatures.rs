@@ -110,6 +110,11 @@ impl Attached {
     }
 }
 
+/// Where the repository of `image` would have the signatures of a manifest: cosign's image, and the index of referrers.
+pub(super) fn tags(image: &Reference, digest: &Digest) -> [Reference; 2] {
+    [image_tag(digest), referrers_tag(digest)].map(|tag| Reference { target: Target::Tag(tag), ..image.clone() })
+}
+
 pub(super) fn image_tag(digest: &Digest) -> String {
     format!("{}.sig", referrers_tag(digest))
 }

@@ -18,6 +18,7 @@ impl Distribution {
         let storage = json!({"filesystem": {"rootdirectory": dir.join("storage")}});
         let mut config = json!({"version": 0.1, "storage": storage, "http": {"addr": address}});
         super::merge(&mut config, settings);
+        let address = super::text(&config["http"]["addr"]);
         let mut command = Command::new("docker-registry");
         super::write_files(dir, &[("config.yaml".to_owned(), config.to_string().into())].into());
         command.arg("serve").arg(dir.join("config.yaml"));

@@ -2,11 +2,44 @@
 //! environment variables and ConfigMaps, so these are searched too.
 
 use std::collections::BTreeSet;
+use std::fmt;
+use std::str::FromStr;
 
+use regex::Regex;
 use serde_json::Value;
 
 use crate::decide::base::reference::Reference;
 use crate::decide::fbc::Bundle;
+
+/// A pattern for images to leave out. `*` stands for any text, slashes too, and `?` for one character.
+#[derive(Clone)]
+pub struct Exclusion {
+    glob: String,
+    pattern: Regex,
+}
+
+impl FromStr for Exclusion {
+    type Err = regex::Error;
+
+    fn from_str(glob: &str) -> Result<Self, regex::Error> {
+        let pattern = regex::escape(glob).replace(r"\*", ".*").replace(r"\?", ".");
+        Ok(Self { glob: glob.to_owned(), pattern: Regex::new(&format!("^{pattern}$"))? })
+    }
+}
+
+impl Exclusion {
+    /// Whether it matches the image as it is written, its whole reference, or its repository.
+    pub fn matches(&self, image: &str) -> bool {
+        let matches = |name: &str| self.pattern.is_match(name);
+        matches(image) || image.parse().is_ok_and(|it: Reference| matches(&it.to_string()) || matches(&it.name()))
+    }
+}
+
+impl fmt::Display for Exclusion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.glob)
+    }
+}
 
 /// Every image that a bundle needs, as it is written: its own, the related images of its catalog entry and of its
 /// ClusterServiceVersion, and those that its rendered `objects` name.
@@ -113,6 +146,25 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn an_exclusion_matches_the_whole_of_a_name() {
+        let images = ["q.io/db/pg:15", "q.io/db/pg:16", "q.io/db/pgbouncer:1", "qxio/db/pg:15", "redis:7"];
+        for (glob, expected) in [
+            ("q.io/db/pg", "yy---"),
+            ("*/pg:1?", "yy-y-"),
+            ("q.io/*", "yyy--"),
+            ("pg", "-----"),
+            ("docker.io/*/redis", "----y"),
+        ] {
+            let exclusion: Exclusion = glob.parse().unwrap();
+            assert_eq!(
+                String::from_iter(images.map(|it| if exclusion.matches(it) { 'y' } else { '-' })),
+                expected,
+                "{glob}"
+            );
+        }
+    }
 
     #[test]
     fn images_are_found_where_operators_name_them_and_lookalikes_are_not() {

@@ -34,11 +34,23 @@ impl Stop {
 pub struct Journey {
     pub request: Request,
     pub hops: Vec<Hop>,
+    /// The default channel and the target, if the one leads to the other. A mirror keeps the target there, or else the
+    /// bundles of a later run could become a better one.
+    aim: Option<(String, String)>,
 }
 
 impl Journey {
+    /// `None` if there is no path, and so none to keep.
     pub fn plan(request: Request, sources: &[Source]) -> Option<Self> {
-        Some(Self { hops: resolve::resolve(&request, sources).ok()?.hops, request })
+        let hops = resolve::resolve(&request, sources).ok()?.hops;
+        let upgraded = if request.channels.is_empty() { request.installed.as_ref() } else { None };
+        let target = upgraded.map(|installed| hops.last().map_or(&installed.name, |hop| &hop.bundle.name));
+        let mut packages = sources.iter().filter(|source| hops.iter().all(|hop| hop.catalog == source.catalog));
+        let aim = packages.find_map(|Source { package, .. }| {
+            let channel = package.default_channel.as_ref()?;
+            package.channels_of(target?).contains(&channel.as_str()).then_some((channel.clone(), target?.clone()))
+        });
+        Some(Self { request, hops, aim })
     }
 
     /// The upgrade from one version of a required package to a higher one, which a later hop of its dependent needs.
@@ -54,6 +66,12 @@ impl Journey {
     pub fn is_kept_by(&self, catalog: &str, package: &Package) -> bool {
         if self.request.package != package.name || self.hops.iter().any(|hop| hop.catalog != catalog) {
             return true;
+        }
+        if let Some((channel, target)) = &self.aim
+            && package.bundle(target).is_some()
+            && !package.channels_of(target).contains(&channel.as_str())
+        {
+            return false;
         }
         let source = Source { catalog: catalog.to_owned(), priority: 0, package: Arc::new(package.clone()) };
         let names = |hops: &[Hop]| Vec::from_iter(hops.iter().map(|hop| hop.bundle.name.clone()));
@@ -117,7 +135,8 @@ pub fn providers(
     (picks, unmet)
 }
 
-/// A package of this bundle alone, so that the solver starts from it even if it has left its catalog.
+/// A package of this bundle alone, so that the solver starts from it even if it has left its catalog. Without it,
+/// the solver reports every requirement as unmet.
 fn alone(Stop { package, bundle, .. }: &Stop) -> Option<Source> {
     let apis = bundle.provides.iter().map(|api| json!({"type": "olm.gvk", "value": api}));
     let properties = Vec::from_iter(apis.chain([json!({"type": "olm.package", "value": {"version": bundle.version}})]));

@@ -1,15 +1,19 @@
-//! Where each image lives in a mirror, and the configuration that sends pulls there.
+//! Where each image lives in a mirror.
 //!
 //! `quay.io/a/b` becomes `PREFIX/quay.io/a/b`, so that one rule for each source registry covers all its images.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::decide::api;
-use crate::decide::base::reference::{DOCKER_HUB, Digest, Reference, Target};
+use crate::decide::base::reference::{Digest, Reference, Target};
+
+/// An annotation on a mirror's ClusterCatalog: the image that it was cut from, which a later run reads in its place.
+pub const MIRRORED_FROM: &str = "ratline/mirrored-from";
 
 /// What a ClusterCatalog keeps in the mirror, so that extensions select and rank it as before.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,12 +21,54 @@ pub struct Heading {
     pub name: String,
     pub priority: i32,
     pub labels: BTreeMap<String, String>,
+    /// The image that it was cut from. `None` for a folder.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
 }
 
 impl Heading {
     /// Under the mirror's prefix.
     pub fn repository(&self) -> String {
         format!("catalogs/{}", component(&self.name))
+    }
+
+    /// This heading with the labels that only an `earlier` one has, by which other extensions may select the catalog.
+    pub fn after(mut self, earlier: &Self) -> Self {
+        self.labels = earlier.labels.clone().into_iter().chain(self.labels).collect();
+        self.source = self.source.or_else(|| earlier.source.clone());
+        self
+    }
+}
+
+/// A catalog's tag that never moves, such as `v3-0123456789ab`. The number tells the newest where `latest` cannot be
+/// moved, and the start of the digest keeps two runs at once from choosing the same tag.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Edition {
+    pub number: u32,
+    hex: String,
+}
+
+impl Edition {
+    pub fn new(number: u32, digest: &Digest) -> Self {
+        Self { number, hex: format!("{:.12}", digest.hex()) }
+    }
+
+    /// `None` for any other tag.
+    pub fn of_tag(tag: &str) -> Option<Self> {
+        let (number, hex) = tag.strip_prefix('v')?.split_once('-')?;
+        let edition = Self { number: number.parse().ok()?, hex: hex.to_owned() };
+        (hex.len() == 12 && hex.bytes().all(|byte| byte.is_ascii_hexdigit()) && edition.to_string() == tag)
+            .then_some(edition)
+    }
+
+    pub fn names(&self, digest: &Digest) -> bool {
+        digest.hex().starts_with(&self.hex)
+    }
+}
+
+impl fmt::Display for Edition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "v{}-{}", self.number, self.hex)
     }
 }
 
@@ -55,8 +101,13 @@ pub fn repository(image: &Reference) -> String {
     format!("{}/{}", component(&image.registry), image.repository)
 }
 
+/// The tag that keeps an image which has no other.
+pub fn digest_tag(digest: &Digest) -> String {
+    format!("digest-{:.64}", digest.hex())
+}
+
 /// A name as one part of a repository's path, in which `host:5000` is `host-5000`.
-fn component(name: &str) -> String {
+pub(super) fn component(name: &str) -> String {
     let words = |part: &str| {
         let words = part.split(|c: char| !c.is_ascii_alphanumeric() && c != '-').map(|word| word.trim_matches('-'));
         Vec::from_iter(words.filter(|word| !word.is_empty())).join("-")
@@ -69,7 +120,7 @@ impl Mirror {
     pub fn place(&self, image: &Reference) -> Reference {
         let tag = match &image.target {
             Target::Tag(tag) => tag.clone(),
-            Target::Digest(digest) => format!("digest-{:.64}", digest.hex()),
+            Target::Digest(digest) => digest_tag(digest),
         };
         self.at(&repository(image), tag)
     }
@@ -83,35 +134,14 @@ impl Mirror {
         if !heading.labels.is_empty() {
             metadata["labels"] = json!(heading.labels);
         }
+        if let Some(source) = &heading.source {
+            metadata["annotations"] = json!({MIRRORED_FROM: source});
+        }
         let source = json!({"type": "Image", "image": {"ref": self.catalog(heading).at(digest.clone())}});
         json!({
             "apiVersion": api::VERSION, "kind": "ClusterCatalog", "metadata": metadata,
             "spec": {"priority": heading.priority, "source": source},
         })
-    }
-
-    /// For ratline, CRI-O and Podman. A registry's name needs no escaping in TOML.
-    pub fn registries_conf(&self, sources: &BTreeSet<&str>, insecure: bool) -> String {
-        let insecure = if insecure { "insecure = true\n" } else { "" };
-        let own = (!insecure.is_empty() && !sources.contains(self.registry.as_str()))
-            .then(|| format!("[[registry]]\nlocation = \"{}/{}catalogs\"\n{insecure}", self.registry, self.prefix));
-        let tables = sources.iter().map(|source| {
-            let same = if *source == self.registry { insecure } else { "" };
-            let mirror = format!("{}/{}{}", self.registry, self.prefix, component(source));
-            format!("[[registry]]\nlocation = \"{source}\"\n{same}\n[[registry.mirror]]\nlocation = \"{mirror}\"\n{insecure}")
-        });
-        Vec::from_iter(tables.chain(own)).join("\n")
-    }
-
-    /// containerd's `certs.d/SOURCE/hosts.toml`.
-    pub fn hosts_toml(&self, source: &str, plain_http: bool, skip_verify: bool) -> String {
-        let server = if source == DOCKER_HUB { "registry-1.docker.io" } else { source };
-        let scheme = if plain_http { "http" } else { "https" };
-        let url = format!("{scheme}://{}/v2/{}{}", self.registry, self.prefix, component(source));
-        let skip = if skip_verify && !plain_http { "skip_verify = true\n" } else { "" };
-        format!(
-            "server = \"https://{server}\"\n\n[host.\"{url}\"]\ncapabilities = [\"pull\", \"resolve\"]\noverride_path = true\n{skip}"
-        )
     }
 
     fn at(&self, repository: &str, tag: String) -> Reference {

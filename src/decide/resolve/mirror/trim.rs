@@ -17,6 +17,8 @@ pub struct Trimmed {
     pub heading: Heading,
     /// One JSON document on each line.
     pub lines: String,
+    /// In the same form, the source's channels and deprecations, for all its packages. A mirror may hold any of them.
+    pub graph: String,
 }
 
 /// The documents of `package` for just these `bundles`, and the package that they make.
@@ -24,6 +26,9 @@ pub struct Trimmed {
 /// Without the bundles between them, two entries of a channel may have no way from one to the other, which `check`
 /// calls an error. The first remedy that still `serves` the extensions is taken: to leave the channel out, to leave its
 /// lower entries out, or to give those a channel each. No edge is ever added.
+///
+/// If the default channel is left out, the one with the highest bundle takes its place. An upgrade that names no channel
+/// aims for the default one, so where that would not serve, the package goes on naming the channel that it lacks.
 pub fn trim(
     package: &Package,
     documents: &[Value],
@@ -35,7 +40,15 @@ pub fn trim(
         let kept = channel.entries.iter().filter(|entry| bundles.contains(&entry.name));
         listed.extend(kept.map(|entry| ((name, &entry.name), name.clone())));
     }
-    let cut = |listed: &Listed<'_>| assemble(package, documents, bundles, listed);
+    let cut = |listed: &Listed<'_>| {
+        let with_default = |channel| assemble(package, documents, bundles, listed, channel);
+        if listed.values().any(|channel| Some(channel) == package.default_channel.as_ref()) {
+            return with_default(None);
+        }
+        let rank = |bundle: &String| package.bundles.iter().position(|it| it.name == *bundle);
+        let highest = listed.iter().rev().max_by_key(|((_, bundle), _)| rank(bundle)).map(|(_, channel)| channel);
+        with_default(highest).filter(|(_, trimmed)| serves(trimmed)).or_else(|| with_default(None))
+    };
     let is_faulty = |trimmed: &Package, channel: &String| {
         audit::audit(trimmed).iter().any(|it| it.fault == Fault::NoWayToHead && it.channel.as_ref() == Some(channel))
     };
@@ -58,12 +71,19 @@ pub fn trim(
                 }
             }
             let loses_bundle = listed.keys().any(|(_, bundle)| other.keys().all(|(_, kept)| kept != bundle));
-            if let Some(mended) = cut(&other).filter(|(_, trimmed)| !loses_bundle && serves(trimmed)) {
-                (listed, best) = (other, mended);
+            let names_lost_channel = |trimmed: &Package| !has_default(trimmed) && has_default(&best.1);
+            let is_sound = |trimmed: &Package| !loses_bundle && !names_lost_channel(trimmed) && serves(trimmed);
+            if let Some(mended) = cut(&other).filter(|(_, trimmed)| is_sound(trimmed)) {
+                listed = other;
+                best = mended;
             }
         }
     }
     Some(best)
+}
+
+fn has_default(package: &Package) -> bool {
+    package.default_channel.as_ref().is_some_and(|name| package.channels.contains_key(name))
 }
 
 enum Remedy<'a> {
@@ -75,19 +95,21 @@ enum Remedy<'a> {
 /// For each entry that is kept, by its channel and its bundle: the channel that lists it now.
 type Listed<'a> = BTreeMap<(&'a String, &'a String), String>;
 
+/// `None` if the documents do not make a package, which the caller reports.
 fn assemble(
     package: &Package,
     documents: &[Value],
     bundles: &BTreeSet<String>,
     listed: &Listed<'_>,
+    new_default: Option<&String>,
 ) -> Option<(String, Package)> {
     let channels = BTreeSet::from_iter(listed.values());
     let has_channel = |name: &Value| channels.iter().any(|channel| name == *channel);
     let has_bundle = |name: &Value| name.as_str().is_some_and(|name| bundles.contains(name));
     let of_schema = |schema: &'static str| documents.iter().filter(move |document| document["schema"] == schema);
     let mut kept = Vec::from_iter(of_schema("olm.package").cloned());
-    for document in kept.iter_mut().filter(|document| !has_channel(&document["defaultChannel"])) {
-        document["defaultChannel"] = json!(channels.first());
+    if let Some(channel) = new_default {
+        kept.iter_mut().for_each(|document| document["defaultChannel"] = json!(channel));
     }
     for name in &channels {
         let original = of_schema("olm.channel").rfind(|document| document["name"] == **name).cloned();
@@ -136,7 +158,7 @@ fn entries(package: &Package, channel: &str, listed: &Listed<'_>) -> Value {
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use std::sync::Arc;
 
     use super::*;
@@ -144,7 +166,7 @@ mod tests {
     use crate::decide::resolve::{Installed, Request, Source};
 
     /// Three channels that are each sound, over twelve versions, with edges of every kind.
-    fn generate(rng: &mut fastrand::Rng) -> Vec<Value> {
+    pub fn generate(rng: &mut fastrand::Rng) -> Vec<Value> {
         let name = |minor: &usize| format!("op.v1.{minor}.0");
         let mut documents = vec![json!({"schema": "olm.package", "name": "op", "defaultChannel": "c", "icon": "kept"})];
         for channel in ["a", "b", "c"] {

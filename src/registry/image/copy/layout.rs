@@ -1,13 +1,14 @@
 //! An OCI image layout: the folder that is carried across an air gap.
 //!
 //! ```text
-//! index.json   each image under its name at the source, and what is needed to name the catalogs on the far side
-//! blobs/       whole blobs only
+//! index.json   each image under its name at the source, what is needed to name the catalogs on the far side, whether
+//!              the folder is complete, and the digest of its notes
+//! blobs/       whole blobs only; one of them is the notes
 //! partial/     downloads under way, from which the next run goes on
 //! lookaside/   OpenPGP signatures
 //! ```
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -17,17 +18,19 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::parcel::{self, Parcel, Role};
-use super::source::{Source, blob_path};
+use super::source::Source;
 use super::survey::LookasideFiles;
 use super::tally::Tally;
-use crate::decide::base::reference::Reference;
+use crate::decide::base::reference::{Digest, Reference};
 use crate::registry::image::download::Check;
 use crate::registry::image::error::Fault;
-use crate::registry::image::manifest::{self, Descriptor, Manifest, OCI_INDEX};
+use crate::registry::image::manifest::{self, Descriptor, Manifest, OCI_INDEX, blob_path};
 
 const NAME: &str = "org.opencontainers.image.ref.name";
 const CATALOG: &str = "ratline.catalog";
 const SIGNATURES: &str = "ratline.signatures";
+const COMPLETE: &str = "ratline.complete";
+const NOTES: &str = "ratline.notes";
 
 pub(super) struct Layout(pub(super) PathBuf);
 
@@ -36,7 +39,7 @@ impl Layout {
     pub(super) fn lock(&self) -> Result<fs::File, Fault> {
         let path = self.0.join("oci-layout");
         if !path.exists() {
-            write(&path, br#"{"imageLayoutVersion":"1.0.0"}"#)?;
+            replace_file(&path, br#"{"imageLayoutVersion":"1.0.0"}"#)?;
         }
         let file = fs::File::options().append(true).open(&path).map_err(Fault::in_file(&path))?;
         match file.try_lock() {
@@ -76,6 +79,7 @@ impl Layout {
                 Err(fault) => {
                     // Wrong bytes could be anywhere in the file, so none of it is worth keeping.
                     let is_wrong = matches!(&fault, Fault::Source(cause) if matches!(**cause, Fault::Corrupt(_)));
+                    // If this fails too, the next run finds out when it checks the file.
                     _ = if is_wrong { file.set_len(0).await } else { file.flush().await };
                     return Err(fault);
                 }
@@ -91,16 +95,15 @@ impl Layout {
         Ok(())
     }
 
-    /// Lists `parcels`, whose blobs are stored, beside the images of earlier runs. Their catalogs replace the earlier ones.
-    pub(super) fn list(&self, parcels: &[&Parcel], files: &LookasideFiles) -> Result<(), Fault> {
-        let mut entries = if self.index().exists() { self.entries()? } else { Vec::new() };
+    /// Lists `parcels`, whose blobs are stored, beside those of earlier runs, but for the `outdated`.
+    pub(super) fn list(&self, parcels: &[&Parcel], outdated: &BTreeSet<String>) -> Result<(), Fault> {
+        let mut index = self.index()?;
         let names = BTreeMap::from_iter(parcels.iter().map(|parcel| (parcel.name.to_string(), parcel)));
-        let is_replaced =
-            |entry: &Value| entry["annotations"][NAME].as_str().is_some_and(|name| names.contains_key(name));
-        entries.retain(|entry| !is_replaced(entry) && entry["annotations"][CATALOG].is_null());
+        let is_replaced = |name: &str| names.contains_key(name) || outdated.contains(name);
+        index.manifests.retain(|entry| !entry["annotations"][NAME].as_str().is_some_and(is_replaced));
         for (name, parcel) in names {
             for manifest in parcel.manifests() {
-                write(&blob_path(&self.0, &manifest.digest), &manifest.bytes)?;
+                replace_file(&blob_path(&self.0, &manifest.digest), &manifest.bytes)?;
             }
             let mut entry = parcel.top.descriptor();
             entry["annotations"] = match &parcel.role {
@@ -108,22 +111,41 @@ impl Layout {
                 Role::Signatures => json!({NAME: name, SIGNATURES: "true"}),
                 Role::Catalog(heading) => json!({NAME: name, CATALOG: json!(heading).to_string()}),
             };
-            entries.push(entry);
+            index.manifests.push(entry);
         }
-        write_files(&self.0.join("lookaside"), files)?;
+        // It stays if it still holds a download.
         _ = fs::remove_dir(self.0.join("partial"));
-        write(
-            &self.index(),
-            json!({"schemaVersion": 2, "mediaType": OCI_INDEX, "manifests": entries}).to_string().as_bytes(),
-        )
+        self.write_index(&index)
+    }
+
+    /// What was last given to [`set_notes`](Self::set_notes). `None` in a folder of an older release.
+    pub(super) fn notes(&self, limit: u64) -> Result<Option<Vec<u8>>, Fault> {
+        let Some(digest) = self.index()?.annotations.remove(NOTES) else { return Ok(None) };
+        let digest = Digest::try_from(digest).map_err(|cause| Fault::Protocol(format!("{NOTES}: {cause}")))?;
+        let bytes = read(&blob_path(&self.0, &digest), limit)?;
+        if Digest::of(&bytes) == digest { Ok(Some(bytes)) } else { Err(Fault::Corrupt(digest)) }
+    }
+
+    pub(super) fn set_notes(&self, notes: &[u8], is_complete: bool) -> Result<(), Fault> {
+        let mut index = self.index()?;
+        let digest = Digest::of(notes);
+        replace_file(&blob_path(&self.0, &digest), notes)?;
+        index.annotations.insert(COMPLETE.to_owned(), is_complete.to_string());
+        let old = index.annotations.insert(NOTES.to_owned(), digest.to_string());
+        self.write_index(&index)?;
+        // Old notes that stay behind only take room.
+        if let Some(old) = old.and_then(|old| Digest::try_from(old).ok()).filter(|old| *old != digest) {
+            _ = fs::remove_file(blob_path(&self.0, &old));
+        }
+        Ok(())
     }
 
     /// What `index.json` lists, each under its name, or why it cannot be read.
     pub(super) async fn parcels(&self, limit: u64) -> Result<Vec<(String, Result<Parcel, Fault>)>, Fault> {
         let (source, mut parcels) = (Rc::new(Source::Layout(self.0.clone())), Vec::new());
-        for entry in self.entries()? {
+        for entry in self.index()?.manifests {
             let entry: Descriptor =
-                serde_json::from_value(entry).map_err(|error| Fault::in_file(&self.index())(error.into()))?;
+                serde_json::from_value(entry).map_err(|error| Fault::in_file(&self.index_path())(error.into()))?;
             let name = entry.annotations.as_ref().and_then(|all| all.get(NAME)).cloned();
             let name = name.unwrap_or_else(|| entry.digest.to_string());
             parcels.push((name.clone(), self.parcel(&name, entry, &source, limit).await));
@@ -133,7 +155,10 @@ impl Layout {
 
     pub(super) fn lookaside(&self, limit: u64) -> Result<LookasideFiles, Fault> {
         let (folder, mut files) = (self.0.join("lookaside"), LookasideFiles::new());
-        for entry in ignore::WalkBuilder::new(&folder).standard_filters(false).build().filter(|_| folder.exists()) {
+        if !folder.try_exists().map_err(Fault::in_file(&folder))? {
+            return Ok(files);
+        }
+        for entry in ignore::WalkBuilder::new(&folder).standard_filters(false).build() {
             let entry = entry.map_err(|error| Fault::in_file(&folder)(io::Error::other(error)))?;
             if let (Ok(path), Some(true)) =
                 (entry.path().strip_prefix(&folder), entry.file_type().map(|it| it.is_file()))
@@ -166,22 +191,35 @@ impl Layout {
         Ok(Parcel { name, role, below: parcel::descend(&top, load).await?, top, source: source.clone() })
     }
 
-    fn index(&self) -> PathBuf {
+    pub(super) fn index_path(&self) -> PathBuf {
         self.0.join("index.json")
     }
 
-    fn entries(&self) -> Result<Vec<Value>, Fault> {
-        #[derive(serde::Deserialize)]
-        struct Index {
-            manifests: Vec<Value>,
+    /// Empty in a new folder.
+    fn index(&self) -> Result<Index, Fault> {
+        let path = self.index_path();
+        match fs::read(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Index::default()),
+            bytes => bytes.and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)).map_err(Fault::in_file(&path)),
         }
-        let path = self.index();
-        let index = serde_json::from_slice(&fs::read(&path).map_err(Fault::in_file(&path))?);
-        index.map(|Index { manifests }| manifests).map_err(|error| Fault::in_file(&path)(error.into()))
+    }
+
+    fn write_index(&self, Index { manifests, annotations }: &Index) -> Result<(), Fault> {
+        let index =
+            json!({"schemaVersion": 2, "mediaType": OCI_INDEX, "manifests": manifests, "annotations": annotations});
+        replace_file(&self.index_path(), index.to_string().as_bytes())
     }
 }
 
-/// A [`Check`] that has been fed the file's content. `None` if there is no such file, or it is known not to be the blob.
+#[derive(Default, serde::Deserialize)]
+struct Index {
+    manifests: Vec<Value>,
+    #[serde(default)]
+    annotations: BTreeMap<String, String>,
+}
+
+/// A [`Check`] that has been fed the file's content. `None` if there is no such file, or it cannot be read or is
+/// known not to be the blob. The blob is then fetched again.
 async fn checked(path: &Path, blob: &Descriptor) -> Option<Check> {
     let (mut file, mut check) = (tokio::fs::File::open(path).await.ok()?, Check::new(blob));
     let mut buffer = vec![0; 256 << 10];
@@ -207,11 +245,11 @@ fn read(path: &Path, limit: u64) -> Result<Vec<u8>, Fault> {
 }
 
 pub(super) fn write_files(folder: &Path, files: &LookasideFiles) -> Result<(), Fault> {
-    files.iter().try_for_each(|(path, bytes)| write(&folder.join(path), bytes))
+    files.iter().try_for_each(|(path, bytes)| replace_file(&folder.join(path), bytes))
 }
 
 /// Replaces a file in one step.
-fn write(path: &Path, bytes: &[u8]) -> Result<(), Fault> {
+pub fn replace_file(path: &Path, bytes: &[u8]) -> Result<(), Fault> {
     make_parent(path)?;
     let new = path.with_added_extension("new");
     fs::write(&new, bytes).and_then(|()| fs::rename(&new, path)).map_err(Fault::in_file(path))

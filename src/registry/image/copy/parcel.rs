@@ -1,20 +1,16 @@
 //! The unit of a copy: one tag or digest at the source, with every manifest and blob that it leads to.
 
-use std::collections::HashMap;
-use std::io::{self, Write};
 use std::rc::Rc;
 
 use bytes::Bytes;
-use flate2::Compression;
-use flate2::write::GzEncoder;
 use futures::{StreamExt, TryStreamExt, stream};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::source::Source;
-use crate::decide::base::reference::{Digest, Reference, Target};
-use crate::decide::resolve::mirror::{CATALOG_LABEL, Heading, Trimmed};
+use crate::decide::base::reference::{Digest, Reference};
+use crate::decide::resolve::mirror::{Heading, Held};
 use crate::registry::image::error::Fault;
-use crate::registry::image::manifest::{Descriptor, MAX_NESTED_INDEXES, Manifest, OCI_MANIFEST};
+use crate::registry::image::manifest::{Descriptor, MAX_NESTED_INDEXES, Manifest};
 
 const MAX_MANIFESTS: usize = 1024;
 
@@ -26,6 +22,7 @@ pub(super) enum Role {
     Catalog(Heading),
 }
 
+#[derive(Clone)]
 pub(super) struct Parcel {
     pub(super) name: Reference,
     pub(super) role: Role,
@@ -50,56 +47,29 @@ impl Parcel {
         blobs
     }
 
-    /// The image of a catalog. The same content always gives the same digest.
-    pub(super) fn of_catalog(catalog: &Trimmed) -> Result<Self, Fault> {
-        let mut blobs = HashMap::new();
-        let mut add = |kind: &str, bytes: Vec<u8>| {
-            let digest = Digest::of(&bytes);
-            let descriptor = json!({"mediaType": format!("application/vnd.oci.image.{kind}"), "digest": digest, "size": bytes.len()});
-            blobs.insert(digest, Bytes::from(bytes));
-            descriptor
-        };
-        let (archive, compressed) = pack(&catalog.lines).map_err(Fault::Archive)?;
-        let config = json!({
-            "architecture": "amd64", "os": "linux", "config": {"Labels": {CATALOG_LABEL: "/configs"}},
-            "rootfs": {"type": "layers", "diff_ids": [Digest::of(&archive)]},
-        });
-        let top = made(&json!({
-            "schemaVersion": 2, "mediaType": OCI_MANIFEST,
-            "config": add("config.v1+json", config.to_string().into()),
-            "layers": [add("layer.v1.tar+gzip", compressed)],
-        }))?;
-        let name = Reference {
-            registry: "localhost".to_owned(),
-            repository: catalog.heading.repository(),
-            target: Target::Tag("latest".to_owned()),
-        };
-        let role = Role::Catalog(catalog.heading.clone());
-        Ok(Self { name, role, top, below: Vec::new(), source: Rc::new(Source::Memory(blobs)) })
+    pub(super) fn is_image(&self) -> bool {
+        matches!(self.role, Role::Image)
+    }
+
+    pub(super) fn is_signatures(&self) -> bool {
+        matches!(self.role, Role::Signatures)
+    }
+
+    /// `None` unless it is a catalog.
+    pub(super) fn heading(&self) -> Option<&Heading> {
+        if let Role::Catalog(heading) = &self.role { Some(heading) } else { None }
+    }
+
+    /// How an inventory lists it.
+    pub(super) fn held(&self) -> Held {
+        let below = self.below.iter().map(|manifest| &manifest.digest);
+        let content = below.chain(self.blobs().into_iter().map(|blob| &blob.digest)).cloned().collect();
+        Held { digest: self.top.digest.clone(), signatures: self.is_signatures(), content }
     }
 }
 
 fn is_foreign(blob: &Descriptor) -> bool {
     blob.media_type.as_ref().is_some_and(|kind| kind.contains(".foreign.") || kind.contains(".nondistributable."))
-}
-
-/// An archive of one catalog file, plain and compressed.
-fn pack(lines: &str) -> io::Result<(Vec<u8>, Vec<u8>)> {
-    let (mut archive, mut header) = (tar::Builder::new(Vec::new()), tar::Header::new_ustar());
-    for (path, kind, mode, content) in [
-        ("configs/", tar::EntryType::Directory, 0o755, ""),
-        ("configs/catalog.json", tar::EntryType::Regular, 0o644, lines),
-    ] {
-        header.set_entry_type(kind);
-        header.set_mode(mode);
-        header.set_size(content.len() as u64);
-        header.set_uid(0);
-        header.set_gid(0);
-        archive.append_data(&mut header, path, content.as_bytes())?;
-    }
-    let (archive, mut gzip) = (archive.into_inner()?, GzEncoder::new(Vec::new(), Compression::default()));
-    gzip.write_all(&archive)?;
-    Ok((archive, gzip.finish()?))
 }
 
 /// A manifest that is written here, and not copied.

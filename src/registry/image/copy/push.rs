@@ -7,21 +7,21 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 use futures::future::{try_join, try_join_all};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use http::{Method, StatusCode, header};
 use serde_json::Value;
 use tokio::sync::{Mutex, OnceCell, Semaphore, mpsc};
 
-use super::parcel::{self, Parcel, Role};
+use super::parcel::{self, Parcel};
 use super::retry::retry;
 use super::source::Source;
 use super::tally::Tally;
 use crate::decide::base::reference::{Digest, Target};
+use crate::decide::resolve::mirror;
 use crate::registry::image::download::Check;
 use crate::registry::image::error::Fault;
 use crate::registry::image::manifest::{self, Descriptor, Manifest};
 use crate::registry::image::session::{Request, Session};
-use crate::registry::image::signatures;
 
 /// A blob this small takes one round trip and next to no memory, so it does not queue behind the layers.
 const SMALL_BYTES: u64 = 64 << 10;
@@ -51,18 +51,24 @@ impl<'a> Pusher<'a> {
         }
     }
 
-    /// Whether the session's tag already stands for this parcel. If so, its blobs can be mounted from there.
-    pub(super) async fn has(&self, session: &Session, parcel: &Parcel) -> bool {
-        let found = Manifest::resolve(&session.renewed(), &session.reference.target).await;
-        let present = found.is_ok_and(|digest| digest == parcel.top.digest);
-        for blob in parcel.blobs().into_iter().filter(|_| present) {
-            *self.home(blob).lock().await = Some(session.reference.repository.clone());
-            self.tally.reach(blob, blob.size);
-        }
-        present
+    /// Notes that `repository` has these blobs, so that they can be mounted from there.
+    pub(super) fn note(&self, repository: &str, blobs: impl IntoIterator<Item = Digest>) {
+        let homes = blobs.into_iter().map(|digest| (digest, Rc::new(Mutex::new(Some(repository.to_owned())))));
+        self.homes.borrow_mut().extend(homes);
     }
 
-    pub(super) async fn push(&self, session: &Session, parcel: &Parcel) -> Result<(), Fault> {
+    /// What the session's tag stands for. If that is this parcel, its blobs can be mounted from there.
+    pub(super) async fn look(&self, session: &Session, parcel: &Parcel) -> Result<Option<Digest>, Fault> {
+        let found = found(session).await?;
+        if found.as_ref() == Some(&parcel.top.digest) {
+            self.note(&session.reference.repository, parcel.blobs().into_iter().map(|blob| blob.digest.clone()));
+            parcel.blobs().into_iter().for_each(|blob| self.tally.reach(blob, blob.size));
+        }
+        Ok(found)
+    }
+
+    /// `found` is what the tag stands for now.
+    pub(super) async fn push(&self, session: &Session, parcel: &Parcel, found: Option<Digest>) -> Result<(), Fault> {
         let blobs = stream::iter(parcel.blobs()).map(|blob| self.place(session, &parcel.source, blob));
         blobs.buffer_unordered(self.parallel).try_collect::<()>().await?;
         let by_digest =
@@ -73,14 +79,26 @@ impl<'a> Pusher<'a> {
             }
         }
         let tag = &session.reference.target;
-        let existing = match parcel.role {
-            Role::Signatures => retry(1, async |_| signatures::if_present(&session.renewed(), tag).await).await?,
-            _ => None,
-        };
-        match existing {
-            Some(existing) => put(session, tag, &merged(existing, &parcel.top)?).await,
-            None => put(session, tag, &parcel.top).await,
+        if found.is_none() {
+            return put(session, tag, &parcel.top).await;
         }
+        let existing = retry(1, async |_| Manifest::fetch(&session.renewed(), tag).await).await?;
+        let top = if parcel.is_signatures() {
+            merged(existing.clone(), &parcel.top)?
+        } else {
+            // A cluster may run the old image by its digest, so that must not be collected.
+            keep(session, mirror::digest_tag(&existing.digest), &existing).await?;
+            parcel.top.clone()
+        };
+        if top.digest == existing.digest {
+            return Ok(());
+        }
+        put(session, tag, &top).await.map_err(|fault| match fault {
+            refusal if is_refusal(&refusal) => Fault::Protocol(format!(
+                "the tag {tag} has changed at the source, and the registry does not let it move ({refusal}); allow that, or delete the tag"
+            )),
+            fault => fault,
+        })
     }
 
     fn home(&self, blob: &Descriptor) -> Rc<Mutex<Option<String>>> {
@@ -95,10 +113,12 @@ impl<'a> Pusher<'a> {
 
     async fn mount_or_upload(&self, session: &Session, source: &Source, blob: &Descriptor) -> Result<(), Fault> {
         let (home, repository) = (self.home(blob), &session.reference.repository);
-        let upload = retry(source.places(), async |attempt| self.upload(session, source, blob, attempt).await);
+        let upload = async |source: &Source| {
+            retry(source.places(), async |attempt| self.upload(session, source, blob, attempt).await).await
+        };
         let mut first = home.lock().await;
         let Some(from) = first.clone() else {
-            upload.await?;
+            upload(source).await?;
             *first = Some(repository.clone());
             self.tally.reach(blob, blob.size);
             return Ok(());
@@ -110,7 +130,9 @@ impl<'a> Pusher<'a> {
         let mount = Request::new(Method::POST, format!("blobs/uploads/?mount={}&from={from}", blob.digest));
         match session.also_reading(&from).send(&mount).await {
             Ok(response) if response.status() == StatusCode::CREATED => self.tally.counts.borrow_mut().mounted += 1,
-            _ => upload.await?,
+            // A registry need not mount. What the folder lacks is then read from the other repository.
+            _ if source.lacks(&blob.digest) => upload(&Source::Registry(vec![session.beside(&from)])).await?,
+            _ => upload(source).await?,
         }
         Ok(())
     }
@@ -121,9 +143,13 @@ impl<'a> Pusher<'a> {
             Err(Fault::NotFound(_)) => {}
             outcome => return outcome.map(drop),
         }
+        // The semaphore is never closed.
         let _turn = if blob.size > SMALL_BYTES { self.transfers.acquire().await.ok() } else { None };
         let (session, start) = (session.renewed(), Request::new(Method::POST, "blobs/uploads/"));
-        let (started, mut chunks) = try_join(session.send(&start), source.open(Check::new(blob), attempt)).await?;
+        let started = session
+            .send(&start)
+            .map_err(|fault| if matches!(fault, Fault::NotFound(_)) { Fault::NoRepository } else { fault });
+        let (started, mut chunks) = try_join(started, source.open(Check::new(blob), attempt)).await?;
         let location =
             started.headers().get(header::LOCATION).and_then(|to| started.url().join(to.to_str().ok()?).ok());
         let mut url =
@@ -150,7 +176,32 @@ impl<'a> Pusher<'a> {
     }
 }
 
-async fn put(session: &Session, target: &Target, manifest: &Manifest) -> Result<(), Fault> {
+/// What the session's tag stands for, if it exists. Some registries answer 403 for a tag that does not, and an account
+/// that is really denied cannot push either.
+pub(super) async fn found(session: &Session) -> Result<Option<Digest>, Fault> {
+    match retry(1, async |_| Manifest::resolve(&session.renewed(), &session.reference.target).await).await {
+        Err(Fault::NotFound(_) | Fault::Denied { status: StatusCode::FORBIDDEN, .. }) => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
+
+/// Gives a manifest that the repository has a `tag` of its own, unless that exists.
+pub(super) async fn keep(session: &Session, tag: String, manifest: &Manifest) -> Result<(), Fault> {
+    let mut session = session.clone();
+    session.reference.target = Target::Tag(tag);
+    if found(&session).await?.is_none() { put(&session, &session.reference.target, manifest).await } else { Ok(()) }
+}
+
+/// Whether the registry has understood a write, and said no. Each kind has its own status for a tag that may not move.
+pub(super) fn is_refusal(fault: &Fault) -> bool {
+    match fault {
+        Fault::Denied { .. } => true,
+        Fault::Status(status) => status.is_client_error() && !matches!(status.as_u16(), 408 | 429),
+        _ => false,
+    }
+}
+
+pub(super) async fn put(session: &Session, target: &Target, manifest: &Manifest) -> Result<(), Fault> {
     let request = Request {
         header: Some((header::CONTENT_TYPE, manifest.media_type.clone())),
         body: manifest.bytes.clone(),

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::io::SeekFrom;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use bytes::{Bytes, BytesMut};
 use tokio::fs::File;
@@ -11,6 +11,7 @@ use tokio::io::{AsyncReadExt, AsyncSeekExt};
 use crate::decide::base::reference::Digest;
 use crate::registry::image::download::{Check, Download};
 use crate::registry::image::error::Fault;
+use crate::registry::image::manifest::{Descriptor, blob_path};
 use crate::registry::image::session::Session;
 
 const CHUNK_BYTES: usize = 256 << 10;
@@ -29,13 +30,24 @@ pub(super) enum Chunks {
     Memory(Option<Bytes>),
 }
 
-pub(super) fn blob_path(layout: &Path, digest: &Digest) -> PathBuf {
-    layout.join("blobs").join(digest.to_string().replace(':', "/"))
-}
-
 impl Source {
     pub(super) fn places(&self) -> usize {
         if let Self::Registry(sessions) = self { sessions.len() } else { 1 }
+    }
+
+    /// Whether this is a folder that was written without the blob, because the far side has it.
+    pub(super) fn lacks(&self, digest: &Digest) -> bool {
+        matches!(self, Self::Layout(layout) if !blob_path(layout, digest).exists())
+    }
+
+    /// A blob that is small enough to hold in memory.
+    pub(super) async fn read(&self, blob: &Descriptor) -> Result<Vec<u8>, Fault> {
+        let mut chunks = self.open(Check::new(blob), 0).await?;
+        let mut bytes = Vec::new();
+        while let Some(chunk) = chunks.next().await? {
+            bytes.extend_from_slice(&chunk);
+        }
+        Ok(bytes)
     }
 
     /// The bytes that `check` has not seen yet. Each further `attempt` asks the next place.

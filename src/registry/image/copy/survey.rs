@@ -27,19 +27,23 @@ pub(super) type LookasideFiles = BTreeMap<String, Vec<u8>>;
 /// A tag or digest in the image's repository, its role, its manifest and those below that.
 type Part = (Target, Role, Manifest, Vec<Manifest>);
 
-/// The image, then the tags that hold its signatures, from the first place that has it.
-pub(super) async fn survey(
-    client: &Client,
-    stores: &Stores,
-    name: &Reference,
-) -> Result<(Vec<Parcel>, LookasideFiles), Error> {
+pub(super) struct Surveyed {
+    /// The image, and the tags that hold its signatures.
+    pub(super) parcels: Vec<Parcel>,
+    pub(super) lookaside: LookasideFiles,
+    /// An answer that was taken to mean that there is no signature.
+    pub(super) quirk: Option<String>,
+}
+
+/// The image as the first place that has it does.
+pub(super) async fn survey(client: &Client, stores: &Stores, name: &Reference) -> Result<Surveyed, Error> {
     let admission = Admission::new(&client.shared.options, name)?;
     let mut search = client.search(&Wanted { name: name.clone(), digest: None }, &CancellationToken::new())?;
     loop {
         let session = search.next()?;
         match retry(1, async |_| read(&session, &admission, stores, name).await).await {
             Err(fault) => search.failed(&session, fault),
-            Ok((parts, files)) => {
+            Ok((parts, lookaside, quirk)) => {
                 // The others are only spares, so one that cannot be set up ends the list.
                 let sessions = [session].into_iter().chain(std::iter::from_fn(|| search.next().ok()));
                 let source = Rc::new(Source::Registry(sessions.collect()));
@@ -50,7 +54,7 @@ pub(super) async fn survey(
                     below,
                     source: source.clone(),
                 });
-                return Ok((parcels.collect(), files));
+                return Ok(Surveyed { parcels: parcels.collect(), lookaside, quirk });
             }
         }
     }
@@ -61,7 +65,7 @@ async fn read(
     admission: &Admission,
     stores: &Stores,
     name: &Reference,
-) -> Result<(Vec<Part>, LookasideFiles), Fault> {
+) -> Result<(Vec<Part>, LookasideFiles, Option<String>), Fault> {
     let top = Manifest::fetch(session, &name.target).await?;
     let fetch = async |entry: Descriptor| Manifest::fetch(session, &Target::Digest(entry.digest)).await;
     let below = parcel::descend(&top, fetch).await?;
@@ -95,9 +99,10 @@ async fn read(
         files.extend(paths.zip(messages));
     }
     drop(found);
+    let quirk = all_gaps.quirks.first().map(Fault::to_string);
     admission.judge_all(&manifests, &signed).map_err(|refusal| all_gaps.explain(refusal))?;
     parts.push((name.target.clone(), Role::Image, top, below));
-    Ok((parts, files))
+    Ok((parts, files, quirk))
 }
 
 /// The referrers get a tag of their own, which works whether or not the destination has the referrers API.

@@ -1,5 +1,10 @@
 //! `ratline mirror`, between real registries and folders.
 
+mod folders;
+mod months;
+mod quirks;
+mod trust;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
@@ -92,6 +97,47 @@ impl Site {
         report
     }
 
+    /// What it says on stderr, where it must fail.
+    #[track_caller]
+    fn fails(&self, arguments: &str, others: &[&str]) -> String {
+        let output = self.ratline(&format!("mirror {arguments}"), others).output().unwrap();
+        assert_eq!(output.status.code(), Some(1), "{output:?}");
+        String::from_utf8(output.stderr).unwrap()
+    }
+
+    /// The one ClusterCatalog in an `--out` folder.
+    fn resource(&self, out: &str) -> Value {
+        serde_yaml::from_slice(&fs::read(self.path(out).join("catalogs.yaml")).unwrap()).unwrap()
+    }
+
+    /// What `check` counts in the catalog that an `--out` folder names.
+    fn counted(&self, out: &str, far: &str) -> String {
+        let catalog = rig::text(&self.resource(out)["spec"]["source"]["image"]["ref"]);
+        rig::output(&mut self.ratline(&format!("check {catalog}"), &[far])).trim().to_owned()
+    }
+
+    /// An empty registry to mirror to, behind a proxy.
+    fn far(&self) -> (Distribution, Proxy) {
+        let far =
+            storage(self.dir.path(), &format!("far-{}", fastrand::u64(..)), json!({"http": {"relativeurls": true}}));
+        let gate = Proxy::to(&format!("http://{}", far.address));
+        (far, gate)
+    }
+
+    /// Pushes an index of two platforms as `multi:all`, each also under its architecture, and returns its digest.
+    fn index(&self) -> String {
+        let repository = self.repository("multi");
+        let entries = ["amd64", "s390x"].map(|architecture| {
+            let manifest = self.registry.push_blobs(&repository, &Image::default().layer(Layer::of([("a", architecture)])));
+            let digest = self.registry.push_manifest(&format!("{repository}:{architecture}"), &manifest);
+            let platform = json!({"os": "linux", "architecture": architecture});
+            json!({"mediaType": manifest["mediaType"], "digest": digest, "size": manifest.to_string().len(), "platform": platform})
+        });
+        let index =
+            json!({"schemaVersion": 2, "mediaType": "application/vnd.oci.image.index.v1+json", "manifests": entries});
+        self.registry.push_manifest(&format!("{repository}:all"), &index)
+    }
+
     /// The images in a report, without the source's place.
     fn names(&self, report: &Value) -> String {
         let names = rig::items(&report["images"]).iter().map(|listed| rig::text(&listed["image"]));
@@ -118,6 +164,27 @@ fn extension(package: &str, installed: Option<&str>) -> Value {
 
 fn requiring(bundle: Bundle, package: &str, range: &str) -> Bundle {
     bundle.property("olm.package.required", json!({"packageName": package, "versionRange": range}))
+}
+
+fn writes(proxy: &Proxy) -> Vec<String> {
+    proxy.requests("").into_iter().filter(|request| !request.method.is_safe()).map(|request| request.path).collect()
+}
+
+/// The digests that a repository's tags stand for, but for `latest`.
+fn tagged(address: &str, repository: &str) -> Vec<String> {
+    let list: Value =
+        serde_json::from_str(&rig::fetch(&format!("http://{address}/v2/{repository}/tags/list")).unwrap().1).unwrap();
+    let mut tags = Vec::from_iter(rig::items(&list["tags"]).iter().map(rig::text).filter(|tag| tag != "latest"));
+    tags.sort();
+    let home = tempfile::tempdir().unwrap();
+    let digest = |tag: &String| {
+        rig::output(isolated("crane", home.path()).args(["digest", &format!("{address}/{repository}:{tag}")]))
+    };
+    tags.iter().map(|tag| digest(tag).trim().to_owned()).collect()
+}
+
+fn catalog_digest(report: &Value) -> String {
+    rig::text(&report["catalogs"][0]["image"]).rsplit('@').next().unwrap().to_owned()
 }
 
 fn storage(dir: &Path, name: &str, settings: Value) -> Distribution {
@@ -208,16 +275,7 @@ fn a_missing_image_is_named_a_shared_blob_is_mounted_and_a_second_run_moves_none
         "far",
         json!({"auth": {"htpasswd": {"realm": "test", "path": write(site.dir.path(), "htpasswd", HTPASSWD)}}}),
     );
-    // An index of two platforms, by digest.
-    let entries = ["amd64", "s390x"].map(|architecture| {
-        let manifest = site.registry.push_blobs("direct/multi", &Image::default().layer(Layer::of([("a", architecture)])));
-        let digest = site.registry.push_manifest(&format!("direct/multi:{architecture}"), &manifest);
-        let platform = json!({"os": "linux", "architecture": architecture});
-        json!({"mediaType": manifest["mediaType"], "digest": digest, "size": manifest.to_string().len(), "platform": platform})
-    });
-    let index =
-        json!({"schemaVersion": 2, "mediaType": "application/vnd.oci.image.index.v1+json", "manifests": entries});
-    let multi = format!("multi@{}", site.registry.push_manifest("direct/multi:all", &index));
+    let multi = format!("multi@{}", site.index());
     let related = [format!("{}/{multi}", site.place), format!("{}/late:1", site.place), site.image("other:1")];
     let bundle = Bundle::sample("op", "1.0.0")
         .edit_csv(|csv| csv["spec"]["relatedImages"] = json!(related.map(|image| json!({"image": image}))));
@@ -250,7 +308,7 @@ fn a_missing_image_is_named_a_shared_blob_is_mounted_and_a_second_run_moves_none
     rig::output(isolated("crane", site.dir.path()).args(["pull", "--platform=linux/s390x", &copied, "pulled.tar"]));
 
     site.image("late:1");
-    assert_eq!(site.mirrors(&arguments, &others)["blobs"]["copied"], 2);
+    assert_eq!(site.mirrors(&arguments, &others)["blobs"]["copied"], 4, "its own layer and config, and the catalog's");
     assert_eq!(site.mirrors(&arguments, &others)["blobs"], json!({"copied": 0, "bytes": 0, "mounted": 0}));
 }
 
@@ -273,7 +331,7 @@ fn a_copy_goes_on_from_a_partial_blob_and_never_keeps_a_wrong_one() {
     fails("-f wanted.json --to oci:disk", &[], "403");
     assert!(!stored.exists());
     source.heal(&path);
-    assert_eq!(site.mirrors("-f wanted.json --to oci:disk", &[])["blobs"]["copied"], 1);
+    assert_eq!(site.mirrors("-f wanted.json --to oci:disk", &[])["blobs"]["copied"], 3, "the layer, and the catalog");
     let range = format!("bytes={}-{}", base().bytes.len() / 2, base().bytes.len() - 1);
     assert_eq!(source.requests(&path).last().unwrap().headers["range"], range);
 
@@ -328,9 +386,15 @@ fn gpg_signatures_travel_and_those_made_at_the_mirror_stay() {
     let manifest = registry.push_blobs("signed/op-bundle", &Image::of(&bundle.files()));
     gpg.sign(&key, &manifest, &image, &site.path(".local/share/containers/sigstore"), "signed/op-bundle");
     let far = storage(site.dir.path(), "far", json!({}));
+    let scopes = json!({&image: [gpg.requirement(&[])]});
+    let required = json!({"default": [{"type": "insecureAcceptAnything"}], "transports": {"docker": scopes}});
+    write(site.dir.path(), "far.json", required.to_string());
     let mirror = || {
         site.mirrors("-f wanted.json --to oci:disk", &[]);
-        site.mirrors(&format!("--from oci:disk --to {}/in --out out", far.address), &[&far.address])
+        site.mirrors(
+            &format!("--from oci:disk --to {}/in --out out --signature-policy far.json", far.address),
+            &[&far.address],
+        )
     };
     mirror();
     let mirrored = format!("{}/in/{}", far.address, image.replacen(':', "-", 1));
