@@ -50,6 +50,7 @@ pub(super) fn unpack(
     if tree.paths().next().is_none() {
         return Ok(Err(Error::NoFiles { reference: image.pinned.to_string(), folder: label }));
     }
+    spool.needed_login = image.needed_login();
     Ok(spool.finish(tree.paths().map(|path| (path, tree.file(path).copied())).collect()))
 }
 

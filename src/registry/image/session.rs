@@ -87,6 +87,8 @@ pub(super) struct Route {
     plain: AtomicBool,
     /// Which client certificate the registry takes.
     identity: AtomicUsize,
+    /// The registry has asked who we are, and we had credentials to answer with.
+    logged_in: AtomicBool,
 }
 
 impl Session {
@@ -226,7 +228,11 @@ impl Session {
         }
         let credentials = self.credentials();
         let grant = known.grant.filter(|grant| grant.chosen_from == credentials && grant.expires > Instant::now());
+        let note_login = || self.route.logged_in.fetch_or(!credentials.is_empty(), Relaxed);
         let mut challenge = known.challenge;
+        if challenge.is_some() {
+            note_login();
+        }
         if grant.is_some() || challenge.is_none() {
             let response = self.follow(&url, request, grant.as_ref().map(|grant| (&grant.proof, &home))).await?;
             let at_home = response.url().origin() == home;
@@ -241,6 +247,7 @@ impl Session {
                 return self.accept(response, &home, &request.path);
             }
         }
+        note_login();
         let mut outcome = Err(self.denied(StatusCode::UNAUTHORIZED));
         let anonymous = credentials.is_empty().then_some(None);
         for credential in credentials.iter().map(Some).chain(anonymous) {
@@ -253,6 +260,11 @@ impl Session {
             self.known(|known| *known = KnownRepository { busy: known.busy, ..KnownRepository::default() });
         }
         outcome
+    }
+
+    /// Whether its requests have used credentials, or may have shown a client certificate.
+    pub(super) fn has_logged_in(&self) -> bool {
+        self.route.logged_in.load(Relaxed) || self.certificates.has_identity()
     }
 
     /// The challenge of `/v2/`, if it has one. If that cannot be asked, the refusal that led here stands.

@@ -31,6 +31,10 @@ impl Certificates {
         valid.then(|| self.authorities.push(pem)).ok_or("holds no PEM certificate")
     }
 
+    pub(super) fn has_identity(&self) -> bool {
+        !self.identities.is_empty()
+    }
+
     pub(super) fn add_identity(&mut self, pem: String) -> Result<(), &'static str> {
         let valid = Identity::from_pem(pem.as_bytes()).is_ok();
         valid.then(|| self.identities.push(pem)).ok_or("is not a PEM certificate with its PEM key beside it")

@@ -34,6 +34,10 @@ pub(crate) struct Image<'a> {
 }
 
 impl Image<'_> {
+    pub(crate) fn needed_login(&self) -> bool {
+        self.session.has_logged_in()
+    }
+
     /// Of this platform's manifest, which settles every byte of the image. `pinned` may name an index.
     pub(crate) fn manifest_digest(&self) -> &Digest {
         &self.manifest.digest

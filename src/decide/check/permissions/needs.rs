@@ -115,7 +115,7 @@ pub fn gained(before: &[Value], after: &[Value]) -> (Vec<Gain>, Vec<Rule>) {
 
 fn by_subject(objects: &[Value]) -> BTreeMap<Option<RbacSubject>, Rights> {
     let rbac = objects.iter().filter(|object| object::group_version(object).0 == RBAC);
-    let (bindings, roles): (Vec<(&Value, Grant)>, Vec<(&Value, Grant)>) =
+    let (bindings, roles): (Vec<_>, Vec<_>) =
         rbac.zip(grants(objects)).partition(|(_, grant)| grant.instead.verb == "bind");
     let bound: BTreeSet<ObjectKey> = bindings.iter().map(|(_, grant)| grant.role.clone()).collect();
     let mut held: BTreeMap<Option<RbacSubject>, Rights> = BTreeMap::new();
