@@ -399,6 +399,15 @@ spec:
                           type: string
                         maxItems: 256
                         type: array
+                      digests:
+                        additionalProperties:
+                          pattern: ^(sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$
+                          type: string
+                        description: >-
+                          By version, the digest of its bundle's image. A step to such a version pulls
+                          that digest, whatever the tag says.
+                        maxProperties: 1000
+                        type: object
                       packageName:
                         description: The package to install.
                         maxLength: 253
@@ -500,6 +509,16 @@ spec:
               upgrade:
                 description: When to upgrade, and what to do when a step fails.
                 properties:
+                  allowDowngradeTo:
+                    description: >-
+                      If `version` allows this version and rules out the running one, go straight
+                      down to it. It permits no other jump.
+                    maxLength: 256
+                    type: string
+                    x-kubernetes-validations:
+                    - message: allowDowngradeTo must be an exact version, such as 1.2.3
+                      rule: >-
+                        self.matches(r'^(0|[1-9][0-9]*)([.](0|[1-9][0-9]*)){2}(-(0|[1-9][0-9]*|[0-9]*[A-Za-z-][0-9A-Za-z-]*)([.](0|[1-9][0-9]*|[0-9]*[A-Za-z-][0-9A-Za-z-]*))*)?([+][0-9A-Za-z-]+([.][0-9A-Za-z-]+)*)?$')
                   approval:
                     default: Automatic
                     description: "`Manual` approves no upgrade while there is no `approvedVersion`."

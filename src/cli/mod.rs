@@ -31,6 +31,7 @@ mod run;
 mod search;
 mod solving;
 mod status;
+mod update;
 mod wait;
 
 use std::path::Path;
@@ -58,6 +59,8 @@ enum Command {
     Graph(graph::Args),
     /// Show the hops of an install or upgrade, what they change, and the images they need
     Plan(plan::Args),
+    /// Raise the versions in files of ClusterExtensions, and change nothing else in them
+    Update(update::Args),
     /// Install a package and all that it requires
     Install(install::Args),
     /// Show what is installed and, if it is stuck, why
@@ -91,6 +94,7 @@ impl Command {
             Self::Search(args) => block_on(search::run(args)),
             Self::Graph(args) => block_on(graph::run(args)),
             Self::Plan(args) => block_on(plan::run(args)),
+            Self::Update(args) => block_on(update::run(args)),
             Self::Install(args) => block_on(install::run(args)),
             Self::Status(args) => block_on(status::run(args)),
             Self::Mirror(args) => block_on(mirror::run(args)),

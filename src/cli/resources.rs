@@ -47,8 +47,7 @@ impl Resources {
                     resources.namespaces.insert(key.name);
                 } else if is_meant_for_ratline(&document, &key) {
                     let at = |cause: String| format!("{}: {key}: {cause}", file.display());
-                    drop_nulls(&mut document);
-                    check(&document, &definitions).map_err(at)?;
+                    check(&mut document, &definitions).map_err(at)?;
                     if let Some(first) = homes.insert(ObjectKey::new("", &key.kind, "", &key.name), file)
                         && !may_repeat
                     {
@@ -72,13 +71,15 @@ impl Resources {
 }
 
 /// Either half of its type is enough, so that a typo in the other does not make it pass for a stranger.
-fn is_meant_for_ratline(document: &Value, key: &ObjectKey) -> bool {
+pub fn is_meant_for_ratline(document: &Value, key: &ObjectKey) -> bool {
     key.group == api::GROUP
         || KINDS.contains(&key.kind.as_str())
         || document["spec"]["source"]["sourceType"] == "Catalog"
 }
 
-fn check(document: &Value, definitions: &[Value]) -> Result<(), String> {
+/// Drops the fields that are left empty, and fails if the API server would refuse what remains.
+pub fn check(document: &mut Value, definitions: &[Value]) -> Result<(), String> {
+    drop_nulls(document);
     let kind = object::text(document, "/kind");
     let Some(crd) = definitions.iter().find(|crd| crd["spec"]["names"]["kind"] == kind) else {
         return Err(format!("{} has no kind {kind:?}, only {}", api::VERSION, KINDS.join(" and ")));
@@ -106,6 +107,6 @@ fn drop_nulls(value: &mut Value) {
     }
 }
 
-fn decode<T: DeserializeOwned>(document: &Value) -> Result<T, String> {
+pub fn decode<T: DeserializeOwned>(document: &Value) -> Result<T, String> {
     serde_path_to_error::deserialize(document).map_err(|error| error.to_string())
 }

@@ -124,6 +124,7 @@ pub fn present(extension: &ClusterExtension, sources: &[Source]) -> Option<Prese
     let reported = status.install.map(|install| install.bundle).or(status.upgrade.map(|upgrade| upgrade.target));
     let version = match reported {
         _ if extension.metadata.deletion_timestamp.is_some() => return None,
+        // A version that does not parse meets no requirement.
         Some(bundle) => bundle.version.parse().ok()?,
         None => {
             let own = Vec::from_iter(sources.iter().filter(|source| source.package.name == package).cloned());

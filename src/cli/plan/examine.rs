@@ -200,7 +200,9 @@ impl<'a> Examiner<'a> {
         }
         // On a cluster, `admit` has judged the CRDs of the first step already. A step back is never refused for an
         // unsafe CRD: it leaves that CRD as it is.
-        if previewed.hop().is_some() && (check != Check::First || walk.case.live.is_none()) {
+        let is_way_back =
+            walk.case.record.running().is_some_and(|it| walk.case.spec.allows_downgrade(&it.version, version));
+        if previewed.hop().is_some() && !is_way_back && (check != Check::First || walk.case.live.is_none()) {
             let unsafe_ones = findings.iter().filter(|it| it.effect == Effect::Refused).map(|it| it.finding.clone());
             let problem = apply::unsafe_crds(
                 &Vec::from_iter(unsafe_ones),
@@ -304,6 +306,7 @@ fn outline(case: &Case, preview: &Preview) -> Plan {
         obstacle,
         ..Plan::default()
     };
+    plan.warnings.extend(case.record.running().and_then(|release| plan::locks::difference(&case.spec, release)));
     let Ok(request) = plan::request_in(&case.situation(), case.record.running()) else { return plan };
     let hops = || preview.steps.iter().filter_map(Previewed::hop);
     if plan.obstacle.is_none() && (hops().next().is_none() || preview.steps.iter().any(|step| step.needs_edit)) {

@@ -74,6 +74,7 @@ fn matches(Opened { name: catalog, content, cached, .. }: &Opened, word: &str) -
                 found.extend(matched.map(|matched| Listing { name, catalog: catalog.clone(), matched, offering }));
             }
             Err(fault) if name.to_lowercase().contains(word) => output::note("warning", &fault),
+            // A broken package that was not searched for; `ratline check` names those.
             Err(_) => {}
         }
     }

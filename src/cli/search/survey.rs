@@ -101,6 +101,7 @@ impl<'a> Lines<'a> {
         if let Some(place) = self.places.get(&(package.name.clone(), bundle.to_owned())) {
             self.catalog.read(place.clone()).read_to_end(&mut line)?;
         }
+        // It is only a description, which decides nothing.
         Ok(serde_json::from_slice(&line).unwrap_or_default())
     }
 

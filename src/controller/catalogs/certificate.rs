@@ -102,6 +102,7 @@ async fn maintain(certificate: Arc<Certificate>, service: String, shared: Shared
     let mut published: Option<(String, Instant)> = None;
     loop {
         let stored = secret.as_ref().and_then(|secret| Material::read(secret.data.as_ref()?));
+        // What is stored and cannot be served is replaced.
         let material = stored.filter(|material| certificate.set(&material.serving).is_ok());
         material.iter().for_each(|material| shared.metrics.set_catalog_certificate(material.expires()));
         // The time for which the ConfigMap has held what it holds now.

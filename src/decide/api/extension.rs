@@ -1,5 +1,6 @@
 //! `ClusterExtension`: an operator that the user wants installed.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
@@ -114,6 +115,10 @@ pub struct CatalogFilter {
     /// The ClusterCatalogs to look in, by label. Absent, all of them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub selector: Option<LabelSelector>,
+    /// By version, the digest of its bundle's image. A step to such a version pulls that digest, whatever the tag says.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(schema_with = "digests_by_version")]
+    pub digests: BTreeMap<String, String>,
     /// `CatalogProvided` follows the catalog's upgrade edges. `SelfCertified` goes straight to the best bundle in
     /// range, even a lower one.
     #[serde(default)]
@@ -252,6 +257,11 @@ pub struct ExtensionConfig {
     pub inline: Option<Value>,
 }
 
+fn digests_by_version(_: &mut SchemaGenerator) -> Schema {
+    let digest = json_schema!({"type": "string", "pattern": "^(sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$"});
+    json_schema!({"type": "object", "maxProperties": 1000, "additionalProperties": digest})
+}
+
 fn any_object(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "minProperties": 1, "x-kubernetes-preserve-unknown-fields": true})
 }
@@ -274,6 +284,11 @@ pub struct UpgradeConfig {
     #[schemars(length(max = 256))]
     #[x_kube(validation = rules::exact_version("approvedVersion"))]
     pub approved_version: Option<String>,
+    /// If `version` allows this version and rules out the running one, go straight down to it. It permits no other jump.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 256))]
+    #[x_kube(validation = rules::exact_version("allowDowngradeTo"))]
+    pub allow_downgrade_to: Option<String>,
     /// When a step fails, `Hold` waits for health, `Rollback` puts the installed bundle back, and `Continue` goes on
     /// to the next hop if there is one.
     #[serde(default)]
@@ -370,6 +385,17 @@ impl ClusterExtensionSpec {
 
     pub fn take_over(&self) -> Option<TakeOver> {
         self.install.as_ref()?.take_over
+    }
+
+    /// A version that does not parse allows nothing.
+    pub fn allowed_downgrade(&self) -> Option<Version> {
+        self.upgrade.as_ref()?.allow_downgrade_to.as_ref()?.parse().ok()
+    }
+
+    /// Whether a step between these versions is the downgrade that the spec allows.
+    pub fn allows_downgrade(&self, from: &Version, to: &Version) -> bool {
+        version::compare(to, from).is_lt()
+            && self.allowed_downgrade().is_some_and(|allowed| version::names(&allowed, to))
     }
 
     pub fn allowed_subjects(&self) -> &[RbacSubject] {

@@ -101,6 +101,7 @@ impl Csv {
         Self {
             file: file.to_owned(),
             name: object::text(csv, "/metadata/name").to_owned(),
+            // OLM v1 installs a bundle whose own version does not parse. The catalog's then stands for it.
             version: object::text(csv, "/spec/version").trim_start_matches('v').parse().ok(),
             min_kube_version: min_kube_version(csv, file, faults),
             annotations,

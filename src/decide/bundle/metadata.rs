@@ -60,6 +60,7 @@ impl Metadata {
                 Err(error) if KNOWN.contains(&file.as_str()) => {
                     faults.add(file, Defect::Unreadable(error));
                 }
+                // Any other file may be a note for people, which those tools pass over too.
                 Err(_) => {}
             }
         }

@@ -63,6 +63,10 @@ impl GateKind {
 /// The first gate that is closed before an approved hop, were it to begin now.
 pub(super) fn before(hop: &Hop, situation: &Situation, facts: &Facts) -> Option<Gate> {
     situation.record.installed.as_ref()?;
+    // It is a way back.
+    if situation.spec.allows_downgrade(&situation.record.running()?.version, &hop.bundle.version) {
+        return None;
+    }
     veto(hop, facts)
         .or_else(|| settling(hop, situation, facts))
         .or_else(|| leading(hop, situation, facts))

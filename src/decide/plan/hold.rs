@@ -96,6 +96,7 @@ pub fn check_neighbours(
 fn provider(situation: &Situation) -> Option<(Member, Request)> {
     situation.record.installed.as_ref().filter(|_| !situation.neighbours.0.is_empty())?;
     let mut member = Member::of("", situation.record)?;
+    // A range that does not parse, or catalogs that cannot be read, leave no hop to be held.
     let request = route::request_in(situation, situation.record.running()).ok()?;
     if let Some((_, listed)) = route::listing(situation.sources.as_deref().ok()?, request.installed.as_ref()?) {
         member.offer = offer(listed, &member);

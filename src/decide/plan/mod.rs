@@ -18,6 +18,7 @@
 mod draft;
 mod gate;
 mod hold;
+pub mod locks;
 mod notes;
 pub mod notice;
 mod outlook;
@@ -25,6 +26,7 @@ mod pipeline;
 mod planner;
 mod preview;
 pub mod program;
+pub mod raise;
 pub mod recovery;
 mod report;
 mod route;

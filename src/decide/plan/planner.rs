@@ -5,8 +5,8 @@ use k8s_openapi::jiff::SignedDuration;
 use super::program::DefaultOperands;
 use super::trial::{self, Verdict};
 use super::{
-    Draft, Facts, Gate, GateKind, Health, Move, Route, Situation, Standing, Turn, gate, hold, notes, private_values,
-    route,
+    Draft, Facts, Gate, GateKind, Health, Move, Route, Situation, Standing, Turn, gate, hold, locks, notes,
+    private_values, route,
 };
 use crate::decide::api::OnFailure;
 use crate::decide::base::{text, version};
@@ -31,7 +31,7 @@ pub enum Action {
 
 impl<'a> Planner<'a> {
     pub fn new(situation: Situation<'a>) -> Self {
-        Self { route: hold::route(&situation), situation }
+        Self { route: locks::apply(hold::route(&situation), &situation), situation }
     }
 
     /// The image of a bundle that is pending or was rolled back. If its publisher pushes other content under that

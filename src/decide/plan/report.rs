@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::{Facts, GateKind, Health, Planner, Standing, outlook, route, trial, ways_out};
+use super::{Facts, GateKind, Health, Planner, Standing, locks, outlook, route, trial, ways_out};
 use crate::decide::api::WayOut;
 use crate::decide::api::conditions::Reason;
 use crate::decide::check::{Problem, ProblemKind, Topic};
@@ -55,8 +55,8 @@ pub struct Advanced {
     pub outlook: (Reason, String),
     pub deprecations: Option<Deprecations>,
     pub ways_out: Vec<WayOut>,
-    /// A way out that can only be told in words.
-    pub note: Option<String>,
+    /// What else the status should say, such as a way out that can only be told in words.
+    pub notes: Vec<String>,
     pub wake: Wake,
 }
 
@@ -94,7 +94,7 @@ impl Default for Advanced {
             outlook: outlook::unknown(),
             deprecations: None,
             ways_out: Vec::new(),
-            note: None,
+            notes: Vec::new(),
             wake: Wake::default(),
         }
     }
@@ -127,6 +127,8 @@ impl Advanced {
         let (refused, hold) = (&facts.refused, planner.route.hold.as_ref());
         let held = refused.hop.as_ref().filter(|problem| problem.kind == ProblemKind::Held);
         wake.topics.extend(held.into_iter().chain(hold.map(|hold| &hold.why)).flat_map(|why| why.topics.clone()));
+        let other_digest =
+            planner.situation.record.running().and_then(|it| locks::difference(planner.situation.spec, it));
         let is_gate = held.is_some() && matches!(standing, Standing::Gated(_));
         Self {
             problem: if is_gate { refused.config.clone() } else { refused.first().cloned() },
@@ -139,7 +141,7 @@ impl Advanced {
             hops: planner.route.all_hops().cloned().collect(),
             deprecations: deprecations(planner),
             ways_out: ways_out::of(&standing, planner, facts),
-            note: ways_out::private_config(&standing, planner, facts),
+            notes: ways_out::private_config(&standing, planner, facts).into_iter().chain(other_digest).collect(),
             outlook,
             standing,
             wake,

@@ -78,6 +78,7 @@ pub fn request(spec: &ClusterExtensionSpec, start: Option<&Release>) -> Result<R
         channels: filter.channels.clone(),
         ignores_default_channel: false,
         self_certified: filter.upgrade_constraint_policy == UpgradeConstraintPolicy::SelfCertified,
+        allowed_downgrade: spec.allowed_downgrade(),
         approval: match (upgrade.approval, upgrade.approved_version) {
             (api::Approval::Automatic, None) => Approval::Automatic,
             // A version that does not parse approves nothing.
@@ -179,6 +180,7 @@ impl Route {
         let mut route = Self { hops, catalog: Some(catalog), ..Self::default() };
         if awaiting_approval.is_some() {
             let rest = Request { approval: Approval::Automatic, ..route.request_at_end(request) };
+            // These hops are only shown. Each is resolved again once it is approved.
             route.unapproved = resolve::resolve(&rest, sources).map(|path| path.hops).unwrap_or_default();
         }
         route

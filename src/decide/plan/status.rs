@@ -85,7 +85,7 @@ fn progressing(report: &Report) -> Statement {
     let mut parts: Vec<String> = Vec::new();
     let left_out = report.record.as_ref().and_then(Record::running).and_then(Notice::of_left_out_subjects);
     for part in all
-        .chain(report.advanced.note.clone())
+        .chain(report.advanced.notes.iter().cloned())
         .chain(report.maintained.notes.iter().cloned())
         .chain(left_out.map(|notice| notice.message))
     {

@@ -36,8 +36,14 @@ pub(super) fn of(standing: &Standing, planner: &Planner, facts: &Facts) -> Vec<W
         Standing::Reached if facts.health != Health::Healthy => ways.extend(any_version(planner)),
         _ => {}
     }
-    if planner.route.obstacle.is_some() && *standing != Standing::Paused {
-        ways.extend(other_routes(planner));
+    match &planner.route.obstacle {
+        _ if *standing == Standing::Paused => {}
+        // The catalogs do lead there, so another route is no help.
+        Some(obstacle) if Route::of(&planner.situation).obstacle.is_none() => {
+            ways.extend(obstacle.ways_out.iter().cloned().chain(stay(planner)));
+        }
+        Some(_) => ways.extend(other_routes(planner)),
+        None => {}
     }
     let mut offered: BTreeSet<String> = BTreeSet::new();
     ways.retain(|way| offered.insert(way.patch.clone()));
@@ -156,6 +162,16 @@ fn any_version(planner: &Planner) -> Option<WayOut> {
     Some(WayOut::of_filter(format!("go to {version}"), json!({"version": version})))
 }
 
+/// Allows the downgrade to `version`, if the spec then leads there.
+fn go_down(Planner { situation, .. }: &Planner, version: &Version) -> Option<WayOut> {
+    let mut spec = situation.spec.clone();
+    spec.upgrade.get_or_insert_default().allow_downgrade_to = Some(version.to_string());
+    let route = Route::of(&Situation { spec: &spec, ..*situation });
+    let helps = route.next().is_some_and(|hop| hop.bundle.version == *version) && !is_one_way(situation.record);
+    let to = format!("go down to {version}, which must be able to read what later versions have stored");
+    helps.then(|| WayOut::new(to, json!({"upgrade": {"allowDowngradeTo": version}})))
+}
+
 /// For a spec that no route leads to.
 fn other_routes(planner: &Planner) -> Vec<WayOut> {
     let Situation { spec, record, sources, .. } = planner.situation;
@@ -185,6 +201,7 @@ fn other_routes(planner: &Planner) -> Vec<WayOut> {
         let patch = json!({"version": pin(version), "upgradeConstraintPolicy": "SelfCertified"});
         ways.push(WayOut::of_filter(format!("go to {version} although no edge leads there"), patch));
     }
+    ways.extend(certified.as_ref().and_then(Route::next).and_then(|hop| go_down(planner, &hop.bundle.version)));
     if let Some(pending) = record.pending.as_ref().filter(|step| step.is_hop()) {
         let version = pin(&pending.release.version);
         if try_edit(planner, |filter| filter.version = Some(version.clone())).is_some() {

@@ -23,6 +23,7 @@ pub fn of_choice(spec: &ClusterExtensionSpec) -> String {
         "upgradeConstraintPolicy": filter.upgrade_constraint_policy,
         "approval": upgrade.approval,
         "approvedVersion": upgrade.approved_version,
+        "allowDowngradeTo": upgrade.allow_downgrade_to,
     }))
 }
 
@@ -32,6 +33,7 @@ pub fn of_attempt(spec: &ClusterExtensionSpec) -> String {
     let (upgrade, safety) = (spec.upgrade(), spec.crd_safety());
     of_fields(json!({
         "choice": of_choice(spec),
+        "digests": Vec::from_iter(&spec.source.catalog.digests),
         "serviceAccount": spec.account(),
         "config": spec.inline_config(),
         "enforcement": safety.enforcement,

@@ -134,6 +134,12 @@ fn no_edge(request: &Request, sources: &[Source], hop: &Hop, first: &str) -> Str
         );
     }
     let lower = request.installed.as_ref().is_some_and(|own| version::compare(wanted, &own.version).is_lt());
+    if lower && request.has_left_range() && request.allowed_downgrade.as_ref() != Some(wanted) {
+        return format!(
+            "{wanted} would be a downgrade: to go there anyway, {first}set spec.upgrade.allowDowngradeTo to {wanted} \
+             (SelfCertified would also let every later edit skip hops)"
+        );
+    }
     let cause = if lower { "would be a downgrade" } else { "exists, but no chain of upward edges leads to it" };
     format!("{wanted} {cause}: to go there anyway, {first}{SELF_CERTIFY}")
 }

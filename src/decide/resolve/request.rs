@@ -41,6 +41,8 @@ pub struct Request {
     /// Asks where other channels would lead.
     pub ignores_default_channel: bool,
     pub self_certified: bool,
+    /// The one version to which it may go down with no edge.
+    pub allowed_downgrade: Option<Version>,
     pub approval: Approval,
     pub installed: Option<Installed>,
     /// What the spec said when the installed bundle was chosen. Only an edit since then can lead down from it.

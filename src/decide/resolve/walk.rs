@@ -20,7 +20,9 @@ pub(super) enum Stuck {
 
 pub(super) fn path(request: &Request, sources: &[Source]) -> Result<Path, Stuck> {
     let mut path = match &request.installed {
-        Some(installed) if !request.self_certified => upgrade(request, sources, installed),
+        Some(installed) if !request.self_certified => {
+            downgrade(request, sources, installed).unwrap_or_else(|| upgrade(request, sources, installed))
+        }
         _ => jump(request, sources),
     }?;
     sources.iter().for_each(|source| mark_default_channel(request, source, &mut path.hops));
@@ -109,6 +111,31 @@ fn jump(request: &Request, sources: &[Source]) -> Result<Path, Stuck> {
     }
     path.hops.extend(bundles.pop().map(|bundle| hop(source, bundle, Edge::Install)));
     Ok(path)
+}
+
+/// Straight down to the version that is allowed for that, and on from there. `None` unless an edit of the range has
+/// ruled the installed bundle out, so that a hop on the way up never turns round.
+fn downgrade(request: &Request, sources: &[Source], installed: &Installed) -> Option<Result<Path, Stuck>> {
+    let allowed = request.allowed_downgrade.as_ref()?;
+    let is_above_approval =
+        matches!(&request.approval, Approval::Manual(Some(most)) if version::compare(allowed, most).is_gt());
+    if !request.has_left_range() || is_above_approval {
+        return None;
+    }
+    let offers = sources.iter().filter_map(|source| {
+        let is_meant = |bundle: &&Arc<Bundle>| {
+            version::names(allowed, &bundle.version) && version::compare(&bundle.version, &installed.version).is_lt()
+        };
+        let bundle = candidates(request, &source.package).into_iter().rfind(is_meant)?;
+        Some((source, bundle.deprecation.is_some(), bundle))
+    });
+    let chosen = choose(offers, installed.catalog.as_deref()).transpose()?;
+    Some(chosen.and_then(|(source, bundle)| {
+        let down = hop(source, bundle, Edge::Install);
+        let onward =
+            upgrade(&Request { installed: Some(down.arrival()), ..request.clone() }, sources, &down.arrival())?;
+        Ok(Path { catalog: source.catalog.clone(), hops: [down].into_iter().chain(onward.hops).collect(), ..onward })
+    }))
 }
 
 /// Keeps only the default channel's bundles, if it has any. It is never the reason to go down.

@@ -57,6 +57,7 @@ impl Store {
 
     /// The signatures on which a catalog was last admitted.
     pub(crate) fn evidence(&self, name: &str, digest: &Digest) -> Option<Evidence> {
+        // Without them the policy has nothing to admit it on, and they are fetched again.
         let json = fs::read(self.path(name, digest).with_extension("signed")).ok()?;
         serde_json::from_slice(&json).ok().filter(|evidence: &Evidence| evidence.digest == *digest)
     }

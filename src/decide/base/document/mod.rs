@@ -5,6 +5,7 @@
 //! and what aliases expand to are bounded by [`crate::decide::base::limits::Limits`], and every error has a line.
 
 mod budget;
+mod edit;
 mod error;
 mod json;
 mod list;
@@ -15,6 +16,7 @@ mod shallow;
 mod tests;
 mod yaml;
 
+pub use edit::Editor;
 pub use error::{Cause, Error};
 pub use list::unlist;
 pub(crate) use reader::Reader;

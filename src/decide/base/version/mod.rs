@@ -23,6 +23,11 @@ pub fn compare(a: &Version, b: &Version) -> Ordering {
     a.cmp_precedence(b).then_with(|| release(a).cmp(&release(b)))
 }
 
+/// Whether `written` stands for `version`. With no release, it stands for any.
+pub fn names(written: &Version, version: &Version) -> bool {
+    if written.build.is_empty() { written.cmp_precedence(version).is_eq() } else { compare(written, version).is_eq() }
+}
+
 /// Build metadata numbers a rebuild if it is short and would be valid as a pre-release.
 fn release(version: &Version) -> Option<Prerelease> {
     let build = version.build.as_str();

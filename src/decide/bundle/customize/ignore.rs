@@ -130,6 +130,7 @@ fn by_keys(object: &Value, kind: &str, path: &[String]) -> Option<String> {
 }
 
 fn paths_in(annotation: &str) -> Vec<Vec<String>> {
+    // An annotation that does not parse ignores nothing, so every field is still repaired.
     let pointers: Vec<String> = serde_json::from_str(annotation).unwrap_or_default();
     pointers.iter().filter_map(|pointer| split(pointer)).collect()
 }

@@ -106,3 +106,16 @@ fn allowing_a_subject_is_a_step_unless_all_are_bound_already() {
     inherited.edit(config(json!({"deploymentConfig": {}}))).run(&[]);
     assert_eq!(inherited.record.installed.as_ref().unwrap().outsiders, None);
 }
+
+#[test]
+fn a_downgrade_is_offered_narrowly_and_waits_for_no_gate() {
+    let mut world = World::installed(&[CHAIN], "1.2.0");
+    let never = json!([{"schedule": "0 0 29 2 *", "durationMinutes": 1}]);
+    let refused = world.edit(pin("1.0.0")).edit(json!({"upgrade": {"windows": never}})).run(&[]);
+    assert_eq!(refused.status.ways_out[0].patch, r#"{"spec":{"upgrade":{"allowDowngradeTo":"1.0.0"}}}"#);
+    assert_eq!(world.take(&refused.status.ways_out[0]).run(&[]).versions(), "1.0.0");
+
+    // Left in the spec, it neither skips a hop nor turns one round that lies outside the range.
+    world.edit(json!({"upgrade": {"windows": null}})).edit(pin("1.0.0 || 1.2.0"));
+    assert_eq!(world.run(&[]).versions(), "1.1.0 1.2.0");
+}

@@ -119,7 +119,17 @@ impl State {
         let (spec, record, new) = (&self.world.spec, &self.world.record, &draft.step.release);
         let (upgrade, range) = (spec.upgrade(), self.range());
         let is_certified = spec.source.catalog.upgrade_constraint_policy == UpgradeConstraintPolicy::SelfCertified;
-        if draft.hop().is_some() && (upgrade.approval == Approval::Manual || upgrade.approved_version.is_some()) {
+        if let Some(digest) =
+            spec.source.catalog.digests.get(&new.version.to_string()).filter(|_| draft.hop().is_some())
+        {
+            self.assert(new.image.ends_with(digest), || format!("{} begins, but {digest} is listed", new.image));
+        }
+        let is_allowed_down = upgrade.allow_downgrade_to == Some(new.version.to_string())
+            && record.running().is_some_and(|running| new.version < running.version);
+        if draft.hop().is_some()
+            && !is_allowed_down
+            && (upgrade.approval == Approval::Manual || upgrade.approved_version.is_some())
+        {
             let approved: Option<Version> = upgrade.approved_version.map(|text| text.parse().unwrap());
             let is_pinned = range.as_ref().and_then(Range::exact).is_some();
             let is_exempt = record.installed.is_none() && (is_pinned || approved.is_none());
@@ -324,6 +334,7 @@ impl Checker {
     }
 }
 
+const LOCKED: &str = "sha256:1111111111111111111111111111111111111111111111111111111111111111";
 const VERSIONS: [&str; 6] = ["1.0.0", "1.1.0", "1.2.0", "1.3.0", "1.4.0", "2.0.0"];
 
 fn disturbances(catalogs: usize) -> Vec<Disturbance> {
@@ -342,7 +353,9 @@ fn disturbances(catalogs: usize) -> Vec<Disturbance> {
         filter(json!({"upgradeConstraintPolicy": "SelfCertified"})),
         upgrade(json!({"approval": "Manual", "approvedVersion": null})),
         upgrade(json!({"approval": "Manual", "approvedVersion": "1.1.0"})),
-        upgrade(json!({"approval": "Automatic"})),
+        upgrade(json!({"approval": "Automatic", "approvedVersion": null})),
+        json!({"source": {"catalog": {"version": "<1.2.0"}}, "upgrade": {"allowDowngradeTo": "1.0.0"}}),
+        filter(json!({"digests": {"1.1.0": LOCKED}})),
         upgrade(json!({"onFailure": "Rollback"})),
         upgrade(json!({"onFailure": "Continue"})),
         upgrade(json!({"settleSeconds": 60})),

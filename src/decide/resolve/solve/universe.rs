@@ -56,6 +56,7 @@ impl Universe {
     /// Every API that some bundle requires or forbids.
     pub fn apis(&self) -> BTreeSet<Gvk> {
         let listed = self.sources.iter().flat_map(|Source { package, .. }| {
+            // A bundle whose requirements cannot be read is never picked, so they need no providers.
             package.bundles.iter().filter_map(|bundle| requirements::of_entry(&package.name, bundle).ok())
         });
         listed.chain(self.read.values().cloned()).flat_map(|found| requirements::apis(&found)).collect()

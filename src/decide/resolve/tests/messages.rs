@@ -28,7 +28,7 @@ fn each_refusal_names_its_own_way_out() {
         ("to 9", "the versions to choose from are 5.0.0, 2.0.0, 1.0.0, 0.3.0, 0.2.0, 0.1.0"),
         (
             "from 0.3.0; to 0.1.0",
-            "0.1.0 would be a downgrade: to go there anyway, set upgradeConstraintPolicy to SelfCertified",
+            "0.1.0 would be a downgrade: to go there anyway, set spec.upgrade.allowDowngradeTo to 0.1.0",
         ),
         (
             "from 0.1.0; to 5",

@@ -72,7 +72,8 @@ pub fn source(catalog: &str, priority: i32, channels: &[&str]) -> Source {
     Source { catalog: catalog.to_owned(), priority, package: Arc::new(package(channels)) }
 }
 
-/// Settings joined by `;`: `from BUNDLE [CATALOG]`, `to RANGE`, `in CHANNEL..`, `approve [VERSION]`, `certified`.
+/// Settings joined by `;`: `from BUNDLE [CATALOG]`, `to RANGE`, `in CHANNEL..`, `approve [VERSION]`, `down VERSION`,
+/// `certified`.
 fn request(settings: &str) -> Request {
     let mut request = Request { package: "op".to_owned(), ..Request::default() };
     for setting in settings.split(';') {
@@ -85,6 +86,7 @@ fn request(settings: &str) -> Request {
             ["to", range @ ..] => request.range = Some(range.join(" ").parse().unwrap()),
             ["in", channels @ ..] => request.channels = channels.iter().map(|&name| name.to_owned()).collect(),
             ["approve", version @ ..] => request.approval = Approval::Manual(version.first().map(|v| version_of(v))),
+            ["down", version] => request.allowed_downgrade = Some(version_of(version)),
             ["certified"] => request.self_certified = true,
             other => panic!("unknown setting {other:?}"),
         }

@@ -307,3 +307,20 @@ fn with_no_channel_an_upgrade_aims_for_the_default_one() {
     assert_eq!(found.reason, OutlookReason::OtherChannel);
     assert_eq!(found.message, "2.1.0 is reached if you select channel \"preview\"");
 }
+
+#[test]
+fn an_allowed_downgrade_permits_no_other_jump() {
+    check(
+        &["stable: 1.0.0; 1.1.0 r=1.0.0; 1.2.0 r=1.1.0; 1.3.0 r=1.2.0; 3.0.0"],
+        &[
+            ("from 1.3.0; to 1.0.0; down 1.0.0", "1.0.0"),
+            ("from 1.3.0; to <1.3; down 1.0.0", "1.0.0 1.1.0 1.2.0"),
+            ("from 1.3.0; to 1.0.0; down 1.0.0; approve", "1.0.0"),
+            ("from 1.3.0; to 1.1.0; down 1.1.0; approve 1.0.0", "refused"),
+            ("from 1.3.0; to 1.1.0; down 1.0.0", "refused"),
+            ("from 1.3.0; down 1.0.0", ""),
+            ("from 1.0.0; to 1.3.0; down 1.0.0", "1.1.0 1.2.0 1.3.0"),
+            ("from 1.0.0; to 3.0.0; down 3.0.0", "refused"),
+        ],
+    );
+}
