@@ -29,6 +29,12 @@ impl Patterns {
     }
 }
 
+/// Compiles one of ratline's own patterns, which is in Rust's dialect.
+#[expect(clippy::expect_used, reason = "the pattern is no input, and the tests compile each")]
+pub(crate) fn constant(pattern: &'static str) -> Regex {
+    Regex::new(pattern).expect("a valid pattern")
+}
+
 /// Go's dialect in Rust's. In Go `\d`, `\s`, `\w` and `\b` are ASCII, classes neither nest nor combine, a brace that
 /// opens no count is a brace, and `\Q…\E` quotes.
 fn from_go(pattern: &str) -> String {

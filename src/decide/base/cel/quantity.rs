@@ -6,6 +6,7 @@ use cel::ExecutionError;
 use regex::Regex;
 
 use super::evaluation::gap;
+use crate::decide::base::pattern;
 
 /// Quantities are rounded up to ten to this power.
 const FINEST: i32 = -9;
@@ -28,8 +29,7 @@ impl Quantity {
     /// `None` if the text is no quantity.
     pub(super) fn parse(text: &str) -> Result<Option<Self>, ExecutionError> {
         static FORM: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r"^([+-]?)([0-9]*)\.?([0-9]*)([eE][+-]?[0-9]+|[KMGTPE]i|[numkMGTPE]?)$")
-                .expect("the pattern is a constant")
+            pattern::constant(r"^([+-]?)([0-9]*)\.?([0-9]*)([eE][+-]?[0-9]+|[KMGTPE]i|[numkMGTPE]?)$")
         });
         match FORM.captures(text).map(|parts| parts.extract()) {
             None | Some(("", _)) => Ok(None),

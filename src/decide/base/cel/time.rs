@@ -8,6 +8,8 @@ use k8s_openapi::jiff::SignedDuration;
 use k8s_openapi::jiff::civil::{self, DateTime};
 use regex::Regex;
 
+use crate::decide::base::pattern;
+
 pub(super) const SECOND: i64 = 1_000_000_000;
 const MINUTE: i64 = 60 * SECOND;
 const HOUR: i64 = 60 * MINUTE;
@@ -27,13 +29,10 @@ const UNITS: [(i64, &[&str], &str); 8] = [
     (7 * 24 * HOUR, &["w", "wk"], "week"),
 ];
 
-fn regex(pattern: &str) -> Regex {
-    Regex::new(pattern).expect("the pattern is a constant")
-}
-
 /// A Go duration, such as `1h30m` or `-1.5s`.
 pub(super) fn duration(text: &str) -> Option<i64> {
-    static PART: LazyLock<Regex> = LazyLock::new(|| regex(r"^([0-9]*)\.?([0-9]*)([nu\u{b5}\u{3bc}m]?s|m|h)"));
+    static PART: LazyLock<Regex> =
+        LazyLock::new(|| pattern::constant(r"^([0-9]*)\.?([0-9]*)([nu\u{b5}\u{3bc}m]?s|m|h)"));
     let mut rest = text.strip_prefix(['+', '-']).unwrap_or(text);
     if rest == "0" {
         return Some(0);
@@ -59,7 +58,7 @@ pub(super) fn duration(text: &str) -> Option<i64> {
 
 /// A field with `format: duration`: a Go duration, or else the sum of each `3d` or `2 weeks` anywhere in the text.
 pub fn schema_duration(text: &str) -> Option<i64> {
-    static PART: LazyLock<Regex> = LazyLock::new(|| regex(r"([0-9]+)[\t\n\f\r ]*([A-Za-z\u{b5}]+)"));
+    static PART: LazyLock<Regex> = LazyLock::new(|| pattern::constant(r"([0-9]+)[\t\n\f\r ]*([A-Za-z\u{b5}]+)"));
     duration(text).or_else(|| {
         let mut total: Option<i64> = None;
         for (_, [count, word]) in PART.captures_iter(text).map(|part| part.extract()) {
@@ -77,7 +76,9 @@ pub fn schema_duration(text: &str) -> Option<i64> {
 /// An RFC 3339 time, as Go reads one.
 pub(super) fn timestamp(text: &str) -> Option<i128> {
     static TIME: LazyLock<Regex> = LazyLock::new(|| {
-        regex(r"(?-u)^(\d{4})-(\d\d)-(\d\d)T(\d\d?):(\d\d):(\d\d)(?:[.,](\d{1,9})\d*)?(?:Z|([+-])(\d\d):(\d\d))$")
+        pattern::constant(
+            r"(?-u)^(\d{4})-(\d\d)-(\d\d)T(\d\d?):(\d\d):(\d\d)(?:[.,](\d{1,9})\d*)?(?:Z|([+-])(\d\d):(\d\d))$",
+        )
     });
     let parts = TIME.captures(text)?;
     let part = |at: usize| parts.get(at).map_or("0", |part| part.as_str());

@@ -7,6 +7,8 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use crate::decide::base::pattern;
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Url {
     pub(super) scheme: String,
@@ -40,7 +42,7 @@ pub(super) fn parse(text: &str) -> Parsed {
             r"^//(?:[A-Za-z0-9._~:!$&'()*+,;=-]*@)?(([A-Za-z0-9._~!$&'()*+,;=-]*|\[[0-9A-Fa-f:]+\]):?)$",
             r"%([^0-9A-Fa-f]|[0-9A-Fa-f][^0-9A-Fa-f]|[0-9A-Fa-f]?$)",
         ]
-        .map(|pattern| Regex::new(pattern).expect("the pattern is a constant"))
+        .map(pattern::constant)
     });
     let [whole, plain_authority, bad_escape] = &*PARTS;
     let Some((_, [scheme, authority, rest])) = whole.captures(text).map(|parts| parts.extract()) else {

@@ -3,16 +3,16 @@
 use serde_json::{Map, Value};
 
 use super::embedded;
-use super::model::Place;
+use super::model::{Dropped, Lost, Place};
 use super::path::Trail;
 
 /// Makes `value` what the API server would keep of it, and tells `lost` where each dropped value was.
-pub(super) fn coerce(value: &mut Value, place: Place, at: &Trail, lost: &mut dyn FnMut(&Trail)) {
+pub(super) fn coerce(value: &mut Value, place: Place, at: &Trail, lost: &mut Lost) {
     if value.is_null()
         && !place.takes_null()
         && let Some(default) = default_at(place)
     {
-        lost(at);
+        lost(at, Dropped::Pruned);
         *value = default;
         return;
     }
@@ -30,11 +30,11 @@ pub(super) fn coerce(value: &mut Value, place: Place, at: &Trail, lost: &mut dyn
 /// The place's default, as it reads in an object.
 pub(super) fn default_at(place: Place) -> Option<Value> {
     let mut default = place.default()?.clone();
-    coerce(&mut default, place, &Trail::Root, &mut |_| {});
+    coerce(&mut default, place, &Trail::Root, &mut |_, _| {});
     Some(default)
 }
 
-fn coerce_fields(fields: &mut Map<String, Value>, place: Place, at: &Trail, lost: &mut dyn FnMut(&Trail)) {
+fn coerce_fields(fields: &mut Map<String, Value>, place: Place, at: &Trail, lost: &mut Lost) {
     fields.retain(|name, value| {
         let field = place.field(name);
         let here = field.trail(at, name);
@@ -44,7 +44,7 @@ fn coerce_fields(fields: &mut Map<String, Value>, place: Place, at: &Trail, lost
                 true
             }
             _ => {
-                lost(&here);
+                lost(&here, Dropped::Pruned);
                 false
             }
         }

@@ -6,6 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, ObjectM
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
+use super::model::{Dropped, Lost};
 use super::path::Trail;
 use crate::decide::base::names;
 
@@ -13,11 +14,11 @@ const MAX_ANNOTATION_BYTES: usize = 256 << 10;
 const MAX_MANAGER_BYTES: usize = 128;
 
 /// Drops what does not fit Kubernetes' own types. One annotation that is no string takes all the others with it.
-pub(super) fn coerce(resource: &mut Map<String, Value>, at: &Trail, lost: &mut dyn FnMut(&Trail)) {
+pub(super) fn coerce(resource: &mut Map<String, Value>, at: &Trail, lost: &mut Lost) {
     for name in ["apiVersion", "kind"] {
         if resource.get(name).is_some_and(|value| !value.is_string()) {
             resource.remove(name);
-            lost(&Trail::Field(at, name));
+            lost(&Trail::Field(at, name), Dropped::Malformed);
         }
     }
     let Some(metadata) = resource.get_mut("metadata") else { return };
@@ -25,12 +26,15 @@ pub(super) fn coerce(resource: &mut Map<String, Value>, at: &Trail, lost: &mut d
         *metadata = json!({});
     }
     // With metadata of another type, the API server can no longer read the object at all, nor list its kind.
-    let Some(fields) = metadata.as_object_mut() else { return lost(&Trail::Field(at, "metadata")) };
+    let Some(fields) = metadata.as_object_mut() else { return lost(&Trail::Field(at, "metadata"), Dropped::Malformed) };
     fields.retain(|name, value| {
         let typed = ObjectMeta::deserialize(json!({name: value}));
+        let is_unknown = typed.as_ref().is_ok_and(|typed| *typed == ObjectMeta::default());
         let kept = typed.map_or(Value::Null, |typed| json!(typed)[name].clone());
         if kept != *value {
-            lost(&Trail::Field(&Trail::Field(at, "metadata"), name));
+            // Only a field that metadata does not have is dropped as quietly as any other.
+            let why = if is_unknown { Dropped::Pruned } else { Dropped::Malformed };
+            lost(&Trail::Field(&Trail::Field(at, "metadata"), name), why);
         }
         *value = kept;
         // To whoever reads metadata, an empty field and an absent one are the same, so this is no loss.

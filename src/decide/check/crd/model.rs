@@ -130,3 +130,15 @@ impl<'a> Field<'a> {
         if matches!(self, Self::Entry(_)) { Trail::Entry(parent, name) } else { Trail::Field(parent, name) }
     }
 }
+
+/// Why the API server drops a value.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Dropped {
+    Pruned,
+    /// It does not fit a resource's `apiVersion`, `kind` or `metadata`. The object can then be read only at the version
+    /// that it is stored at, or not at all.
+    Malformed,
+}
+
+/// Told of each value that is dropped.
+pub(super) type Lost<'r> = dyn FnMut(&Trail, Dropped) + 'r;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use serde_json::Value;
 
 use super::coerce::coerce;
-use super::model::Place;
+use super::model::{Dropped, Place};
 use super::passage::Reason;
 use super::path::{Path, Trail, Waivers};
 use super::rules::{Breach, Rules};
@@ -97,9 +97,9 @@ impl<'a> Probe<'a> {
         let schema = root.schema;
         let mut harms: Vec<Harm> = Vec::new();
         let mut kept = object.clone();
-        coerce(&mut kept, root, &Trail::Root, &mut |at| {
+        coerce(&mut kept, root, &Trail::Root, &mut |at, why| {
             let (path, message) = (at.path(), "would lose its value".to_owned());
-            if !path.is_status() {
+            if !path.is_status() || why == Dropped::Malformed {
                 harms.push(Harm {
                     severity: Severity::Loss,
                     path,

@@ -194,6 +194,10 @@ fn a_status_refuses_only_for_what_the_api_server_would_not_excuse() {
     assert!(refuses(json!({"required": ["phase"]}), json!({"undeclared": 1})));
     assert!(refuses(rule("self.phase != ''"), json!({})));
     assert!(refuses(rule("self != oldSelf"), json!({})));
+    let embedded = fields(json!({"pod": {"type": "object", "x-kubernetes-embedded-resource": true}}));
+    let pod = |metadata: Value| json!({"pod": {"apiVersion": "v1", "kind": "Pod", "metadata": metadata}});
+    assert!(!refuses(embedded.clone(), pod(json!({"odd": "a"}))));
+    assert!(refuses(embedded, pod(json!({"creationTimestamp": "today"}))));
     assert!(refuses(fields(json!({"phase": {"type": "string", "format": "byte"}})), json!({"phase": "a b"})));
     assert!(refuses(fields(json!({"phase": {"type": "integer"}})), json!({"phase": "Ready"})));
 }
@@ -383,7 +387,7 @@ fn a_change_with_no_suspect_hurts_no_object() {
     let mut rng = fastrand::Rng::with_seed(7);
     let faults = |schema: &Value, value: &mut Value| {
         let mut count = 0;
-        coerce::coerce(value, Place::root(Schema(schema), false), &path::Trail::Root, &mut |_| count += 1);
+        coerce::coerce(value, Place::root(Schema(schema), false), &path::Trail::Root, &mut |_, _| count += 1);
         let mut invalid = 0;
         validate::validate(value, Schema(schema), &mut Default::default(), &path::Trail::Root, &mut |_, _, _| {
             invalid += 1
