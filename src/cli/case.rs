@@ -6,7 +6,7 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::catalogs::Opened;
 use crate::cluster::Cluster;
-use crate::cluster::apply;
+use crate::cluster::observe;
 use crate::decide::api::conditions::{Reason, Type};
 use crate::decide::api::{ClusterExtensionSpec, ClusterExtensionStatus};
 use crate::decide::base::version::Version;
@@ -66,11 +66,11 @@ impl Case {
         }
         if let Some(live) = self.live.as_ref().filter(|_| !self.is_assumed) {
             facts.program.veto =
-                apply::read_veto(&live.cluster, &self.record).await.unwrap_or_else(|it| Some(it.to_string()));
+                observe::read_veto(&live.cluster, &self.record).await.unwrap_or_else(|it| Some(it.to_string()));
             if !self.record.trial.default_operands.is_empty()
                 && Planner::new(self.situation()).awaits_default_operands(&facts)
             {
-                facts.program.default_operands = apply::read_default_operands(&live.cluster, &self.record).await;
+                facts.program.default_operands = observe::read_default_operands(&live.cluster, &self.record).await;
             }
         }
         plan::preview(self.situation(), &facts)

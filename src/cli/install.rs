@@ -13,6 +13,7 @@ use super::manifests::{self, Format};
 use super::solving::Asked;
 use super::{Error, live, output, render, solving, wait};
 use crate::cluster::Cluster;
+use crate::cluster::write::Own;
 use crate::decide::api::{self, ClusterExtension};
 use crate::decide::base::object::{self, ObjectKey};
 use crate::decide::base::text;
@@ -176,11 +177,12 @@ async fn create(cluster: &Cluster, namespace: Value, mut objects: Vec<Value>) ->
     if cluster.metadata(&ObjectKey::of(&namespace)).await?.is_none() {
         objects.insert(0, namespace);
     }
+    let kind = |object: &Value| if object["kind"] == "Namespace" { Own::Namespace } else { Own::Extension };
     for object in &objects {
-        cluster.dry_run().create::<IgnoredAny>(object).await?;
+        kind(object).on(&cluster.dry_run()).create::<IgnoredAny>(object).await?;
     }
     for object in &objects {
-        cluster.create::<IgnoredAny>(object).await?;
+        kind(object).on(cluster).create::<IgnoredAny>(object).await?;
         output::say(&format!("created {}", ObjectKey::of(object)))?;
     }
     Ok(())

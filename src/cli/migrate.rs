@@ -1,21 +1,26 @@
 //! `ratline migrate`: rewrite the objects of a CRD, or of an extension's CRDs, at the storage version.
 
+use std::collections::BTreeSet;
 use std::process::ExitCode;
 
 use futures::TryStreamExt;
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde::de::IgnoredAny;
+use serde_json::Value;
 
 use super::Error;
 use super::connect::Connection;
+use super::live::Records;
 use super::output::Format;
-use crate::cluster::apply::crd_safety;
-use crate::cluster::apply::migrate::{self, Migrated};
-use crate::cluster::{Cluster, Metadata, Selection};
+use crate::cluster::pursue::{self, Outcome};
+use crate::cluster::write::Migrated;
+use crate::cluster::{Applier, Cluster, Kind, Selection, observe, records};
 use crate::decide::api::marks;
-use crate::decide::base::object::{self, CRD};
+use crate::decide::base::object::{CRD, ObjectKey};
 use crate::decide::base::text;
-use crate::decide::check::crd::{Crd, Severity};
+use crate::decide::change::{FailureKind, Goal, Listing, Migration};
+use crate::decide::check::crd::Crd;
+use crate::decide::record::Inventory;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -39,6 +44,8 @@ pub struct Args {
     output: Format,
     #[command(flatten)]
     connection: Connection,
+    #[command(flatten)]
+    records: Records,
 }
 
 #[derive(Serialize)]
@@ -49,42 +56,25 @@ struct MigratedCrd {
 }
 
 /// A CRD to migrate, as it is now.
-struct LiveCrd {
-    name: String,
+struct Target {
+    key: ObjectKey,
     /// Its storage version, if that is to change.
     moves_from: Option<String>,
     /// The versions that are to leave `status.storedVersions`, if the storage version changes.
     stored: Vec<String>,
+    /// Its objects' kind, if it serves a version.
+    kind: Option<Kind>,
 }
 
 pub async fn run(args: Args) -> Result<ExitCode, Error> {
     let cluster = args.connection.cluster().await?;
-    let writer = if args.dry_run { cluster.dry_run() } else { cluster.clone() };
-    let waived: Vec<&str> = args.waive.iter().map(String::as_str).collect();
-    let targets = targets(&cluster, &args, &waived).await?;
-    let names: Vec<&str> = targets.iter().map(|target| target.name.as_str()).collect();
-    if let Some(version) = args.to.as_ref().filter(|_| !args.dry_run) {
-        migrate::move_storage(&cluster, &names, version).await?;
-    }
-    let mut outcomes: Vec<MigratedCrd> = Vec::new();
-    for (at, target) in targets.iter().enumerate() {
-        let migrated = match args.to.as_ref().filter(|_| args.dry_run && target.moves_from.is_some()) {
-            Some(version) => {
-                let objects = migrate::count(&cluster, &target.name).await?;
-                Ok(Migrated { storage: version.clone(), dropped: target.stored.clone(), objects })
-            }
-            None => migrate::migrate(&cluster, &writer, &target.name, &waived).await,
-        };
-        // At the new storage version, the next write by anyone would lose those values. So it is moved back, for this
-        // CRD and for those that have not had their turn.
-        if matches!(migrated, Err(migrate::Error::Loss { .. })) && !args.dry_run {
-            for (name, version) in targets[at..].iter().filter_map(|left| Some((&left.name, left.moves_from.as_ref()?)))
-            {
-                migrate::move_storage(&cluster, &[name], version).await?;
-            }
-        }
-        outcomes.push(MigratedCrd { crd: target.name.clone(), migrated: migrated? });
-    }
+    let targets = targets(&cluster, &args).await?;
+    let migrated = if args.dry_run {
+        rehearse(&cluster, &targets, &args).await?
+    } else {
+        migrate(&cluster, &targets, &args).await?
+    };
+    let outcomes = Vec::from_iter(migrated.into_iter().map(|(key, migrated)| MigratedCrd { crd: key.name, migrated }));
     let table = || Ok(outcomes.iter().map(|outcome| describe(outcome, args.dry_run)).collect());
     match &outcomes[..] {
         [only] if args.crd.is_some() => args.output.print(&only.migrated, |_| table())?,
@@ -104,58 +94,90 @@ fn describe(
     text::printable(&format!("{crd}: {outcome}{}", if dry_run { " (dry run)" } else { "" })) + "\n"
 }
 
-/// Fails, before anything is written, if the schemas show that the new storage version would lose a value.
-async fn targets(cluster: &Cluster, args: &Args, waived: &[&str]) -> Result<Vec<LiveCrd>, Error> {
+/// Pursues a migration of these CRDs, each with the storage version that it is to have.
+async fn pursue(cluster: &Cluster, crds: &[(ObjectKey, Option<String>)], args: &Args, rewrites: bool) -> Outcome {
+    let goal = Goal::Migrate(Migration { crds, waived: &args.waive, rewrites });
+    let (fleet, spec) = Default::default();
+    pursue::reach(&Applier::of_command(cluster, &fleet, "", &spec), &goal, &Inventory::default(), false).await
+}
+
+async fn migrate(cluster: &Cluster, targets: &[Target], args: &Args) -> Result<Vec<(ObjectKey, Migrated)>, Error> {
+    let crds = Vec::from_iter(targets.iter().map(|target| (target.key.clone(), args.to.clone())));
+    let outcome = pursue(cluster, &crds, args, true).await;
+    // At the new storage version, the next write by anyone would lose those values. So it is moved back, for that CRD
+    // and for those that have not had their turn.
+    if outcome.failure == Some(FailureKind::Loss) {
+        let left = targets.iter().skip(outcome.migrated.len());
+        pursue(cluster, &Vec::from_iter(left.map(|it| (it.key.clone(), it.moves_from.clone()))), args, false)
+            .await
+            .result()?;
+    }
+    outcome.result()?;
+    Ok(outcome.migrated)
+}
+
+/// A storage version cannot be moved in a dry run, so of such a CRD only the schemas are checked.
+async fn rehearse(cluster: &Cluster, targets: &[Target], args: &Args) -> Result<Vec<(ObjectKey, Migrated)>, Error> {
+    let crds = &Vec::from_iter(targets.iter().map(|target| (target.key.clone(), args.to.clone())));
+    let goal = Goal::Migrate(Migration { crds, waived: &args.waive, rewrites: true });
+    let (fleet, spec) = Default::default();
+    pursue::look(&Applier::of_command(cluster, &fleet, "", &spec), &goal, &Inventory::default(), true).await?;
+    let mut migrated = Vec::new();
+    for Target { key, moves_from, stored, kind } in targets {
+        if let (Some(storage), Some(_), Some(kind)) = (args.to.clone(), moves_from, kind) {
+            let objects = cluster.list::<IgnoredAny>(kind, Selection { metadata_only: true, ..Selection::default() });
+            let objects = objects.try_fold(0, async |count: usize, _| Ok(count + 1)).await?;
+            migrated.push((key.clone(), Migrated { storage, dropped: stored.clone(), objects }));
+        } else {
+            let outcome = pursue(&cluster.dry_run(), &[(key.clone(), None)], args, true).await;
+            outcome.result()?;
+            migrated.extend(outcome.migrated);
+        }
+    }
+    Ok(migrated)
+}
+
+async fn targets(cluster: &Cluster, args: &Args) -> Result<Vec<Target>, Error> {
     let names = match &args.extension {
-        Some(extension) => crds_of(cluster, extension).await?,
+        Some(extension) => crds_of(cluster, extension, &args.records).await?,
         None => args.crd.iter().cloned().collect(),
     };
-    let mut targets: Vec<LiveCrd> = Vec::new();
+    let mut targets: Vec<Target> = Vec::new();
     for name in &names {
-        let live = migrate::definition(cluster, name).await?;
+        let key = ObjectKey::crd(name);
+        let missing = || format!("there is no CRD named {name}; give its full name, as `kubectl get crds` shows it");
+        let live: Value = cluster.get(&key).await?.ok_or_else(missing)?;
         let crd = Crd(&live);
         if args.to.as_ref().is_some_and(|version| !crd.served().contains(version.as_str())) {
             continue;
         }
         let moves_to = args.to.as_deref().filter(|version| crd.storage() != Some(version));
-        if let Some(version) = moves_to {
-            check_move(cluster, &live, version, waived).await?;
-        }
-        let stored = crd.stored().into_iter().filter(|version| Some(*version) != moves_to).map(str::to_owned).collect();
-        targets.push(LiveCrd {
-            name: name.clone(),
+        targets.push(Target {
+            key,
             moves_from: moves_to.and(crd.storage()).map(str::to_owned),
-            stored,
+            stored: crd.stored().into_iter().filter(|version| Some(*version) != moves_to).map(str::to_owned).collect(),
+            kind: crd.readable().map(|version| Kind::defined_by(&live, version)),
         });
     }
-    match args.to.as_ref().filter(|_| targets.is_empty()) {
-        Some(version) => Err(format!("version {version:?} is not served by {}", text::list(&names, " or ", 10)).into()),
-        None => Ok(targets),
-    }
-}
-
-async fn check_move(cluster: &Cluster, live: &Value, version: &str, waived: &[&str]) -> Result<(), Error> {
-    let mut moved = live.clone();
-    for each in moved.pointer_mut("/spec/versions").and_then(Value::as_array_mut).into_iter().flatten() {
-        let is_storage = each["name"] == version;
-        object::set(each, &["storage"], is_storage);
-    }
-    let mut losses = crd_safety::check(cluster, live, &moved, waived).await.refusals;
-    losses.retain(|finding| finding.severity != Severity::Invalid);
-    match text::list(&losses, "; ", 10).as_str() {
-        "" => Ok(()),
-        losses => {
-            Err(format!("nothing was changed: {losses}. Move the values, or give them up with --waive PATH").into())
+    match &args.to {
+        Some(version) if targets.is_empty() => {
+            Err(format!("version {version:?} is not served by {}", text::list(&names, " or ", 10)).into())
         }
+        _ => Ok(targets),
     }
 }
 
-async fn crds_of(cluster: &Cluster, extension: &str) -> Result<Vec<String>, Error> {
+/// Those that its labels name, and those that it holds while another writes them.
+async fn crds_of(cluster: &Cluster, extension: &str, records: &Records) -> Result<Vec<String>, Error> {
     super::live::extension(cluster, extension).await?;
-    let kind = cluster.kind_of(&json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": CRD})).await?;
     let labels = format!("{}={extension}", marks::OWNER_NAME);
-    let crds = cluster.list::<Metadata>(&kind, Selection { namespace: "", labels: &labels, metadata_only: true });
-    let names: Vec<String> = crds.map_ok(|crd| crd.metadata.name.unwrap_or_default()).try_collect().await?;
+    let labelled = observe::list(cluster, &Listing { labels, ..Listing::of("apiextensions.k8s.io", CRD, "") }).await?;
+    let found = records::read(cluster, &records.controller_namespace, extension).await?;
+    let record =
+        found.map(|found| found.record).transpose().map_err(|error| format!("the record of {extension} {error}"))?;
+    let recorded = record.iter().flat_map(|record| record.inventory.wanted()).map(|item| item.key.clone());
+    let keys = labelled.into_iter().map(|crd| crd.key).chain(recorded.filter(|key| key.kind == CRD));
+    let names = Vec::from_iter(BTreeSet::from_iter(keys.map(|key| key.name)));
     if names.is_empty() {
         Err(format!("ClusterExtension {extension:?} has installed no CRD").into())
     } else {

@@ -31,6 +31,7 @@ mod run;
 mod search;
 mod solving;
 mod status;
+mod uninstall;
 mod update;
 mod wait;
 
@@ -63,6 +64,8 @@ enum Command {
     Update(update::Args),
     /// Install a package and all that it requires
     Install(install::Args),
+    /// Show what deleting an extension deletes and keeps, and delete it
+    Uninstall(uninstall::Args),
     /// Show what is installed and, if it is stuck, why
     Status(status::Args),
     /// Copy what extensions need to a registry, or across an air gap in a folder
@@ -96,6 +99,7 @@ impl Command {
             Self::Plan(args) => block_on(plan::run(args)),
             Self::Update(args) => block_on(update::run(args)),
             Self::Install(args) => block_on(install::run(args)),
+            Self::Uninstall(args) => block_on(uninstall::run(args)),
             Self::Status(args) => block_on(status::run(args)),
             Self::Mirror(args) => block_on(mirror::run(args)),
             Self::Check(args) => block_on(check::run(args)),

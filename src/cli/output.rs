@@ -7,6 +7,7 @@ use tabwriter::TabWriter;
 
 use super::Error;
 use crate::decide::base::{document, text};
+use crate::decide::change::Change;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -58,6 +59,11 @@ pub fn print(text: &str) -> io::Result<()> {
 /// Writes one line to stdout, made printable.
 pub fn say(line: &str) -> io::Result<()> {
     print(&(text::printable(line) + "\n"))
+}
+
+/// Writes a change set's list to stdout, one change to a line.
+pub fn changes(changes: &[Change]) -> io::Result<()> {
+    changes.iter().try_for_each(|change| say(&format!("  {change}")))
 }
 
 /// Writes `label: message` to stderr, such as a `warning`. Further lines are indented, so none passes for a label.

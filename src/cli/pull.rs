@@ -12,7 +12,7 @@ use super::Error;
 use super::cache::CacheArgs;
 use crate::decide::base::limits::Limits;
 use crate::decide::base::text;
-use crate::decide::bundle::{Bundle, Files};
+use crate::decide::bundle::Files;
 use crate::registry::catalog::{CacheEntry, Catalog, Filter};
 use crate::registry::image::{self, Puller};
 
@@ -57,11 +57,6 @@ impl Pull {
             return Ok((Catalog::from_dir(Path::new(place), &self.limits)?, None));
         }
         Ok(cache.pull(&self.puller(), place).await?)
-    }
-
-    /// Unlike [`bundle`](Self::bundle), it never reads a folder, so `image` may come from a catalog or a cluster.
-    pub async fn parsed_bundle(&self, image: &str) -> Result<Bundle, Error> {
-        Ok(Bundle::parse(&self.puller().bundle(image).await?.files, &self.limits)?)
     }
 
     pub async fn bundle(&self, place: &str) -> Result<Files, Error> {

@@ -13,7 +13,7 @@ use super::rehearsal::RenderArgs;
 use super::resources::Resources;
 use super::{Error, output};
 use crate::cluster::Cluster;
-use crate::cluster::apply::Watches;
+use crate::cluster::observe::Watches;
 use crate::cluster::records;
 use crate::decide::api::{Approval, ClusterExtension, ClusterExtensionSpec, InstallStatus, UpgradeConstraintPolicy};
 use crate::decide::base::text;
@@ -206,7 +206,8 @@ impl Query {
         self.assume_start(&mut case, reported(extension))?;
         if let Some(live) = case.live.as_ref().filter(|_| case.record.running().is_none()) {
             let crds = Watches::new(&live.cluster, |_, _, _| {});
-            case.record.trial.kept_version = crds.kept_version(case.spec.package()).await?;
+            case.record.trial.kept_version =
+                crds.kept_version(case.spec.package(), case.spec.take_over().is_some()).await?;
         }
         Ok(case)
     }

@@ -9,14 +9,16 @@ use k8s_openapi::jiff::Timestamp;
 use super::case::{Case, Live};
 use super::pull::{self, Pull};
 use super::{Error, manifests, render};
-use crate::cluster::apply::{self, Applier, RestOfCluster, Watches};
-use crate::cluster::records;
+use crate::cluster::admit::{self, Depth, RestOfCluster};
+use crate::cluster::{Applier, records};
 use crate::decide::api::{ClusterExtensionSpec, ConfigType, ExtensionConfig};
 use crate::decide::base::limits::Limits;
+use crate::decide::base::object::ObjectKey;
 use crate::decide::base::text;
 use crate::decide::base::version::Version;
-use crate::decide::bundle::Files;
 use crate::decide::bundle::desired::Desired;
+use crate::decide::bundle::{self, Files};
+use crate::decide::change::ChangeSet;
 use crate::decide::check::Problem;
 use crate::decide::fleet::{self, Fleet};
 use crate::decide::plan::{self, Draft, Move, Prepared, Preview, RenderInput};
@@ -103,8 +105,7 @@ impl<'a> Rehearsal<'a> {
     /// Renders the installed or the pending release. A record that was made up from flags learns its scope from it.
     pub async fn recorded(&mut self, release: &Release) -> Result<Recorded, Setback> {
         let (files, _) = self.read(release, !self.case.is_assumed).await?;
-        let mut input =
-            RenderInput { any_scope: self.any_scope, ..RenderInput::of(release, &self.case.spec.namespace) };
+        let mut input = RenderInput { any_scope: self.any_scope, ..RenderInput::of(release, &self.case.spec) };
         input.kept_scope.take_if(|_| !self.is_scope_known);
         let rendered = plan::render(&files, &input, &self.limits)
             .map_err(|it| Setback::Refused(it.about(&release.name, &release.version)))?;
@@ -124,46 +125,52 @@ impl<'a> Rehearsal<'a> {
         draft.kept_scope.take_if(|_| !self.is_scope_known);
         let (files, image) = self.read(&draft.step.release, draft.hop().is_none() && !self.case.is_assumed).await?;
         draft.step.release.image = image;
-        let input = RenderInput { any_scope: self.any_scope, ..RenderInput::of_step(&draft, &spec.namespace) };
+        let input = RenderInput { any_scope: self.any_scope, ..RenderInput::of_step(&draft, spec) };
         let own_namespace = live.as_ref().map_or(super::live::CONTROLLER_NAMESPACE, |live| &live.controller_namespace);
         plan::render(&files, &input, &self.limits)
             .and_then(|rendered| {
                 let mut draft = draft.clone();
                 let is_held = |key: &_| self.suffixes_all || self.case.fleet.others(name, key).next().is_some();
-                plan::choose_names(&mut draft, &rendered, &self.record, is_held);
+                plan::choose_names(&mut draft.step.release, &rendered, &self.record, is_held);
                 plan::prepare(draft, rendered, (name, spec), &self.record, own_namespace)
             })
             .map_err(|problem| Setback::Refused(draft.explain(problem)))
     }
 
-    /// Makes the controller's checks on the cluster. The live CRDs say something only of the first step.
+    /// Makes the controller's checks on the cluster, and returns what the step would change.
     pub async fn admit(
         &self,
         prepared: &Prepared,
         live: &Live,
         (fleet, coming): (&mut Fleet, &[(String, Version)]),
-        is_first: bool,
-    ) -> Result<(), Problem> {
-        let Case { name, spec, catalogs, .. } = self.case;
-        let watches = Watches::new(&live.cluster, |_, _, _| {});
-        let applier = Applier::new(&live.cluster, &watches, name, spec).expecting(&live.coming_namespaces);
+        depth: Depth,
+    ) -> Result<ChangeSet, Problem> {
+        let Case { name, spec, catalogs, neighbours, .. } = self.case;
         let holders = &fleet.holders(name, &prepared.contested());
-        let neighbours = RestOfCluster {
+        let mut coming_namespaces = Vec::new();
+        for name in bundle::watched(&prepared.draft.step.release.watch_namespace).chain([spec.namespace.as_str()]) {
+            if live.coming_namespaces.contains(name)
+                && live.cluster.metadata(&ObjectKey::new("", "Namespace", "", name)).await?.is_none()
+            {
+                coming_namespaces.push(name.to_owned());
+            }
+        }
+        let rest = RestOfCluster {
+            coming_namespaces: &coming_namespaces,
             holders,
             packages: fleet.packages_beside(name).into_iter().chain(coming.iter().cloned()).collect(),
+            // With several extensions in the files, the others are about to change.
+            neighbours: Some(neighbours).filter(|_| depth != Depth::Later && coming.len() <= 1),
             provider: &|need| ready(catalogs.iter().find_map(|catalog| catalog.content.meeting(&need))).boxed(),
             secret: records::record_key(&live.controller_namespace, name),
         };
         let checks = async {
-            match is_first {
-                true => apply::admit(&applier, prepared, spec, &self.record, &neighbours).await.map(drop)?,
-                false => apply::admit_objects(&applier, prepared, spec, &self.record, &neighbours).await.map(drop)?,
-            }
-            // With several extensions in the files, the others are about to change.
-            if is_first && coming.len() <= 1 {
-                plan::check_neighbours(&prepared.draft, (spec, &self.record), &self.case.neighbours)?;
-            }
-            fleet.claim(name, &prepared.desired.keys(), holders).map_err(|(key, holder)| fleet::held_by(key, &holder))
+            let applier = Applier::of_command(&live.cluster, fleet, name, spec);
+            let set = admit::admit(&applier, prepared, &self.record, &rest, depth).await?;
+            fleet
+                .claim(name, &prepared.desired.keys(), holders)
+                .map_err(|(key, holder)| fleet::held_by(key, &holder))?;
+            Ok(set)
         };
         checks.await.map_err(|problem| prepared.draft.explain(problem))
     }

@@ -140,7 +140,7 @@ pub async fn served(cluster: Option<&Cluster>, apis: BTreeSet<Gvk>) -> Result<BT
     let Some(cluster) = cluster else { return Ok(apis.into_iter().filter(is_built_in).collect()) };
     let checks = apis
         .into_iter()
-        .map(async |api| crate::cluster::apply::is_provided(cluster, &api).await.map(|yes| yes.then_some(api)));
+        .map(async |api| crate::cluster::observe::is_provided(cluster, &api).await.map(|yes| yes.then_some(api)));
     let found: Vec<Option<Gvk>> = futures::stream::iter(checks).buffered(PARALLEL_REQUESTS).try_collect().await?;
     Ok(found.into_iter().flatten().collect())
 }

@@ -1,15 +1,14 @@
-//! The requests that ratline makes, by object.
+//! The requests by which ratline reads. Those that write are in [`super::write`].
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::Stream;
-use http::Method;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
-use serde::de::{DeserializeOwned, IgnoredAny};
-use serde_json::{Value, json};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use super::discovery::{Discovery, discover, resources, versions};
 use super::error::Cause;
@@ -26,7 +25,7 @@ pub struct Metadata {
 
 #[derive(Clone)]
 pub struct Cluster {
-    transport: Transport,
+    pub(super) transport: Transport,
     discovery: Arc<Discovery>,
 }
 
@@ -100,7 +99,7 @@ impl Cluster {
         accept: &str,
     ) -> Result<Option<T>, Error> {
         let call = Call::get(format!("get {key}"), kind.path(&key.namespace, &key.name));
-        self.transport.send(Call { accept, ..call }).await.map(Some).or_else(Error::none_if_absent)
+        self.transport.send(call.accepting(accept)).await.map(Some).or_else(Error::none_if_absent)
     }
 
     /// The selected objects, read a page at a time as the stream is polled.
@@ -112,110 +111,11 @@ impl Cluster {
         pages::list(&self.transport, kind, selection)
     }
 
-    /// Server-side apply, taking the declared fields from whoever holds them.
-    ///
-    /// A `uid` or `resourceVersion` in the object's metadata is a precondition.
-    pub async fn apply<T: DeserializeOwned>(&self, object: &Value) -> Result<T, Error> {
-        self.apply_json(object, object.to_string()).await
-    }
-
-    /// [`Self::apply`] of `json`. Of `object`, only the kind and name are read.
-    pub async fn apply_json<T: DeserializeOwned>(&self, object: &Value, json: String) -> Result<T, Error> {
-        let (key, path) = self.locate(object).await?;
-        let mut call = Call::write(format!("apply {key}"), Method::PATCH, path, "application/apply-patch+yaml", json);
-        // Field validation would have the server parse the body a second time, only to find duplicate keys, which
-        // JSON written from a map cannot have. An apply with an undeclared field is refused either way.
-        call.query.extend([("force", "true"), ("fieldValidation", "Ignore")]);
-        self.transport.send(call).await
-    }
-
-    pub async fn create<T: DeserializeOwned>(&self, object: &Value) -> Result<T, Error> {
-        let key = ObjectKey::of(object);
-        let path = self.kind_of(object).await?.path(&key.namespace, "");
-        self.transport.send(Call::write(format!("create {key}"), Method::POST, path, JSON, object.to_string())).await
-    }
-
-    /// Replaces the object if its `resourceVersion` is still current.
-    pub async fn replace<T: DeserializeOwned>(&self, object: &Value) -> Result<T, Error> {
-        let (key, path) = self.locate(object).await?;
-        self.transport.send(Call::write(format!("update {key}"), Method::PUT, path, JSON, object.to_string())).await
-    }
-
-    /// Replaces the object's status if its `resourceVersion` is still current.
-    pub async fn replace_status<T: DeserializeOwned>(&self, object: &Value) -> Result<T, Error> {
-        let (key, path) = self.locate(object).await?;
-        self.transport
-            .send(Call::write(
-                format!("update the status of {key}"),
-                Method::PUT,
-                path + "/status",
-                JSON,
-                object.to_string(),
-            ))
-            .await
-    }
-
-    /// A JSON patch if `patch` is a list, else a merge patch; `None` if the object is absent.
-    pub async fn patch<T: DeserializeOwned>(&self, key: &ObjectKey, patch: &Value) -> Result<Option<T>, Error> {
-        let Some(kind) = self.kind(&key.group, &key.kind).await? else { return Ok(None) };
-        self.patch_at(&kind, key, patch).await
-    }
-
-    /// [`Self::patch`] at the version that `kind` names.
-    pub async fn patch_at<T: DeserializeOwned>(
-        &self,
-        kind: &Kind,
-        key: &ObjectKey,
-        patch: &Value,
-    ) -> Result<Option<T>, Error> {
-        let format = if patch.is_array() { "application/json-patch+json" } else { "application/merge-patch+json" };
-        let path = kind.path(&key.namespace, &key.name);
-        let call = Call::write(format!("patch {key}"), Method::PATCH, path, format, patch.to_string());
-        self.transport.send(call).await.map(Some).or_else(Error::none_if_absent)
-    }
-
-    /// Deletes the object if it still has this UID; its dependents follow in the background. Absence is no error.
-    pub async fn delete(&self, key: &ObjectKey, uid: &str) -> Result<(), Error> {
-        self.delete_with(key, in_background(uid)).await
-    }
-
-    /// [`Self::delete`] at the version that `kind` names, since another may need a conversion webhook.
-    pub async fn delete_as(&self, kind: &Kind, key: &ObjectKey, uid: &str) -> Result<(), Error> {
-        self.send_delete(kind, key, in_background(uid)).await
-    }
-
-    /// Deletes the object with these DeleteOptions. Absence is no error.
-    pub async fn delete_with(&self, key: &ObjectKey, options: Value) -> Result<(), Error> {
-        let Some(kind) = self.kind(&key.group, &key.kind).await? else { return Ok(()) };
-        self.send_delete(&kind, key, options).await
-    }
-
-    async fn send_delete(&self, kind: &Kind, key: &ObjectKey, mut options: Value) -> Result<(), Error> {
-        if self.transport.dry_run {
-            // With a body, the API server ignores the query.
-            object::set(&mut options, &["dryRun"], json!(["All"]));
-        }
-        let path = kind.path(&key.namespace, &key.name);
-        let call = Call::write(format!("delete {key}"), Method::DELETE, path, JSON, options.to_string());
-        self.transport
-            .send::<IgnoredAny>(Call { query: Vec::new(), ..call })
-            .await
-            .map(Some)
-            .or_else(Error::none_if_absent)?;
-        Ok(())
-    }
-
     /// The API server's `gitVersion`.
     pub async fn version(&self) -> Result<String, Error> {
         let info =
             self.transport.send(Call::get("read the server's version".to_owned(), "/version".to_owned())).await?;
         Ok(object::text(&info, "/gitVersion").to_owned())
-    }
-
-    async fn locate(&self, object: &Value) -> Result<(ObjectKey, String), Error> {
-        let key = ObjectKey::of(object);
-        let path = self.kind_of(object).await?.path(&key.namespace, &key.name);
-        Ok((key, path))
     }
 
     /// A kind at its preferred version, if the cluster serves it.
@@ -266,8 +166,4 @@ impl Cluster {
     pub async fn forget(&self, group: &str) {
         self.discovery.forget(group).await;
     }
-}
-
-fn in_background(uid: &str) -> Value {
-    json!({"propagationPolicy": "Background", "preconditions": {"uid": uid}})
 }

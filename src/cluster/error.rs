@@ -4,6 +4,8 @@ use http::StatusCode;
 use kube::core::Status;
 
 use crate::decide::base::text;
+use crate::decide::change::{Failure, FailureKind};
+use crate::decide::check::Problem;
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot {action}: {cause}")]
@@ -64,11 +66,39 @@ impl Error {
         self.code() == Some(409)
     }
 
+    /// What this error of a write means for a change set.
+    pub fn failure(&self) -> Failure {
+        let message = self.status().map_or("", |status| &status.message);
+        let says = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
+        let kind = match self.code().unwrap_or_default() {
+            _ if says(&[" denied the request", " denied request"]) => FailureKind::Denied,
+            _ if says(&["failed calling webhook"]) => FailureKind::Unanswered,
+            409 => FailureKind::Conflict,
+            400 | 413 | 422 => FailureKind::Invalid,
+            // The API server gives these faults of the body as its own.
+            500 if says(&["failed to create typed patch object", "request is too large"]) => FailureKind::Invalid,
+            403 if says(&["because it is being terminated"]) => FailureKind::Passing,
+            403 if says(&["\" cannot ", "is attempting to grant RBAC permissions", "cluster-admin privileges"]) => {
+                FailureKind::Unauthorized
+            }
+            403 => FailureKind::Denied,
+            _ => FailureKind::Passing,
+        };
+        let causes = self.status().and_then(|status| status.details.as_ref()).map_or(&[][..], |it| &it.causes);
+        Failure { kind, message: self.to_string(), fields: causes.iter().map(|cause| cause.field.clone()).collect() }
+    }
+
     pub(super) fn is_too_long(&self) -> bool {
         matches!(self.cause, Cause::TooLong)
     }
 
     pub(super) fn none_if_absent<T>(self) -> Result<Option<T>, Self> {
         if self.code() == Some(404) { Ok(None) } else { Err(self) }
+    }
+}
+
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        Self::fault(error)
     }
 }

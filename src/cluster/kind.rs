@@ -6,6 +6,7 @@ use serde_json::Value;
 use url::form_urlencoded;
 
 use crate::decide::base::object;
+use crate::decide::fbc::Gvk;
 
 /// A kind at one version.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,6 +28,13 @@ impl Kind {
             plural: object::text(crd, "/spec/names/plural").to_owned(),
             namespaced: object::text(crd, "/spec/scope") == "Namespaced",
         }
+    }
+
+    /// The same from the CRD's name, which is the plural and the group.
+    pub fn of_crd(name: &str, Gvk { group, version, kind }: Gvk) -> Self {
+        let plural = name.split('.').next().unwrap_or_default().to_owned();
+        // A request without a namespace has the same path in either scope.
+        Self { group, version, kind, plural, namespaced: true }
     }
 
     pub fn api_version(&self) -> String {

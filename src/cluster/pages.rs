@@ -61,11 +61,9 @@ pub(super) fn list<'a, T: DeserializeOwned + 'a>(
         let Some(Cursor { token, mut limit }) = cursor else { return Ok(None) };
         let reply = loop {
             let count = limit.to_string();
-            let call = Call {
-                query: vec![("limit", &count), ("labelSelector", selection.labels), ("continue", &token)],
-                accept: if selection.metadata_only { METADATA_LIST } else { JSON },
-                ..Call::get(format!("list {kind}"), kind.path(selection.namespace, ""))
-            };
+            let accept = if selection.metadata_only { METADATA_LIST } else { JSON };
+            let mut call = Call::get(format!("list {kind}"), kind.path(selection.namespace, "")).accepting(accept);
+            call.query = vec![("limit", &count), ("labelSelector", selection.labels), ("continue", &token)];
             match transport.fetch(&call, if limit > 1 { MAX_PAGE_BYTES } else { usize::MAX }).await {
                 Err(error) if error.is_too_long() => limit = limit.div_ceil(8),
                 reply => break reply?,

@@ -18,6 +18,7 @@ use tokio::sync::Semaphore;
 use url::form_urlencoded;
 
 use super::error::{Cause, Error};
+use super::write::Permit;
 use crate::decide::api::marks::MANAGER;
 
 /// The API server's own limit on a request is 60 seconds.
@@ -41,19 +42,30 @@ pub(super) const METADATA: &str = "application/json;as=PartialObjectMetadata;g=m
 pub(super) struct Call<'a> {
     /// What is being tried, for errors: "get Deployment a/b".
     pub(super) action: String,
-    pub(super) method: Method,
+    method: Method,
     pub(super) path: String,
     pub(super) query: Vec<(&'a str, &'a str)>,
-    pub(super) accept: &'a str,
-    pub(super) body: Option<(&'a str, Bytes)>,
+    accept: &'a str,
+    body: Option<(&'a str, Bytes)>,
 }
 
 impl<'a> Call<'a> {
+    pub(super) fn accepting(self, accept: &'a str) -> Self {
+        Self { accept, ..self }
+    }
+
     pub(super) fn get(action: String, path: String) -> Self {
         Self { action, method: Method::GET, path, query: Vec::new(), accept: JSON, body: None }
     }
 
-    pub(super) fn write(action: String, method: Method, path: String, content_type: &'a str, json: String) -> Self {
+    pub(super) fn write(
+        _: Permit,
+        action: String,
+        method: Method,
+        path: String,
+        content_type: &'a str,
+        json: String,
+    ) -> Self {
         let query = vec![("fieldManager", MANAGER)];
         Self { action, method, path, query, accept: JSON, body: Some((content_type, encode(json))) }
     }

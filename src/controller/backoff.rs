@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 const SHORTEST: Duration = Duration::from_millis(250);
+const PATIENCE: Duration = Duration::from_secs(5);
 const LONGEST: Duration = Duration::from_secs(60);
 
 /// Half the time for which the work has been failing, with jitter. The delays grow exponentially, and a try that
@@ -20,6 +21,11 @@ impl Backoff {
     pub fn note(&mut self, has_failed: bool) -> Option<Duration> {
         self.0 = has_failed.then(|| self.0.unwrap_or_else(Instant::now));
         has_failed.then(|| after(self.lasts()))
+    }
+
+    /// Whether the work has been failing for so long that a change set should do without what holds it up.
+    pub fn is_overdue(&self) -> bool {
+        self.lasts() > PATIENCE
     }
 
     pub fn lasts(&self) -> Duration {

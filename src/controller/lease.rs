@@ -14,6 +14,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
+use crate::cluster::write::Own;
 use crate::cluster::{self, Cluster};
 use crate::decide::base::object::{self, ObjectKey};
 
@@ -112,7 +113,7 @@ impl Candidate {
                 return Ok(());
             };
             object::remove(&mut lease, "/spec", "holderIdentity");
-            self.cluster.replace::<IgnoredAny>(&lease).await.map(drop)
+            Own::Lease.on(&self.cluster).replace::<IgnoredAny>(&lease).await.map(drop)
         };
         if was_leader && !matches!(tokio::time::timeout(POLL_EVERY * 2, free).await, Ok(Ok(()))) {
             tracing::warn!("{} was not freed; it runs out by itself", self.key);
@@ -146,20 +147,20 @@ impl Candidate {
         if !holder.is_empty() && holder != self.identity && !self.has_run_out(&lease) {
             return Ok(false);
         }
-        self.held = Some(self.cluster.replace(&self.claim(lease)).await?);
+        self.held = Some(Own::Lease.on(&self.cluster).replace(&self.claim(lease)).await?);
         Ok(true)
     }
 
     async fn create(&mut self) -> Result<bool, cluster::Error> {
         let metadata = json!({"namespace": self.key.namespace, "name": NAME});
         let lease = self.claim(json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata}));
-        self.held = Some(match self.cluster.create(&lease).await {
+        self.held = Some(match Own::Lease.on(&self.cluster).create(&lease).await {
             // Run outside the cluster, ratline may be the first to need its namespace.
             Err(error) if error.code() == Some(404) => {
                 let namespace =
                     json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.key.namespace}});
-                self.cluster.create::<IgnoredAny>(&namespace).await?;
-                self.cluster.create(&lease).await?
+                Own::Namespace.on(&self.cluster).create::<IgnoredAny>(&namespace).await?;
+                Own::Lease.on(&self.cluster).create(&lease).await?
             }
             created => created?,
         });

@@ -7,6 +7,7 @@
 pub mod api;
 pub mod base;
 pub mod bundle;
+pub mod change;
 pub mod check;
 pub mod fbc;
 pub mod fleet;

@@ -6,10 +6,13 @@ mod corpus {
     use std::path::Path;
 
     use futures::StreamExt;
-    use ratline::cluster::{Cluster, Metadata};
+    use ratline::cluster::Cluster;
+    use ratline::cluster::write::dry;
     use ratline::decide::base::limits::Limits;
     use ratline::decide::base::object::{self, CRD, ObjectKey};
+    use ratline::decide::bundle::desired::Desired;
     use ratline::decide::bundle::{self, Bundle, Config};
+    use ratline::decide::change::{Attempt, Tried};
     use ratline::decide::check::requirements;
 
     use crate::rig::{self, corpus};
@@ -91,7 +94,7 @@ mod corpus {
         let rows = rows(&table);
         let servers = rig::Cluster::start(&[]);
         servers.create_namespace(NAMESPACE);
-        let cluster = servers.library_client().dry_run();
+        let cluster = servers.library_client();
         let checks: Vec<_> = rows.iter().map(|row| check(&cluster, &dir, row)).collect();
         let outcomes: Vec<_> = rig::block_on(futures::stream::iter(checks).buffered(2).collect());
 
@@ -147,8 +150,11 @@ mod corpus {
         let config = Config::default();
         let watch = bundle.watch_scope(&config, NAMESPACE, None).unwrap_or("default".to_owned());
         let rendering = bundle.render(NAMESPACE, &watch, &config).map_err(|faults| faulty(faults.to_string()))?;
-        for mut object in rendering.objects {
-            let key = ObjectKey::of(&object);
+        let mut desired = Desired::new(rendering, NAMESPACE, NAMESPACE, &"0.0.0".parse().unwrap());
+        // Those have no certificate yet.
+        desired.manifests.retain(|it| !desired.services.iter().any(|service| service.secret_in(NAMESPACE) == it.key));
+        for manifest in &desired.manifests {
+            let key = manifest.key.clone();
             if bundle::is_optional(&key.kind) && cluster.kind(&key.group, &key.kind).await.unwrap().is_none() {
                 accepted.remarks.insert("accepted, of which with an optional kind unserved", key.kind);
                 continue;
@@ -156,13 +162,13 @@ mod corpus {
             if cluster.metadata(&key).await.is_ok_and(|found| found.is_some()) {
                 return Err(("refused: collides with a built-in object", key.to_string()));
             }
-            while let Err(error) = cluster.apply::<Metadata>(&object).await {
-                let dropped = bundle::drop_undeclared(&mut object, &error.to_string());
-                if dropped.is_empty() {
-                    return Err(("refused: the API server rejects an object", error.to_string()));
-                }
+            let Tried { undeclared, failure } = dry::try_body(cluster, manifest, Attempt::New).await;
+            if let Some(failure) = failure {
+                return Err(("refused: the API server rejects an object", failure.message));
+            }
+            if !undeclared.is_empty() {
                 let remark = accepted.remarks.entry("accepted, of which with an unknown field dropped");
-                *remark.or_default() += &format!("{} ", dropped.join(" "));
+                *remark.or_default() += &format!("{} ", undeclared.join(" "));
             }
             accepted.objects += 1;
         }

@@ -132,36 +132,30 @@ fn ignored_fields_cause_no_write_and_outlast_a_restart_a_hop_and_a_recreation() 
 #[test]
 fn a_repair_says_who_changed_what_and_its_entry_ends_the_repairs() {
     let scene = Scene::shared();
-    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "log.in"}, "data": {"token": ""}});
-    scene.publish([scene.bundle("1.0.0").manifest(secret)]);
+    scene.publish([scene.bundle("1.0.0").config_map("log.in")]);
     let (extension, login) = (scene.install_at("1.0.0"), scene.within("log.in"));
     let fill = || {
-        scene.cluster.kubectl(&[
-            "-n",
-            &scene.name,
-            "patch",
-            "secret",
-            "log.in",
-            "-p",
-            r#"{"stringData":{"token":"hunter2"}}"#,
-        ])
+        scene.kubectl(&["-n", &scene.name, "patch", "configmap", "log.in", "-p", r#"{"data":{"version":"hunter2"}}"#])
     };
     fill();
-    let said = event(&extension, &format!("Repaired: restored Secret {login}: /data/token (changed by kubectl-patch)"));
-    let labels =
-        format!(r#"extension="{}",object="Secret {login}",field="/data/token",manager="kubectl-patch""#, scene.name);
+    let said =
+        event(&extension, &format!("Repaired: restored ConfigMap {login}: /data/version (changed by kubectl-patch)"));
+    let labels = format!(
+        r#"extension="{}",object="ConfigMap {login}",field="/data/version",manager="kubectl-patch""#,
+        scene.name
+    );
     assert!(scene.controller().metrics().contains(&format!("ratline_repairs_total{{{labels}}} 1")));
     let told = [said.clone(), scene.controller().log(), scene.controller().metrics()].concat();
-    assert!(!told.contains("hunter2") && !told.contains("aHVudGVyMg"));
+    assert!(!told.contains("hunter2"));
 
-    scene.delete("Secret", &login);
-    event(&extension, &format!("Repaired: recreated Secret {login}"));
+    scene.delete("ConfigMap", &login);
+    event(&extension, &format!("Repaired: recreated ConfigMap {login}"));
 
     let entry: Value = serde_json::from_str(said.split_once("spec.config.inline.ignore: ").unwrap().1).unwrap();
     extension.edit(inline(json!({"ignore": [entry]})));
     extension.reaches("1.0.0");
     fill();
-    rig::stays(2, "the token", || scene.object("Secret", &login)["data"]["token"] == "aHVudGVyMg==");
+    rig::stays(2, "the value", || scene.object("ConfigMap", &login)["data"]["version"] == "hunter2");
     extension.uninstall();
 }
 

@@ -1,4 +1,4 @@
-//! Install, upgrade, rollback and uninstall, interrupted at every API write, end as they do undisturbed.
+//! Takeover, upgrade, rollback and uninstall, interrupted at every API write, end as they do undisturbed.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, Mutex};
@@ -7,6 +7,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::rig::{Cluster, Controller, Extension, Fault, NAMESPACE, Proxy, Request, Scene, merge, text};
+use crate::sparing::{database, is_free, owned_claim, with_login};
 
 const KINDS: [&str; 9] = [
     "CustomResourceDefinition",
@@ -23,7 +24,8 @@ const KINDS: [&str; 9] = [
 /// The extension's objects by kind and name, without what differs by chance, and the names of its stored Secrets.
 fn snapshot(scene: &Scene, extension: &Extension) -> BTreeMap<String, Value> {
     let mut objects = BTreeMap::new();
-    let ca = extension.owned("Secret").first().map(|secret| secret["data"]["ca.crt"].clone());
+    let ca =
+        scene.get("Secret", &scene.within(&scene.named("service-cert"))).map(|secret| secret["data"]["ca.crt"].clone());
     for (kind, mut object) in KINDS.iter().flat_map(|kind| extension.owned(kind).into_iter().map(move |it| (kind, it)))
     {
         let Value::Object(mut metadata) = object["metadata"].take() else { panic!() };
@@ -53,7 +55,11 @@ fn snapshot(scene: &Scene, extension: &Extension) -> BTreeMap<String, Value> {
 
 /// Goes through an extension's whole life, and returns how the cluster stood after each part of it.
 fn live_through(scene: &Scene) -> Vec<BTreeMap<String, Value>> {
-    let extension = scene.install_at("1.0.0");
+    let first = json!({"namespace": scene.name, "name": "first"});
+    scene.apply(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": first, "data": {"mine": "stays"}}));
+    scene.define(&scene.bundle("1.0.0").crd);
+    let extension = scene.install(json!({"install": {"takeOver": "All"}, "source": {"catalog": {"version": "1.0.0"}}}));
+    extension.reaches("1.0.0");
     let mut stages = vec![snapshot(scene, &extension)];
     let widget = scene.widget("v1", "data", json!({"size": 3}));
     extension.pin("1.2.0");
@@ -63,8 +69,23 @@ fn live_through(scene: &Scene) -> Vec<BTreeMap<String, Value>> {
     extension.shows("Progressing", "False/RolledBack");
     stages.push(snapshot(scene, &extension));
     assert_eq!(extension.history(), ["1.0.0", "1.1.0", "1.2.0"]);
+    owned_claim(scene, "data", &scene.deployment().unwrap());
+    scene.patch("Secret", &scene.within("login"), json!({"stringData": {"KEY": "mine"}}));
     extension.uninstall();
     stages.push(snapshot(scene, &extension));
+
+    is_free(scene, "v1/PersistentVolumeClaim", &scene.within("data"));
+    let mut released = BTreeMap::new();
+    for kind in ["ConfigMap", "Secret", "ServiceAccount", "ClusterRoleBinding", "ClusterRole"] {
+        for object in
+            scene.list(kind, "", "").iter().filter(|it| it["metadata"]["annotations"]["ratline/kept-for"] == scene.name)
+        {
+            let name = format!("{}/{}", text(&object["metadata"]["namespace"]), text(&object["metadata"]["name"]));
+            released.insert(format!("{kind} {name}"), json!([object["data"], object["subjects"], object["rules"]]));
+            scene.delete(kind, &name);
+        }
+    }
+    stages.push(released);
 
     assert_eq!(scene.object(&scene.widget_kind("v1"), &scene.within("data")), widget);
     scene.delete("CustomResourceDefinition", &scene.crd_name());
@@ -101,14 +122,15 @@ fn no_kill_and_no_refusal_changes_the_outcome() {
     let wider = json!({"size": {"type": "integer"}, "colour": {"type": "string"}, "shape": {"type": "string"}});
     let later =
         |version, replaces| scene.bundle(version).replaces(replaces).spec_schema(wider.clone()).webhook("validate");
+    database(&scene, &scene.name);
     scene.publish([
         scene.bundle("1.0.0").config_map("first"),
         later("1.1.0", "1.0.0").config_map("second"),
-        later("1.2.0", "1.1.0"),
+        with_login(later("1.2.0", "1.1.0")),
         later("1.3.0", "1.2.0").config_map("last").crashing(1),
     ]);
     let undisturbed = live_through(&scene);
-    assert_eq!((&undisturbed[1], undisturbed[3].len()), (&undisturbed[2], 0));
+    assert_eq!((&undisturbed[1], undisturbed[3].len(), undisturbed[4].len()), (&undisturbed[2], 0, 5));
     let writes = proxy.requests("").iter().filter(|request| request.is_write()).count();
 
     let kill = move || {

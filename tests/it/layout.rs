@@ -83,7 +83,7 @@ fn resolve(from: &Module, path: &[String]) -> Option<(Module, bool)> {
 
 /// For each file, the others whose items it uses. A re-export is no use.
 fn uses() -> BTreeMap<&'static Module, BTreeSet<Module>> {
-    let path = Regex::new(r"\b[a-z_][a-z_0-9]*(::\w+)+").unwrap();
+    let path = Regex::new(r"(?-u)\b[a-z_][a-z_0-9]*(::\w+)+").unwrap();
     let of = |(module, source): (&'static Module, &Source)| {
         let named = source.imports.iter().filter(|(name, (_, exported))| {
             !exported || source.code.split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| word == *name)

@@ -110,6 +110,7 @@ fn a_newer_format_and_another_packages_record_are_left_untouched() {
 fn every_released_format_opens_whole_and_resumes_without_a_registry() {
     resumes_from("release-1.json", "sample");
     resumes_from("release-2.json", "sample2");
+    resumes_from("release-3.json", "sample3");
 }
 
 /// The file holds the Secrets of the extension `name`, as a release stored them in the middle of an upgrade.

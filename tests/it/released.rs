@@ -42,7 +42,7 @@ fn upgrading_ratline_restarts_no_pod_and_retries_nothing() {
     released.exited();
     extensions[2].edit(json!({"uninstall": {"policy": "Orphan"}}));
     let _controller = Controller::on(&cluster).start();
-    until("each record to be in format 2", || extensions.iter().all(|it| it.record().unwrap().release["format"] == 2));
+    until("each record to be in format 3", || extensions.iter().all(|it| it.record().unwrap().release["format"] == 3));
     await_states();
     scenes.iter().for_each(|scene| scene.rests(2));
     assert_eq!((pods(), steps()), before);

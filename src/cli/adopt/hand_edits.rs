@@ -3,15 +3,15 @@
 use futures::TryStreamExt;
 use serde_json::{Value, json};
 
-use crate::cli::catalogs::CatalogArgs;
 use crate::cli::{Error, output};
 use crate::cluster::takeover::v0::Install;
 use crate::cluster::{Cluster, Selection};
+use crate::decide::base::limits::Limits;
 use crate::decide::base::object::{self, CRD, DEPLOYMENT, ObjectKey};
 use crate::decide::base::text;
-use crate::decide::bundle::Config;
 use crate::decide::bundle::customize::drift::Difference;
 use crate::decide::bundle::customize::{HandEdits, hand_edits};
+use crate::decide::bundle::{Bundle, Config, Files};
 
 /// OLM v0's field managers.
 const OLM: [&str; 3] = ["catalog", "olm", "olm.install"];
@@ -19,11 +19,13 @@ const OLM: [&str; 3] = ["catalog", "olm", "olm.install"];
 /// Adds the `ignore` entries that the Subscription's objects call for to `extension`, and warns of other differences.
 pub async fn keep(
     cluster: &Cluster,
-    catalogs: &CatalogArgs,
     install: &Install,
+    files: &Result<Files, Error>,
+    limits: &Limits,
     extension: &mut Value,
 ) -> Result<(), Error> {
-    let declared = match rendered(cluster, catalogs, install, extension).await {
+    let files = files.as_ref().map_err(|error| text::causes(&**error).into());
+    let declared = match files.and_then(|files| rendered(files, install, extension, limits)) {
         Ok(objects) => objects,
         Err(error) => {
             let instead = "so only replicas and data are checked for edits, against what OLM v0 wrote";
@@ -53,23 +55,8 @@ pub async fn keep(
     Ok(())
 }
 
-async fn rendered(
-    cluster: &Cluster,
-    catalogs: &CatalogArgs,
-    install: &Install,
-    extension: &Value,
-) -> Result<Vec<Value>, Error> {
-    let name = object::text(&install.csv, "/metadata/name");
-    let image = match install.image(cluster).await? {
-        Some(image) => image,
-        None => {
-            let sources =
-                catalogs.list(&[]).await?.sources(None, object::text(&install.subscription, "/spec/name")).await??;
-            let image = sources.iter().find_map(|source| Some(source.package.bundle(name)?.image.clone()));
-            image.ok_or_else(|| format!("no catalog has {name}"))?
-        }
-    };
-    let bundle = catalogs.pull.parsed_bundle(&image).await?;
+fn rendered(files: &Files, install: &Install, extension: &Value, limits: &Limits) -> Result<Vec<Value>, Error> {
+    let bundle = Bundle::parse(files, limits)?;
     let (namespace, config) =
         (object::text(extension, "/spec/namespace"), Config::parse(extension.pointer("/spec/config/inline"))?);
     let watch = bundle.watch_scope(&config, namespace, install.watch.as_deref())?;

@@ -4,30 +4,36 @@
 //! has answered for it. Its annotation says that the handover is unfinished, and `paused` that the chart's operator
 //! may still run. So the command can be stopped and run again.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
+use super::first_step::FirstStep;
 use crate::cli::catalogs::CatalogArgs;
+use crate::cli::live::Records;
 use crate::cli::output::say;
 use crate::cli::solving::{self, Asked};
 use crate::cli::{Error, live, output, render, wait};
-use crate::cluster::Cluster;
-use crate::cluster::apply::crd_safety;
-use crate::cluster::takeover::{Chart, Installed};
-use crate::decide::api::{self, ClusterExtension, CrdUpgradeSafety, marks};
+use crate::cluster::takeover::chart;
+use crate::cluster::write::Own;
+use crate::cluster::{Applier, Cluster, observe, pursue, records};
+use crate::decide::api::{self, ClusterExtension, ClusterExtensionSpec, marks};
 use crate::decide::base::object::{self, CRD, ObjectKey};
 use crate::decide::base::version::{self, Version};
 use crate::decide::base::{document, text};
-use crate::decide::bundle::Config;
+use crate::decide::bundle::{Config, Files};
+use crate::decide::change::{Action, Change, Goal, Removal};
 use crate::decide::check::crd::{self, Crd, Waivers};
-use crate::decide::fleet::ownership;
+use crate::decide::fleet::Fleet;
+use crate::decide::fleet::ownership::{self, Chart};
+use crate::decide::plan::{self, RenderInput};
+use crate::decide::record::Inventory;
 use crate::decide::resolve::Request;
 use crate::decide::resolve::solve::{Filter, Pick};
-use crate::decide::takeover::helm::{Fate, Release, Values};
+use crate::decide::takeover::helm::{self, Installed, Release, Values};
 
 /// The least time to wait for a controller's answer, and for the chart's pods to end.
 const LEAST_PATIENCE: Duration = Duration::from_secs(60);
@@ -35,6 +41,7 @@ const LEAST_PATIENCE: Duration = Duration::from_secs(60);
 pub struct Handover<'a> {
     pub cluster: Cluster,
     pub catalogs: &'a CatalogArgs,
+    pub records: &'a Records,
     pub chart: &'a Chart,
     pub package: &'a str,
     pub version: Option<&'a Version>,
@@ -48,7 +55,8 @@ pub struct Handover<'a> {
 impl Handover<'_> {
     pub async fn run(&self) -> Result<(), Error> {
         let Self { cluster, chart, .. } = self;
-        let (key, installed) = (self.key(), chart.read(cluster, &self.catalogs.pull.limits).await?);
+        let key = self.key();
+        let installed = chart::read(cluster, chart, &self.catalogs.pull.limits).await?;
         let existing: Option<ClusterExtension> = cluster.get(&key).await?;
         let mark = existing.as_ref().and_then(|it| ownership::annotation(&it.metadata, marks::ADOPT_HELM));
         match &existing {
@@ -92,32 +100,78 @@ impl Handover<'_> {
             Some(file) => render::read_config(file, &self.catalogs.pull.limits)?.unwrap_or_default(),
             None => existing.and_then(|it| it.spec.inline_config().cloned()).unwrap_or_default(),
         };
-        let Values { config, lost } = Values::carry(&installed.release, given);
+        let Values { mut config, lost } = Values::carry(&installed.release, given);
         let (pick, filter) = self.pick(&installed.release, &config).await?;
-        let bundle = self.catalogs.pull.parsed_bundle(&pick.bundle.image).await?;
-        let (namespace, parsed) = (&self.chart.namespace, Config::parse(Some(&config))?);
-        let watch = bundle.watch_scope(&parsed, namespace, None)?;
-        let objects = bundle.render(namespace, &watch, &parsed)?.objects;
-        let safety = existing.map(|it| it.spec.crd_safety()).unwrap_or_default();
-        let taken = self.check(installed, &objects, &safety, &pick.bundle.version).await?;
-
-        let mut extension = filter.extension(self.name, namespace, Some(&config));
+        let files = self.catalogs.pull.puller().bundle(&pick.bundle.image).await?.files;
+        self.keep_scope(&installed.release, &files, &mut config)?;
+        let mut extension = filter.extension(self.name, &self.chart.namespace, Some(&config));
         object::set(&mut extension, &["spec", "install", "takeOver"], "All");
+        let mut spec = existing.map_or_else(|| json!({}), |existing| json!(existing.spec));
+        json_patch::merge(&mut spec, &extension["spec"]);
+        let spec: ClusterExtensionSpec = serde_json::from_value(spec)?;
+        let fleet = records::read_fleet(&self.cluster, &self.records.controller_namespace).await?;
+        let applier = Applier::of_command(&self.cluster, &fleet, self.name, &spec);
+        let limits = &self.catalogs.pull.limits;
+        let step =
+            FirstStep::render(&pick.bundle.name, &pick.bundle.version, &files, (self.name, &spec), &fleet, limits)?;
+        let changes = self.check(installed, &step, &applier, &spec).await?;
+
         let verb = if existing.is_some() { "Merge this into the existing" } else { "Create this" };
         output::print(&format!("{verb} extension:\n\n{}\n", document::to_yaml(&extension)?))?;
-        let watched = if watch.is_empty() { "all namespaces" } else { &watch };
+        let watch = &step.release.watch_namespace;
+        let watched = if watch.is_empty() { "all namespaces" } else { watch };
         say(&format!("It starts at version {}, and watches {watched}.", pick.bundle.version))?;
-        self.describe(installed, &taken)?;
+        output::changes(&changes)?;
+        say("Helm's Secrets are saved and removed first. The chart's operator stops before the bundle's starts.")?;
+        say(
+            "Custom objects stay. Nothing but webhook configurations is deleted until the bundle's operator is healthy.",
+        )?;
         if !lost.is_empty() {
             say(&format!("These values cannot be carried over: {}", text::list(lost, ", ", 200)))?;
         }
 
         object::set(&mut extension, &["spec", "paused"], true);
         object::set(&mut extension, &["metadata", "annotations", marks::ADOPT_HELM], self.chart.to_string());
-        let writer = if self.yes { self.cluster.clone() } else { self.cluster.dry_run() };
+        let cluster = if self.yes { self.cluster.clone() } else { self.cluster.dry_run() };
         match existing {
-            Some(_) => drop(writer.patch::<IgnoredAny>(&self.key(), &extension).await?),
-            None => drop(writer.create::<IgnoredAny>(&extension).await?),
+            Some(_) => drop(Own::Extension.on(&cluster).patch::<IgnoredAny>(&self.key(), &extension).await?),
+            None => drop(Own::Extension.on(&cluster).create::<IgnoredAny>(&extension).await?),
+        }
+        Ok(())
+    }
+
+    /// Has the extension watch what the chart's operator does, unless the config says otherwise or the bundle cannot.
+    fn keep_scope(&self, release: &Release, files: &Files, config: &mut Value) -> Result<(), Error> {
+        let namespace = &self.chart.namespace;
+        let render = |config: &Value| {
+            let input = RenderInput {
+                namespace: namespace.clone(),
+                config: Some(config.clone()),
+                any_scope: true,
+                ..RenderInput::default()
+            };
+            plan::render_packed(files, &input, &self.catalogs.pull.limits)
+        };
+        if Config::parse(Some(config))?.watch_namespace.is_some() {
+            return Ok(());
+        }
+        let rendered = render(config)?;
+        let watched = Vec::from_iter(helm::watched_by_chart(&release.objects, &rendered.rendering.objects, namespace));
+        let mut scoped = config.clone();
+        match &watched[..] {
+            [] => {}
+            [only] => object::set(&mut scoped, &["watchNamespace"], only.as_str()),
+            several => object::set(&mut scoped, &["watchNamespaces"], several),
+        }
+        if render(&scoped).is_ok_and(|rendered| rendered.watch_namespace == watched.join(",")) {
+            *config = scoped;
+        } else {
+            let watched =
+                if watched.is_empty() { "all namespaces".to_owned() } else { format!("only {}", watched.join(", ")) };
+            output::note(
+                "warning",
+                &format!("the chart's operator watches {watched}, which the bundle does not support"),
+            );
         }
         Ok(())
     }
@@ -166,78 +220,48 @@ impl Handover<'_> {
         }
     }
 
-    /// Fails if the extension would be refused once the chart's operator is stopped, or would take what is neither the
-    /// release's nor a CRD. Returns the objects that it takes.
+    /// Fails if the extension would be refused once the chart's operator is stopped. Returns all that will change.
     async fn check(
         &self,
         installed: &Installed,
-        objects: &[Value],
-        safety: &CrdUpgradeSafety,
-        step: &Version,
-    ) -> Result<BTreeSet<ObjectKey>, Error> {
-        if let Some(key) = installed.objects.keys().find(|key| key.kind == "APIService") {
-            return Err(format!("the release has {key}, and ratline installs no APIServices").into());
+        step: &FirstStep,
+        applier: &Applier<'_>,
+        spec: &ClusterExtensionSpec,
+    ) -> Result<Vec<Change>, Error> {
+        let Self { cluster, chart, package, .. } = self;
+        let set = step.preview(applier, spec, &step.record, &self.records.controller_namespace).await?;
+        set.admitted.warning().iter().for_each(|warning| output::note("warning", warning));
+        let mut taken = BTreeMap::new();
+        for (key, _) in &set.admitted.to_take {
+            taken.extend(cluster.metadata(key).await?.map(|live| (key.clone(), live)));
         }
-        let mut taken = BTreeSet::new();
-        for (key, object) in objects.iter().map(|object| (ObjectKey::of(object), object)) {
-            let Some(live) = self.cluster.metadata(&key).await? else { continue };
-            let is_kept = ownership::annotation(&live, marks::KEPT_FOR) == Some(self.package);
-            // The chart's operator, or an issuer, made the Secret for its certificate.
-            let is_free = key.kind == CRD || is_kept || (key.kind == "Secret" && object["data"].is_null());
-            match (ownership::extension(&live), ownership::annotation(&live, "meta.helm.sh/release-name")) {
-                (Some(_), _) if self.is_shared(&key, object).await? => continue,
-                (Some(other), _) => return Err(format!("{key} belongs to ClusterExtension {other}").into()),
-                _ if self.chart.holds(&live) => {}
-                (_, Some(other)) if key.kind == CRD => {
-                    output::note(
-                        "warning",
-                        &format!("{key} is of Helm release {other}: uninstalling that would delete its objects"),
-                    );
-                }
-                _ if is_free => {}
-                _ => {
-                    return Err(format!(
-                        "the bundle has {key}, which exists and is not the release's; rename that one"
-                    )
-                    .into());
-                }
-            }
-            if key.kind == CRD {
-                self.check_crd(&key, object, safety, step).await?;
-            }
-            taken.insert(key);
+        let bundle = &Vec::from_iter(step.desired.manifests.iter().map(|manifest| manifest.object.clone()));
+        let converting = &observe::list(cluster, &helm::crds_with_conversion(chart)).await?;
+        for warning in (helm::Handover { chart, installed, package, bundle, taken: &taken, converting }).check()? {
+            output::note("warning", &warning);
         }
-        let mut crds = installed.objects.keys().filter(|key| key.kind == CRD).peekable();
-        if crds.peek().is_some() && !crds.any(|key| taken.contains(key)) {
-            return Err(
-                format!("package {} has none of the release's CRDs, so it is another operator", self.package).into()
-            );
+        for crd in step.desired.manifests.iter().filter(|it| it.key.kind == CRD && taken.contains_key(&it.key)) {
+            self.check_conversion(
+                &crd.key,
+                &crd.whole(),
+                &spec.crd_safety().waived(&crd.key.name, &step.release.version),
+            )
+            .await?;
         }
-        Ok(taken)
+        let mut inventory = Inventory::default();
+        inventory.aim_at(step.desired.keys());
+        let left = Vec::from_iter(installed.objects.keys().filter(|key| step.desired.get(key).is_none()).cloned());
+        let removal = pursue::look(applier, &Goal::Remove(&left, Removal::Chart(chart)), &inventory, true).await?;
+        Ok([set.shown(), removal.shown()].concat())
     }
 
-    /// Extensions share a cluster-wide object that they declare alike.
-    async fn is_shared(&self, key: &ObjectKey, object: &Value) -> Result<bool, Error> {
-        let live = self.cluster.get::<Value>(key).await?;
-        Ok(key.kind != CRD && key.namespace.is_empty() && live.is_some_and(|live| object::contains(&live, object)))
-    }
-
-    async fn check_crd(
-        &self,
-        key: &ObjectKey,
-        new: &Value,
-        safety: &CrdUpgradeSafety,
-        step: &Version,
-    ) -> Result<(), Error> {
-        let Some(live) = self.cluster.get::<Value>(key).await? else { return Ok(()) };
-        let waived = safety.waived(&key.name, step);
-        let refusals = crd_safety::check(&self.cluster, &live, new, &waived).await.refusals;
-        if !refusals.is_empty() {
-            return Err(crd::explain(&refusals, self.name, step).into());
-        }
-        // The controller repeats the check, and by then nothing serves conversion.
-        let waivers = Waivers::new(&waived);
-        if Crd(&live).converts() && crd::compare(&live, new).probes.iter().any(|probe| probe.is_needed(&waivers)) {
+    /// The controller repeats the check of a CRD's objects, and by then nothing serves conversion.
+    async fn check_conversion(&self, key: &ObjectKey, new: &Value, waived: &[&str]) -> Result<(), Error> {
+        let Some(live) = self.cluster.get::<Value>(key).await?.filter(|live| Crd(live).converts()) else {
+            return Ok(());
+        };
+        let waivers = Waivers::new(waived);
+        if crd::compare(&live, new).probes.iter().any(|probe| probe.is_needed(&waivers)) {
             let way_out = "first bring the release to the bundle's version";
             return Err(format!(
                 "the bundle narrows {key}, which cannot be checked while its webhook is stopped; {way_out}"
@@ -247,24 +271,28 @@ impl Handover<'_> {
         Ok(())
     }
 
-    fn describe(&self, installed: &Installed, taken: &BTreeSet<ObjectKey>) -> Result<(), Error> {
-        let fate = |key: &ObjectKey| match (Fate::of(key), installed.objects.get(key).filter(|it| self.chart.holds(it)))
-        {
-            (Fate::Unhook, Some(_)) => "delete",
-            _ if taken.contains(key) => "take",
-            (fate, Some(live)) if fate.prunes(live) => "prune",
-            (Fate::Stop, Some(_)) => "stop",
-            _ => "keep",
-        };
-        let keys = BTreeSet::from_iter(installed.objects.keys().chain(taken));
-        for word in ["take", "delete", "stop", "prune", "keep"] {
-            keys.iter().filter(|key| fate(key) == word).try_for_each(|key| say(&format!("  {word:<7} {key}")))?;
+    /// Pursues a goal about the chart's objects, with the rights of whoever runs the command.
+    async fn reach(
+        &self,
+        goal: &Goal<'_>,
+        extension: &ClusterExtension,
+        inventory: &Inventory,
+    ) -> Result<Vec<Change>, Error> {
+        let fleet = Fleet::default();
+        let applier = Applier::of_command(&self.cluster, &fleet, self.name, &extension.spec).with_rights(false);
+        let start = tokio::time::Instant::now();
+        let mut made = Vec::new();
+        loop {
+            let outcome = pursue::reach(&applier, goal, inventory, false).await;
+            made.extend(outcome.written.iter().filter(|change| change.action == Action::Delete).cloned());
+            match outcome.result()? {
+                None => return Ok([made, outcome.settled].concat()),
+                Some(waiting) if start.elapsed() > self.patience.max(LEAST_PATIENCE) => {
+                    return Err(format!("{waiting}; run this again once that has ended").into());
+                }
+                Some(_) => tokio::time::sleep(wait::POLL).await,
+            }
         }
-        for key in keys.iter().filter(|key| ["StatefulSet", "DaemonSet"].contains(&key.kind.as_str())) {
-            output::note("warning", &format!("{key} keeps running; if it is the operator, stop it first"));
-        }
-        say("Helm's Secrets are saved and removed first. The chart's operator stops before the bundle's starts.")?;
-        Ok(say("Custom objects stay. Nothing is pruned until the bundle's operator is healthy.")?)
     }
 
     /// Ends Helm's hold and the chart's operator, and lets the extension begin.
@@ -272,37 +300,44 @@ impl Handover<'_> {
         let Self { cluster, chart, .. } = self;
         let patience = self.patience.max(LEAST_PATIENCE);
         let seen = wait::until_seen(cluster, self.name, patience).await;
-        if !seen.map_err(|error| format!("{error}\nrun this again once it does"))?.spec.is_paused() {
+        let extension = seen.map_err(|error| format!("{error}\nrun this again once it does"))?;
+        if !extension.spec.is_paused() {
             return Ok(());
         }
-        chart.save(cluster).await?;
-        chart.stop(cluster, installed).await?;
-        let start = tokio::time::Instant::now();
-        while let Some(key) = chart.running(cluster, installed).await? {
-            if start.elapsed() > patience {
-                return Err(format!("{key} still has pods; run this again once they have ended").into());
-            }
-            tokio::time::sleep(wait::POLL).await;
-        }
+        let objects = Vec::from_iter(installed.objects.keys().cloned());
+        self.reach(&Goal::LeaveHelm(chart, &objects), &extension, &Inventory::default()).await?;
         output::note("stopped", "the chart's operator");
-        cluster.patch::<IgnoredAny>(&self.key(), &json!({"spec": {"paused": null}})).await?;
+        Own::Extension.on(cluster).patch::<IgnoredAny>(&self.key(), &json!({"spec": {"paused": null}})).await?;
         Ok(())
     }
 
     async fn finish(&self) -> Result<(), Error> {
         let Self { cluster, chart, .. } = self;
-        let installed = chart.read(cluster, &self.catalogs.pull.limits).await?;
-        let pruned = chart.prune(cluster, &installed, self.name).await?;
-        for (key, _) in installed.objects.iter().filter(|(_, live)| ownership::extension(live).is_none()) {
-            say(&format!("  {:<7} {key}", if pruned.contains(key) { "pruned" } else { "kept" }))?;
-        }
+        let installed = chart::read(cluster, chart, &self.catalogs.pull.limits).await?;
+        let extension = live::extension(cluster, self.name).await?;
+        let inventory = self.records.trusted(cluster, &extension).await?.inventory;
+        // Also what has gone already, since a run that was cut off may have left what hung on it.
+        let listed = installed
+            .release
+            .objects
+            .iter()
+            .map(|it| ObjectKey { namespace: chart.namespace.clone(), ..ObjectKey::of(it) });
+        let mut left =
+            Vec::from_iter(installed.objects.keys().cloned().chain(listed.filter(|key| key.kind == "Service")));
+        left.retain(|key| inventory.get(key).is_none());
+        left.sort();
+        left.dedup();
+        let made = self.reach(&Goal::Remove(&left, Removal::Chart(chart)), &extension, &inventory).await?;
+        let shown = made.into_iter().filter(|change| change.action == Action::Delete || !change.reason.is_empty());
+        let shown: BTreeMap<ObjectKey, Change> = shown.map(|change| (change.key.clone(), change)).collect();
+        output::changes(&Vec::from_iter(shown.into_values()))?;
         // `takeOver` must not outlast the handover, and an empty `install` is invalid.
         let extension: Value = cluster.get(&self.key()).await?.unwrap_or_default();
         let has_more =
             extension["spec"]["install"].as_object().is_some_and(|it| it.keys().any(|key| key != "takeOver"));
         let install = has_more.then(|| json!({"takeOver": null}));
         let patch = json!({"metadata": {"annotations": {marks::ADOPT_HELM: null}}, "spec": {"install": install}});
-        cluster.patch::<IgnoredAny>(&self.key(), &patch).await?;
+        Own::Extension.on(cluster).patch::<IgnoredAny>(&self.key(), &patch).await?;
         Ok(say(&format!("{} has taken over from Helm. To let it upgrade, remove or raise its version.", self.key()))?)
     }
 }

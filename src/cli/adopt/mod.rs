@@ -3,6 +3,7 @@
 //! The command writes one object, the extension, with an annotation that names the Subscription. The controller does
 //! the rest, and touches OLM v0's objects only once it holds the bundle. So the command can be stopped at any time.
 
+mod first_step;
 mod hand_edits;
 mod helm;
 
@@ -14,17 +15,26 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::catalogs::CatalogArgs;
+use super::live::Records;
 use super::output::say;
 use super::wait::{POLL, UNSEEN};
 use super::{Error, output, query};
-use crate::cluster::Cluster;
-use crate::cluster::takeover::Chart;
 use crate::cluster::takeover::v0::{self, Install};
-use crate::decide::api::{GROUP, marks};
+use crate::cluster::write::Own;
+use crate::cluster::{Applier, Cluster, records};
+use crate::decide::api::{ClusterExtensionSpec, GROUP, marks};
 use crate::decide::base::document;
-use crate::decide::base::object::{self, CRD, ObjectKey};
+use crate::decide::base::object::{self, ObjectKey};
+use crate::decide::base::text;
 use crate::decide::base::version::Version;
+use crate::decide::bundle::Files;
+use crate::decide::change::ChangeSet;
+use crate::decide::change::olm;
+use crate::decide::fleet::ownership::Chart;
+use crate::decide::record::Record;
 use crate::decide::takeover::convert::{self, Converted};
+use crate::decide::takeover::predecessor::Predecessor;
+use first_step::FirstStep;
 use helm::Handover;
 
 #[derive(clap::Args)]
@@ -55,6 +65,8 @@ pub struct Args {
     timeout: u64,
     #[command(flatten)]
     catalogs: CatalogArgs,
+    #[command(flatten)]
+    records: Records,
 }
 
 fn within(text: &str) -> Result<(String, String), &'static str> {
@@ -64,10 +76,11 @@ fn within(text: &str) -> Result<(String, String), &'static str> {
 
 pub async fn run(args: Args) -> Result<ExitCode, Error> {
     let cluster = args.catalogs.connection.cluster().await?;
-    if let (Some((namespace, name)), Some(package)) = (args.helm, &args.package) {
+    if let (Some((namespace, name)), Some(package)) = (args.helm.clone(), &args.package) {
         let handover = Handover {
             cluster,
             catalogs: &args.catalogs,
+            records: &args.records,
             chart: &Chart { namespace, name },
             package,
             version: args.version.as_ref(),
@@ -78,8 +91,8 @@ pub async fn run(args: Args) -> Result<ExitCode, Error> {
         };
         return handover.run().await.map(|()| ExitCode::SUCCESS);
     }
-    let (namespace, name) = args.subscription.ok_or("name a Subscription, or a release with --helm")?;
-    let from = &v0::key("Subscription", &namespace, &name);
+    let (namespace, name) = args.subscription.clone().ok_or("name a Subscription, or a release with --helm")?;
+    let from = &olm::key("Subscription", &namespace, &name);
     let to = ObjectKey::new(GROUP, "ClusterExtension", "", args.name.as_ref().unwrap_or(&from.name));
     let existing: Option<Value> = cluster.get(&to).await?;
     let in_place = existing.as_ref().filter(|extension| extension["spec"]["namespace"] == *from.namespace);
@@ -89,7 +102,7 @@ pub async fn run(args: Args) -> Result<ExitCode, Error> {
         say(&format!("Nothing to do: {from} is gone, and {to} is there."))?;
         return Ok(ExitCode::SUCCESS);
     } else {
-        start(&cluster, &args.catalogs, from, &to, existing, args.yes).await?;
+        start(&cluster, &args, from, &to, existing).await?;
     }
     if args.yes && args.timeout > 0 {
         wait(&cluster, &to, Duration::from_secs(args.timeout)).await?;
@@ -101,15 +114,17 @@ pub async fn run(args: Args) -> Result<ExitCode, Error> {
 /// Prints what the handover will do and, if `yes`, creates or annotates the extension `to`.
 async fn start(
     cluster: &Cluster,
-    catalogs: &CatalogArgs,
+    args: &Args,
     from: &ObjectKey,
     to: &ObjectKey,
     existing: Option<Value>,
-    yes: bool,
 ) -> Result<(), Error> {
+    let (yes, limits) = (args.yes, &args.catalogs.pull.limits);
     let install = Install::read(cluster, &from.namespace, &from.name).await?;
+    let files = installed_bundle(cluster, &args.catalogs, &install).await;
     let writer = if yes { cluster.clone() } else { cluster.dry_run() };
-    match existing {
+    let writer = Own::Extension.on(&writer);
+    let extension = match existing {
         // What `ratline convert` printed may have been applied already, and be waiting for these very objects.
         Some(mut extension) => {
             let fits = extension["spec"]["namespace"] == *from.namespace
@@ -120,7 +135,7 @@ async fn start(
             say(&format!("Use {to}, with the spec that it has."))?;
             let mut patch = json!({"metadata": {"annotations": {marks::ADOPT: from.name}}});
             let before = extension["spec"]["config"].clone();
-            hand_edits::keep(cluster, catalogs, &install, &mut extension).await?;
+            hand_edits::keep(cluster, &install, &files, limits, &mut extension).await?;
             if extension["spec"]["config"] != before {
                 patch["spec"] = json!({"config": extension["spec"]["config"]});
                 output::print(&format!(
@@ -129,32 +144,80 @@ async fn start(
                 ))?;
             }
             writer.patch::<IgnoredAny>(to, &patch).await?;
+            extension
         }
         None => {
             let mut extension = translate(cluster, &install).await?;
             object::set(&mut extension, &["metadata", "name"], to.name.as_str());
-            hand_edits::keep(cluster, catalogs, &install, &mut extension).await?;
+            hand_edits::keep(cluster, &install, &files, limits, &mut extension).await?;
             output::print(&format!("Create this extension:\n\n{}\n", document::to_yaml(&extension)?))?;
             object::set(&mut extension, &["metadata", "annotations", marks::ADOPT], from.name.as_str());
             writer.create::<IgnoredAny>(&extension).await?;
+            extension
         }
-    }
+    };
     say(&format!(
         "It starts at version {}, and restarts the operator once.",
         object::text(&install.csv, "/spec/version")
     ))?;
-    for key in &install.objects {
-        let in_place = [CRD, object::DEPLOYMENT].contains(&key.kind.as_str());
-        say(&format!("  {} {key}", if in_place { "keep   " } else { "replace" }))?;
+    let csv = ObjectKey::of(&install.csv);
+    if let Ok(files) = &files {
+        match preview(cluster, args, (&to.name, &serde_json::from_value(extension["spec"].clone())?), install, files)
+            .await
+        {
+            Ok(set) => output::changes(&set.shown())?,
+            Err(error) => {
+                output::note("warning", &format!("the controller will wait, because {}", text::causes(&*error)))
+            }
+        }
     }
-    for key in [from, &ObjectKey::of(&install.csv)] {
+    for key in [from, &csv] {
         say(&format!("  delete  {key}"))?;
     }
-    say("The bundle's other objects are adopted in place. Custom objects are not touched.")?;
+    say("Custom objects are not touched.")?;
     if !yes {
         say("Nothing was changed. Run again with --yes.")?;
     }
     Ok(())
+}
+
+async fn installed_bundle(cluster: &Cluster, catalogs: &CatalogArgs, install: &Install) -> Result<Files, Error> {
+    let name = object::text(&install.csv, "/metadata/name");
+    let image = match install.image(cluster).await? {
+        Some(image) => image,
+        None => {
+            let sources =
+                catalogs.list(&[]).await?.sources(None, object::text(&install.subscription, "/spec/name")).await??;
+            let image = sources.iter().find_map(|source| Some(source.package.bundle(name)?.image.clone()));
+            image.ok_or_else(|| format!("no catalog has {name}"))?
+        }
+    };
+    Ok(catalogs.pull.puller().bundle(&image).await?.files)
+}
+
+/// What the controller will change, and its checks, with the record that it will start from.
+async fn preview(
+    cluster: &Cluster,
+    args: &Args,
+    (name, spec): (&str, &ClusterExtensionSpec),
+    install: Install,
+    files: &Files,
+) -> Result<ChangeSet, Error> {
+    let home = &args.records.controller_namespace;
+    let Predecessor { origin, installed, objects, .. } = install.predecessor(cluster).await?;
+    let installed = installed.ok_or("the Subscription has installed nothing")?;
+    let fleet = records::read_fleet(cluster, home).await?;
+    let step = FirstStep::render(
+        &installed.name,
+        &installed.version,
+        files,
+        (name, spec),
+        &fleet,
+        &args.catalogs.pull.limits,
+    )?;
+    let mut record = Record { installed: Some(step.release.clone()), taking_over: Some(origin), ..step.record.clone() };
+    record.inventory.aim_at(objects);
+    Ok(step.preview(&Applier::of_command(cluster, &fleet, name, spec), spec, &record, home).await?)
 }
 
 /// The extension that stands for the Subscription.
@@ -176,7 +239,7 @@ async fn translate(cluster: &Cluster, install: &Install) -> Result<Value, Error>
     for key in install.objects.iter().filter(|key| key.kind == object::DEPLOYMENT) {
         deployments.extend(cluster.get(key).await?);
     }
-    let condition = v0::key("OperatorCondition", namespace, object::text(&install.csv, "/metadata/name"));
+    let condition = olm::key("OperatorCondition", namespace, object::text(&install.csv, "/metadata/name"));
     let carried =
         convert::carry_over(&mut extension, &install.csv, &deployments, cluster.get(&condition).await?.as_ref());
     carried.iter().for_each(|note| output::note("note", note));

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::cli::Error;
 use crate::cli::case::{Case, Live};
-use crate::cluster::apply::crd_safety;
+use crate::cluster::observe::crd_safety;
 use crate::decide::base::object::{self, CRD, ObjectKey};
 use crate::decide::base::version::Version;
 use crate::decide::check::crd::{self, Crd, Finding, Severity, Verdict, Waivers};

@@ -11,8 +11,9 @@ use crate::cli::case::{Case, Live};
 use crate::cli::output;
 use crate::cli::pull::Pull;
 use crate::cli::rehearsal::{Rehearsal, RenderArgs, Setback};
-use crate::cluster::{apply, records};
+use crate::cluster::{admit, observe, records};
 use crate::decide::base::text;
+use crate::decide::change;
 use crate::decide::check::requirements::{self, Requirement};
 use crate::decide::fbc::{Bundle, Gvk};
 use crate::decide::fleet::Fleet;
@@ -49,7 +50,7 @@ pub struct Examiner<'a> {
 enum Check {
     /// All of them.
     First,
-    /// All but that of the live CRDs, which the steps before it will have changed.
+    /// All but the dry run and that of the live CRDs, which the steps before it will have changed.
     Later,
     Skip,
 }
@@ -169,7 +170,7 @@ impl<'a> Examiner<'a> {
         check: Check,
     ) -> Result<(), Setback> {
         let mut prepared = walk.rehearsal.prepare(&previewed.to).await?;
-        let (mut refused, after) = (None, prepared.desired.objects());
+        let (mut refused, mut changes, after) = (None, None, prepared.desired.objects());
         let mut needed: Vec<Needed> =
             requirements_of(&prepared).iter().map(|it| Needed { requirement: it.to_string(), met: None }).collect();
         if let Some(live) = &walk.case.live {
@@ -181,11 +182,18 @@ impl<'a> Examiner<'a> {
                 // The controller's check sees only today's cluster, so it is spared what the other plans will meet.
                 let all = std::mem::replace(&mut prepared.draft.step.release.requirements, unmet);
                 let coming = Vec::from_iter(self.coming.iter().map(|(name, it)| (name.clone(), it.version.clone())));
-                refused = walk
-                    .rehearsal
-                    .admit(&prepared, live, (self.fleet(live).await?, &coming), check == Check::First)
-                    .await
-                    .err();
+                let depth = match check {
+                    Check::First if self.depth.diff => admit::Depth::Preview,
+                    Check::First => admit::Depth::Begin,
+                    _ => admit::Depth::Later,
+                };
+                match walk.rehearsal.admit(&prepared, live, (self.fleet(live).await?, &coming), depth).await {
+                    Ok(set) => {
+                        walk.plan.warnings.extend(set.admitted.warning());
+                        changes = Some(set.shown());
+                    }
+                    Err(problem) => refused = Some(problem),
+                }
                 prepared.draft.step.release.requirements = all;
             }
         }
@@ -204,7 +212,7 @@ impl<'a> Examiner<'a> {
             walk.case.record.running().is_some_and(|it| walk.case.spec.allows_downgrade(&it.version, version));
         if previewed.hop().is_some() && !is_way_back && (check != Check::First || walk.case.live.is_none()) {
             let unsafe_ones = findings.iter().filter(|it| it.effect == Effect::Refused).map(|it| it.finding.clone());
-            let problem = apply::unsafe_crds(
+            let problem = change::unsafe_crds(
                 &Vec::from_iter(unsafe_ones),
                 &walk.case.name,
                 &walk.case.spec.crd_safety(),
@@ -224,6 +232,7 @@ impl<'a> Examiner<'a> {
         let Some(step) = walk.plan.steps.get_mut(listed) else { return Ok(()) };
         step.refused = step.refused.take().or(refused.map(|problem| problem.to_string()));
         step.requirements = needed;
+        step.change_set = changes.filter(|_| self.depth.diff && check == Check::First);
         step.diff = self.depth.diff.then(|| {
             Diff::between(&walk.before, &after, findings, &Setting::of(walk.case, &prepared.draft.step.release))
         });
@@ -235,7 +244,7 @@ impl<'a> Examiner<'a> {
     /// The requirements that the cluster would not meet even once the other extensions' plans had run.
     async fn unmet(&mut self, all: &[Requirement], case: &Case, live: &Live) -> Result<Vec<Requirement>, Setback> {
         let installed = self.fleet(live).await?.packages_beside(&case.name);
-        let mut facts = apply::requirement_facts(&live.cluster, all, installed).await.map_err(unread)?;
+        let mut facts = observe::requirement_facts(&live.cluster, all, installed).await.map_err(unread)?;
         for (package, bundle) in self.coming.iter().filter(|(package, _)| package != case.spec.package()) {
             facts.packages.push((package.clone(), bundle.version.clone()));
             facts.apis.extend(bundle.provides.iter().map(|api| Gvk::clone(api)));

@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::diff::Diff;
 use crate::decide::base::version::Version;
+use crate::decide::change::Change;
 use crate::decide::plan::Gate;
 use crate::decide::record::StepKind;
 use crate::decide::resolve::Edge;
@@ -53,6 +54,9 @@ pub struct Step {
     pub requirements: Vec<Needed>,
     #[serde(flatten)]
     pub diff: Option<Diff>,
+    /// Of the next step on a cluster: what it would do to each object there.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub change_set: Option<Vec<Change>>,
     /// Where it comes from, if there are several catalogs.
     #[serde(skip)]
     pub catalog: Option<String>,
@@ -137,6 +141,7 @@ impl Step {
             leaves_default_channel: None,
             requirements: Vec::new(),
             diff: None,
+            change_set: None,
             catalog: None,
             needs_edit: false,
         }

@@ -95,6 +95,10 @@ fn details(step: &Step) -> String {
         };
     }
     out.extend(step.diff.iter().map(ToString::to_string));
+    if let Some(changes) = &step.change_set {
+        out += "  On this cluster:\n";
+        out.extend(changes.iter().map(|change| format!("    {}\n", text::printable(&change.to_string()))));
+    }
     out
 }
 

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 use super::Archive;
 use crate::cluster::index::{Index, SlimObject};
+use crate::cluster::write::{Own, Writer};
 use crate::cluster::{self, Cluster, Kind, Selection};
 use crate::decide::base::object::{self, ObjectKey};
 use crate::decide::check::Topic;
@@ -244,9 +245,9 @@ impl Store {
         let reply = match version {
             Some(version) => {
                 object::set(&mut secret, &["metadata", "resourceVersion"], version);
-                self.cluster.replace(&secret).await?
+                self.writer().replace(&secret).await?
             }
-            None => self.cluster.create(&secret).await?,
+            None => self.writer().create(&secret).await?,
         };
         Ok(self.secrets.note(&reply).version)
     }
@@ -259,12 +260,12 @@ impl Store {
                 continue;
             }
             if let Some(damaged) = self.secrets.get(&self.namespace, &name) {
-                self.cluster.delete(&self.key(&name), &damaged.uid).await?;
+                self.writer().delete(&self.key(&name), &damaged.uid).await?;
             }
             let mut secret = self.secret(extension, &name, json!({PART: ByteString(part.to_vec())}));
             object::set(&mut secret, &["immutable"], true);
             object::set(&mut secret, &["metadata", "annotations", IMAGE_ANNOTATION], image);
-            self.secrets.note(&self.cluster.create(&secret).await?);
+            self.secrets.note(&self.writer().create(&secret).await?);
         }
         Ok(())
     }
@@ -282,7 +283,7 @@ impl Store {
     pub async fn collect(&self, extension: &str, record: Option<&Record>) -> Result<(), cluster::Error> {
         for Part { name, secret, digest } in self.parts(extension) {
             if !record.into_iter().flat_map(Record::releases).any(|release| release.files.digest == digest) {
-                self.cluster.delete(&self.key(&name), &secret.uid).await?;
+                self.writer().delete(&self.key(&name), &secret.uid).await?;
                 self.secrets.forget(&self.namespace, &name);
             }
         }
@@ -311,10 +312,14 @@ impl Store {
         self.collect(extension, None).await?;
         let key = record_key(&self.namespace, extension);
         if let Some(uid) = self.cluster.metadata(&key).await?.and_then(|metadata| metadata.uid) {
-            self.cluster.delete(&key, &uid).await?;
+            self.writer().delete(&key, &uid).await?;
         }
         self.enter(extension, None);
         Ok(())
+    }
+
+    fn writer(&self) -> Writer<'_> {
+        Own::Secret { home: &self.namespace }.on(&self.cluster)
     }
 
     fn key(&self, name: &str) -> ObjectKey {

@@ -3,6 +3,7 @@
 use crate::cluster;
 use crate::decide::base::object::ObjectKey;
 use crate::decide::base::text;
+use crate::decide::check::Problem;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -22,8 +23,12 @@ pub enum Error {
     NoImage(String),
     #[error("cannot adopt {0}: {1}")]
     Refused(String, String),
-    #[error("OLM v0 is upgrading: {0} stands beside {1}. Let it finish, or delete the one that has failed")]
-    Upgrading(String, String),
-    #[error("waiting for the finalizers of {0}")]
-    Leaving(String),
+    #[error(transparent)]
+    Unsettled(#[from] Problem),
+}
+
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        Self::fault(error)
+    }
 }

@@ -1,10 +1,10 @@
 //! Listing objects of kinds that a cluster may not have.
 
-use futures::TryStreamExt;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use crate::cluster::{self, Cluster, Metadata, Selection};
+use crate::cluster::{self, Cluster, observe};
 use crate::decide::base::object::ObjectKey;
+use crate::decide::change::Listing;
 
 /// The selected objects of a kind; none if the kind is not served.
 pub(super) async fn find(
@@ -13,10 +13,8 @@ pub(super) async fn find(
     namespace: &str,
     labels: &str,
 ) -> Result<Vec<(ObjectKey, ObjectMeta)>, cluster::Error> {
-    let Some(served) = cluster.kind(group, kind).await? else { return Ok(Vec::new()) };
-    let found = cluster.list(&served, Selection { namespace, labels, metadata_only: true });
-    let named = found.map_ok(|Metadata { metadata }| (ObjectKey::named(group, kind, &metadata), metadata));
-    named.try_collect().await.or_else(|error| if error.code() == Some(404) { Ok(Vec::new()) } else { Err(error) })
+    let listing = Listing { labels: labels.to_owned(), ..Listing::of(group, kind, namespace) };
+    Ok(observe::list(cluster, &listing).await?.into_iter().map(|it| (it.key, it.metadata)).collect())
 }
 
 /// The key that an object of a manifest has on the cluster; `None` if its kind is not served. A manifest may leave the

@@ -10,16 +10,16 @@ use serde_json::Value;
 
 use super::error::Error;
 use super::find::{find, placed};
-use super::helm::{self, OlmBundle, Revision};
-use super::made::ISSUANCE;
-use super::predecessor::Predecessor;
 use crate::cluster::Cluster;
 use crate::decide::api::{ClusterExtensionSpec, GROUP, InstallStatus, marks};
 use crate::decide::base::limits::Limits;
 use crate::decide::base::object::{DEPLOYMENT, ObjectKey};
 use crate::decide::bundle;
+use crate::decide::change::olm::ISSUANCE;
 use crate::decide::fleet::ownership::label;
 use crate::decide::record::Origin;
+use crate::decide::takeover::olm_release::{self, OlmBundle, Revision};
+use crate::decide::takeover::predecessor::Predecessor;
 
 const LEASE: &str = "9c4404e7.operatorframework.io";
 /// The experimental runtime's kind, under its present and its former name.
@@ -127,7 +127,7 @@ pub async fn survey(
     let helms = deployed.as_ref().map(|revision| &revision.bundle);
     let disagree = status.as_ref().zip(helms).is_some_and(|(status, helms)| status.name != helms.name);
     let previous = revision(cluster, with("superseded").filter(|_| disagree), limits).await?;
-    let installed = helm::installed(status, helms, previous.as_ref().map(|revision| &revision.bundle));
+    let installed = olm_release::installed(status, helms, previous.as_ref().map(|revision| &revision.bundle));
     if installed.is_none() && pending.is_none() {
         return Ok(None);
     }

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::Catalogs;
+use crate::cluster::write::{Own, Review};
 use crate::cluster::{self, Cluster};
 use crate::decide::api;
 use crate::registry::catalog::http::Lookup;
@@ -33,7 +34,7 @@ pub(super) async fn look_up(catalogs: Catalogs, cluster: Cluster, name: String, 
 /// `None` if the API server does not know the token.
 async fn may_get(cluster: &Cluster, name: &str, token: &str) -> Result<Option<bool>, cluster::Error> {
     let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenReview", "spec": {"token": token}});
-    let reviewed: Value = cluster.create(&review).await?;
+    let reviewed: Value = Own::Review(Review::Token).on(cluster).create(&review).await?;
     if reviewed["status"]["authenticated"] != true {
         return Ok(None);
     }
@@ -43,6 +44,6 @@ async fn may_get(cluster: &Cluster, name: &str, token: &str) -> Result<Option<bo
         "resourceAttributes": {"verb": "get", "group": api::GROUP, "resource": "clustercatalogs", "name": name},
     });
     let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": spec});
-    let reviewed: Value = cluster.create(&review).await?;
+    let reviewed: Value = Own::Review(Review::SubjectAccess).on(cluster).create(&review).await?;
     Ok(Some(reviewed["status"]["allowed"] == true))
 }

@@ -24,6 +24,7 @@ use tokio::time::Instant;
 
 use crate::cluster;
 use crate::cluster::keys;
+use crate::cluster::write::Own;
 use crate::controller::{Shared, follow};
 use crate::decide::bundle::certs::{Material, Pair};
 
@@ -142,7 +143,11 @@ async fn renew(
                     "metadata": {"namespace": namespace, "name": CONFIG_MAP},
                     "data": {"ca.crt": String::from_utf8_lossy(&material.trusted)},
                 });
-                return Ok(shared.cluster.apply::<IgnoredAny>(&map).await.map(drop)?);
+                return Ok(Own::ConfigMap { home: namespace }
+                    .on(&shared.cluster)
+                    .apply::<IgnoredAny>(&map)
+                    .await
+                    .map(drop)?);
             };
             let trusted = since.elapsed() >= TRUST_SPREADS_IN || material.expires() <= now;
             keys::staged_if_due(&material, service, namespace, now)?.or(material.swapped().filter(|_| trusted))
@@ -153,9 +158,10 @@ async fn renew(
     (new.metadata.namespace, new.metadata.name) = (Some(namespace.to_owned()), Some(SECRET.to_owned()));
     new.type_.get_or_insert_with(|| "kubernetes.io/tls".to_owned());
     new.data = Some(next.data());
+    let writer = Own::Secret { home: namespace }.on(&shared.cluster);
     let _: IgnoredAny = match secret {
-        Some(_) => shared.cluster.replace(&json!(new)).await?,
-        None => shared.cluster.create(&json!(new)).await?,
+        Some(_) => writer.replace(&json!(new)).await?,
+        None => writer.create(&json!(new)).await?,
     };
     Ok(())
 }

@@ -17,6 +17,7 @@ use tokio::time::Instant;
 use super::status::{self, Content, Failure, Finding};
 use super::view::Catalogs;
 use crate::cluster::index::version;
+use crate::cluster::write::Own;
 use crate::cluster::{self};
 use crate::controller::dispatcher::Reconciled;
 use crate::controller::inbox::Inbox;
@@ -350,7 +351,7 @@ impl CatalogTask {
         let status = status::of(&self.object, finding, Timestamp::now());
         if self.object.status.as_ref() != Some(&status) {
             let object = ClusterCatalog { status: Some(status), ..self.object.clone() };
-            self.object = self.context.shared.cluster.replace_status(&json!(object)).await?;
+            self.object = Own::Catalog.on(&self.context.shared.cluster).replace_status(&json!(object)).await?;
         }
         Ok(())
     }
@@ -378,7 +379,7 @@ impl CatalogTask {
         metadata["resourceVersion"] = json!(self.object.resource_version());
         let patch = json!({"metadata": metadata});
         let key = ObjectKey::of(&json!(self.object));
-        if let Some(patched) = self.context.shared.cluster.patch(&key, &patch).await? {
+        if let Some(patched) = Own::Catalog.on(&self.context.shared.cluster).patch(&key, &patch).await? {
             self.object = patched;
         }
         Ok(())

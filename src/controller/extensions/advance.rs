@@ -7,10 +7,12 @@ use super::begin::begin;
 use super::fetch::Fetcher;
 use super::memory::Memory;
 use super::subject::Subject;
-use crate::cluster::apply;
+use crate::cluster::observe;
 use crate::cluster::records::RecordHandle;
+use crate::decide::api::marks;
 use crate::decide::base::version::Version;
 use crate::decide::check::Problem;
+use crate::decide::fleet::ownership;
 use crate::decide::plan::notice::Notice;
 use crate::decide::plan::{Action, Advanced, Facts, Maintained, Planner, Situation, Sources, Standing};
 use crate::decide::record::Record;
@@ -38,6 +40,7 @@ pub async fn advance(
     let sources = subject.sources().await;
     let kubernetes = kubernetes(subject, &sources).await;
     let mut facts = Facts::new(Timestamp::now(), maintained.health.clone());
+    facts.is_partly_applied = maintained.is_partly_applied;
     if let Err(problem) = look_at_program(subject, record, memory, &mut facts).await {
         return stopped(problem);
     }
@@ -50,7 +53,7 @@ pub async fn advance(
         }
         facts.now = Timestamp::now();
         if planner.awaits_default_operands(&facts) {
-            facts.program.default_operands = apply::read_default_operands(subject.applier.reader(), &known).await;
+            facts.program.default_operands = observe::read_default_operands(subject.applier.reader(), &known).await;
         }
         let standing = match planner.next(&facts) {
             Action::Begin(draft) if draft.hop().is_some() && !may_hop => {
@@ -69,7 +72,7 @@ pub async fn advance(
                 if let Err(error) = record.save(known.clone().commit(outcome, facts.now)).await {
                     return stopped(error.into());
                 }
-                memory.upkeep.flaps.end_step();
+                memory.upkeep.history = Default::default();
                 Notice::of_step(&known, outcome)
                     .into_iter()
                     .chain(Notice::of_never_leading(&known))
@@ -94,9 +97,13 @@ async fn look_at_program(
     facts: &mut Facts,
 ) -> Result<(), Problem> {
     if record.running().is_none() {
-        record.note_kept_version(subject.context.watches.kept_version(subject.spec.package()).await?);
+        // What is running beats any mark. A Helm release runs, whether or not it has written the CRDs.
+        let is_from_helm = ownership::annotation(&subject.extension.metadata, marks::ADOPT_HELM).is_some();
+        let kept =
+            subject.context.watches.kept_version(subject.spec.package(), subject.spec.take_over().is_some()).await?;
+        record.note_kept_version(if is_from_helm { None } else { kept });
     }
-    facts.program = apply::observe(&subject.applier, subject.spec.operands(), record, &facts.health).await?;
+    facts.program = observe::observe(&subject.applier, subject.spec.operands(), record, &facts.health).await?;
     facts.program.kinds.clone_from(&memory.upkeep.kinds);
     Ok(())
 }

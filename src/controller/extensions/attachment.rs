@@ -11,6 +11,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::anchors::PREFIX;
+use crate::cluster::write::{Own, Writer};
 use crate::cluster::{self, Cluster, Metadata};
 use crate::controller::Shared;
 use crate::decide::api::{self, marks};
@@ -70,13 +71,14 @@ impl<'a> Attachment<'a> {
         let others: Vec<&String> = self.finalizers().iter().filter(|finalizer| !is_ours(finalizer)).collect();
         self.patch(json!({"finalizers": others})).await?;
         let Some(anchor) = self.read_anchor().await? else { return Ok(()) };
-        Ok(self.cluster.delete(&self.anchor, object::text(&anchor, "/metadata/uid")).await?)
+        Ok(self.anchors().delete(&self.anchor, object::text(&anchor, "/metadata/uid")).await?)
     }
 
     /// Merges `metadata` into the extension's, unless that has changed since it was read.
     pub async fn patch(&mut self, mut metadata: Value) -> Result<(), Problem> {
         object::set(&mut metadata, &["resourceVersion"], self.metadata.resource_version.clone());
-        let patched: Option<Metadata> = self.cluster.patch(&self.extension, &json!({"metadata": metadata})).await?;
+        let patched: Option<Metadata> =
+            Own::Extension.on(self.cluster).patch(&self.extension, &json!({"metadata": metadata})).await?;
         self.metadata = ObjectMeta { managed_fields: None, ..patched.ok_or_else(Problem::outdated)?.metadata };
         Ok(())
     }
@@ -99,10 +101,14 @@ impl<'a> Attachment<'a> {
         })
     }
 
+    fn anchors(&self) -> Writer<'_> {
+        Own::ConfigMap { home: &self.anchor.namespace }.on(self.cluster)
+    }
+
     async fn write_anchor(&self, owners: Value, data: Value) -> Result<(), cluster::Error> {
         let metadata = json!({"namespace": self.anchor.namespace, "name": self.anchor.name, "ownerReferences": owners});
         let anchor = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data});
-        self.cluster.apply::<IgnoredAny>(&anchor).await.map(drop)
+        self.anchors().apply::<IgnoredAny>(&anchor).await.map(drop)
     }
 
     /// The anchor, unless it is of an earlier extension of this name.

@@ -9,10 +9,13 @@ use super::attachment::Attachment;
 use super::memory::{Memory, Upkeep};
 use super::render::Occasion;
 use super::subject::Subject;
-use crate::cluster::apply::{self, Admitted, RestOfCluster};
+use crate::cluster::admit::{self, Depth, RestOfCluster};
+use crate::cluster::observe;
 use crate::cluster::records::RecordHandle;
 use crate::decide::base::text;
+use crate::decide::change::{Admitted, ChangeSet};
 use crate::decide::check::Problem;
+use crate::decide::fleet::neighbours::Neighbours;
 use crate::decide::fleet::sharing::Holders;
 use crate::decide::plan::notice::Notice;
 use crate::decide::plan::{self, Draft, Prepared, RenderInput};
@@ -36,18 +39,21 @@ pub async fn begin(
         // An install over a lost record goes on watching what the operator did.
         draft.kept_scope = subject.reported().and_then(|install| install.watch_namespace.clone());
     }
-    let input = RenderInput::of_step(&draft, &spec.namespace);
+    let input = RenderInput::of_step(&draft, spec);
     let (rendered, room) = subject.render(files.clone(), input, Occasion::NewStep).await?;
-    plan::choose_names(&mut draft, &rendered, record, |key| context.fleet().others(subject.name, key).next().is_some());
+    plan::choose_names(&mut draft.step.release, &rendered, record, |key| {
+        context.fleet().others(subject.name, key).next().is_some()
+    });
     let mut prepared = plan::prepare(draft, rendered, (subject.name, spec), record, &context.shared.namespace)?;
     let holders = context.fleet().holders(subject.name, &prepared.contested());
-    let Admitted { held_crds, one_way, notes, to_take } = match admit(subject, &prepared, record, &holders).await {
-        Err(problem) => return Err(unless_held_by_more(problem, subject, &mut prepared, record, &holders).await),
-        Ok(admitted) => admitted,
-    };
     let neighbours = subject.neighbours(&prepared.draft.step.release.requirements);
-    plan::check_neighbours(&prepared.draft, (spec, record), &neighbours)?;
-    let trial = apply::note_trial(&subject.applier, &prepared, spec.operands(), record).await?;
+    let ChangeSet { admitted, is_one_way, .. } =
+        match admit(subject, &prepared, record, &holders, Some(&neighbours)).await {
+            Err(problem) => return Err(unless_held_by_more(problem, subject, &mut prepared, record, &holders).await),
+            Ok(set) => ChangeSet { stages: Vec::new(), ..set },
+        };
+    let Admitted { held_crds, notes, to_take, leftovers, .. } = admitted;
+    let trial = observe::note_trial(&subject.applier, &prepared, spec.operands(), record).await?;
     let Prepared { mut draft, desired, mut notices, .. } = prepared;
     subject.claim(&desired.keys(), &holders)?;
     if subject.is_outdated() {
@@ -57,10 +63,12 @@ pub async fn begin(
     attachment.attach().await?;
     context.store.store(subject.name, &files.image, &files.archive).await?;
     (draft.step.release.held_crds, draft.step.began) = (held_crds, Timestamp::now());
-    draft.step.one_way |= one_way;
+    draft.step.one_way |= is_one_way;
     draft.trial = trial;
     let hop = draft.hop().map(|hop| hop.bundle.clone());
-    let mut begun = draft.begin(record.clone(), desired.keys());
+    let mut before = record.clone();
+    before.inventory.aim_at(leftovers);
+    let mut begun = draft.begin(before, desired.keys());
     begun.inventory.allow_taking(to_take);
     record.save(begun).await?;
 
@@ -88,12 +96,20 @@ async fn admit(
     prepared: &Prepared,
     record: &Record,
     holders: &Holders,
-) -> Result<Admitted, Problem> {
+    neighbours: Option<&Neighbours>,
+) -> Result<ChangeSet, Problem> {
     let catalogs = &subject.context.catalogs;
     let provider = |need| catalogs.meeting(need).boxed();
     let packages = subject.packages_for(&prepared.draft.step.release.requirements);
-    let neighbours = RestOfCluster { packages, holders, provider: &provider, secret: subject.secret() };
-    apply::admit(&subject.applier, prepared, subject.spec, record, &neighbours).await
+    let rest = RestOfCluster {
+        packages,
+        holders,
+        neighbours,
+        provider: &provider,
+        coming_namespaces: &[],
+        secret: subject.secret(),
+    };
+    admit::admit(&subject.applier, prepared, record, &rest, Depth::Begin).await
 }
 
 /// A provider may go first for a hop only if nothing else would refuse that hop. If something would, it is told too.
@@ -109,7 +125,7 @@ async fn unless_held_by_more(
         return problem;
     }
     prepared.draft.step.release.requirements.clear();
-    if let Err(other) = admit(subject, prepared, record, holders).await {
+    if let Err(other) = admit(subject, prepared, record, holders, None).await {
         (problem.cause, problem.awaited) = (format!("{}\nalso: {}", problem.cause, other.cause), Box::default());
         problem.ways_out.extend(other.ways_out);
     }

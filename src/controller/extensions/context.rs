@@ -13,8 +13,9 @@ use super::anchors::Anchors;
 use super::departures::Departures;
 use super::render::Renderer;
 use super::subscriptions::Subscriptions;
-use crate::cluster::apply::Watches;
+use crate::cluster::observe::Watches;
 use crate::cluster::records::{self, Store};
+use crate::cluster::write::{Own, Review};
 use crate::controller::Shared;
 use crate::controller::catalogs::Catalogs;
 use crate::controller::compute::compute;
@@ -32,7 +33,7 @@ pub struct Context {
     pub shared: Shared,
     pub catalogs: Catalogs,
     pub store: Arc<Store>,
-    pub watches: Watches,
+    pub watches: Arc<Watches>,
     pub anchors: Anchors,
     pub inboxes: Arc<Inboxes<ClusterExtension>>,
     pub subscriptions: Arc<Subscriptions>,
@@ -68,7 +69,7 @@ impl Context {
             store: Arc::new(Store::open(&shared.cluster, &shared.namespace, changed, announce).await?),
             shared: shared.clone(),
             catalogs: catalogs.clone(),
-            watches,
+            watches: Arc::new(watches),
             inboxes,
             subscriptions,
             departures,
@@ -90,7 +91,7 @@ impl Context {
     pub async fn user(&self) -> Result<String, crate::cluster::Error> {
         let ask = async || {
             let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
-            let review: Value = self.shared.cluster.create(&review).await?;
+            let review: Value = Own::Review(Review::SelfSubject).on(&self.shared.cluster).create(&review).await?;
             Ok(crate::decide::base::object::text(&review, "/status/userInfo/username").to_owned())
         };
         self.user.get_or_try_init(ask).await.cloned()

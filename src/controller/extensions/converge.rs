@@ -1,168 +1,91 @@
-//! Bringing the running release's objects to what its bundle renders, and knowing when they are so already.
+//! Bringing the running release's objects to what its bundle renders.
 
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-use k8s_openapi::jiff::Timestamp;
-
+use super::certificates;
+use super::converged::{circumstances, digest_of_live_stamps, is_in_place};
 use super::memory::{Converged, Memory, Upkeep};
-use super::render::Occasion;
+use super::render::{Occasion, Room};
 use super::subject::Subject;
-use crate::cluster::apply::{self, Applied, Mode, certificates};
+use crate::cluster::pursue::{self, Outcome, Pursuit};
 use crate::cluster::records::RecordHandle;
-use crate::cluster::takeover;
-use crate::controller::dispatcher::RESYNC;
-use crate::decide::base::object::{self, ObjectKey};
+use crate::decide::base::object::ObjectKey;
 use crate::decide::base::text;
+use crate::decide::bundle::customize::drift::Repair;
 use crate::decide::bundle::desired::Desired;
-use crate::decide::check::{Problem, Topic};
-use crate::decide::plan::RenderInput;
+use crate::decide::change::{Action, Apply, Change, Effect, Goal, History, Mended};
+use crate::decide::check::Problem;
 use crate::decide::plan::notice::Notice;
 use crate::decide::plan::program::operands;
-use crate::decide::record::{Circumstances, Item, Receipt, Record, Release};
+use crate::decide::plan::{self, RenderInput};
+use crate::decide::record::{Item, Receipt, Release};
 
-fn live_stamp(subject: &Subject, item: &Item) -> Option<String> {
-    subject.context.watches.seen(&item.key, subject.name).filter(|seen| !seen.deleting).map(|seen| seen.stamp)
-}
-
-fn digest_of_live_stamps(subject: &Subject, record: &Record) -> String {
-    object::digest(record.inventory.wanted().filter_map(|item| live_stamp(subject, item)).collect::<String>())
-}
-
-pub fn groups(objects: &[ObjectKey]) -> Vec<Topic> {
-    objects.iter().map(|key| Topic::ApiGroup(key.group.clone())).collect()
-}
-
-/// Whether the last apply still holds, be it this process's or the one that the record's receipt tells of.
-pub async fn is_converged(subject: &Subject<'_>, record: &RecordHandle, upkeep: &mut Upkeep) -> bool {
-    if upkeep.converged.is_none() && upkeep.desired.is_none() && !upkeep.has_tried {
-        honour_receipt(subject, record, upkeep).await;
-    }
-    let Some(Converged { paused_at, skipped, uncorrected, certificate, at, account }) = &mut upkeep.converged else {
-        return false;
-    };
-    let is_due = at.elapsed() >= RESYNC;
-    if is_due || subject.context.subscriptions.has_changed(&groups(skipped), *at) {
-        *at = Instant::now();
-        if (is_due && !uncorrected.is_empty()) || !are_unserved(subject, skipped).await {
-            return false;
-        }
-    }
-    let is_left_out = |key: &ObjectKey| {
-        skipped.contains(key) || uncorrected.contains(key) || subject.context.watches.is_guest(key, subject.name)
-    };
-    let is_in_place = |item: &Item| live_stamp(subject, item).is_some_and(|live| Some(live) == item.stamp);
-    certificate.is_none_or(|(_, renews)| Timestamp::now() < renews)
-        && account.as_deref() == subject.spec.account()
-        && match paused_at {
-            Some(digest) => subject.spec.is_paused() && *digest == digest_of_live_stamps(subject, record),
-            None => record.inventory.wanted().all(|item| is_in_place(item) || is_left_out(&item.key)),
-        }
-}
-
-async fn are_unserved(subject: &Subject<'_>, objects: &[ObjectKey]) -> bool {
-    for (group, kind) in BTreeSet::from_iter(objects.iter().map(|key| (&key.group, &key.kind))) {
-        if !matches!(subject.context.watches.of(group, kind).await, Ok(None)) {
-            return false;
-        }
-    }
-    true
-}
-
-/// Starts the watches that an apply would, and takes what the receipt says if nothing has changed since.
-async fn honour_receipt(subject: &Subject<'_>, record: &RecordHandle, upkeep: &mut Upkeep) -> Option<()> {
-    let (context, at) = (subject.context, Instant::now());
-    let receipt = record.receipt.clone().filter(|_| record.pending.is_none())?;
-    context.store.holds(subject.name, &record.running()?.files).then_some(())?;
-    for Item { key, .. } in record.inventory.wanted().filter(|item| !receipt.skipped.contains(&item.key)) {
-        context.watches.of(&key.group, &key.kind).await.ok()??;
-    }
-    let Receipt { valid_for, skipped, needs_pods, kinds, certificate, secrets } = receipt;
-    if circumstances(subject, record, &secrets).await? == valid_for && are_unserved(subject, &skipped).await {
-        let account = subject.spec.account().map(str::to_owned);
-        (upkeep.needs_pods, upkeep.kinds) = (needs_pods, Some(kinds));
-        upkeep.converged = Some(Converged { account, paused_at: None, skipped, uncorrected: vec![], certificate, at });
-    }
-    Some(())
-}
-
-/// The digest that a receipt must have at this moment.
-async fn circumstances(subject: &Subject<'_>, record: &Record, secrets: &[ObjectKey]) -> Option<String> {
-    let controller = &subject.context.identity().await?;
-    let secrets = secrets.iter().map(|key| subject.context.watches.seen(key, subject.name)?.revision).collect();
-    let (account, release, inventory) = (subject.spec.account(), record.running()?, &record.inventory);
-    Some(Circumstances { controller, account, release, inventory, secrets }.digest())
-}
-
-/// Applies the release. Returns what the rest of it waits for, if anything.
+/// Applies the release, and says how far that got.
 pub async fn converge(
     subject: &Subject<'_>,
     release: &Release,
     record: &mut RecordHandle,
     memory: &mut Memory,
-) -> Result<Option<String>, Problem> {
-    let (applier, upkeep, at) = (&subject.applier, &mut memory.upkeep, Instant::now());
-    let is_retry = record.pending.is_some() || (upkeep.has_tried && upkeep.converged.is_none());
-    (upkeep.has_tried, upkeep.converged) = (true, None);
+) -> Result<Outcome, Problem> {
+    let at = Instant::now();
+    let is_retry = record.pending.is_some() || (memory.upkeep.has_tried && memory.upkeep.converged.is_none());
+    memory.upkeep.has_tried = true;
+    memory.upkeep.converged = None;
     let receipt_before = record.receipt.take();
-    let (mut desired, _room) = match upkeep.desired.take() {
+    let (mut desired, _room) = match memory.upkeep.desired.take() {
         Some(rendered) => rendered,
         None => {
-            let files = subject.stored_files(release, record, &mut memory.fetcher).await?;
-            let input = RenderInput::of(release, &subject.spec.namespace);
             let occasion = if is_retry { Occasion::Retry } else { Occasion::Repair };
-            let (rendered, room) = subject.render(files, input, occasion).await?;
-            let desired =
-                crate::decide::plan::desired(rendered.rendering, release, subject.name, &subject.spec.namespace);
+            let (desired, room) = render(subject, release, record, memory, occasion).await?;
             widen_inventory(subject, record, &desired).await?;
-            applier.check_account().await?;
+            subject.applier.check_account().await?;
             (desired, room)
         }
     };
+    let upkeep = &mut memory.upkeep;
     upkeep.needs_pods = desired.needing_pods();
     upkeep.kinds = Some(operands::defined(desired.manifests.iter().map(|manifest| &manifest.object)));
-    let (mut applied, mut paused_at): (Applied, Option<String>) = Default::default();
+    let mut paused_at = None;
     if subject.spec.is_paused() {
         // Nothing is repaired, but a change to a certificate must still be noticed.
         subject.context.watches.of("", "Secret").await?;
         paused_at = Some(digest_of_live_stamps(subject, record));
     }
-    if paused_at.is_none() && record.pending.is_some() {
-        let clusters = (&subject.context.shared.cluster, applier.writer());
-        let taken = takeover::seize(clusters, subject.name, &desired, &record.inventory).await?;
-        if !taken.is_empty() {
-            subject.tell(Notice::normal("TakenOver", format!("took over {}", text::list(taken, ", ", 10))));
-        }
-    }
-    let certificates = certificates::keep_current(applier, &mut desired, Timestamp::now()).await?;
+    let certificates = certificates::keep_current(subject, &mut desired).await?;
     let stamps_before = record.inventory.clone();
+    let mut outcome = Outcome::default();
     if paused_at.is_none() {
-        let mode = Mode { stepping: record.pending.is_some(), held_crds: &release.held_crds };
-        let mut repairs = Vec::new();
-        let outcome =
-            apply::apply(applier, &mut desired, mode, record.inventory_mut(), &mut upkeep.flaps, &mut repairs).await;
-        for repair in &repairs {
-            subject.context.shared.metrics.repaired(subject.name, repair);
-            subject.tell(Notice::warning("Repaired", repair.message()));
-        }
-        applied = outcome?;
+        outcome = apply(subject, &desired, Part::Running(release), record, upkeep).await?;
     }
-    if !applied.corrected.is_empty() {
-        let objects = text::list(&applied.corrected, ", ", 10);
-        subject.tell(Notice::normal("Corrected", format!("applied as this release of ratline renders it: {objects}")));
+    if outcome.result() != Ok(None) {
+        return Ok(outcome);
     }
-    if applied.waiting.is_some() {
-        return Ok(applied.waiting);
+    // A CRD may have been mended and not applied, so it is looked at again.
+    let is_applied = |it: &&Change| {
+        matches!(it.effect, Effect::InPlace { .. }) && (it.action == Action::Create || it.key.kind == "Secret")
+    };
+    let just_applied = outcome.written.iter().filter(is_applied).map(|change| change.key.clone()).collect();
+    certificates::distribute(subject, &certificates, &desired, &just_applied).await?;
+    if outcome.unusable.is_some() {
+        return Ok(outcome);
     }
-    let was_applied = |key: &ObjectKey| paused_at.is_none() && !applied.deferred.contains(key);
-    certificates::distribute(applier, &certificates, &desired, was_applied).await?;
-    let (Applied { skipped, uncorrected, deferred, .. }, certificate) = (applied, certificates.due());
-    if paused_at.is_none() && uncorrected.is_empty() && deferred.is_empty() {
-        let (skipped, needs_pods, kinds) = (skipped.clone(), upkeep.needs_pods.clone(), upkeep.kinds.clone());
-        let secrets = certificates.secrets(&desired.namespace);
+
+    let skipped = outcome.with_effect(|effect| matches!(effect, Effect::Skipped));
+    let uncorrected = outcome.with_effect(|effect| matches!(effect, Effect::Uncorrected));
+    let is_deferred = !outcome.with_effect(|effect| matches!(effect, Effect::Deferred)).is_empty();
+    let certificate = certificates.iter().map(|it| (it.material.expires(), it.material.renews())).min();
+    if paused_at.is_none() && uncorrected.is_empty() && !is_deferred && outcome.storage_awaits.is_empty() {
+        let secrets = Vec::from_iter(certificates.iter().map(|it| it.service.secret_in(&desired.namespace)));
         let valid_for = circumstances(subject, record, &secrets).await;
-        let receipt = |(valid_for, kinds)| Receipt { valid_for, skipped, needs_pods, kinds, certificate, secrets };
-        record.receipt = valid_for.zip(kinds).map(receipt);
+        record.receipt = valid_for.zip(upkeep.kinds.clone()).map(|(valid_for, kinds)| Receipt {
+            valid_for,
+            skipped: skipped.clone(),
+            needs_pods: upkeep.needs_pods.clone(),
+            kinds,
+            certificate,
+            secrets,
+        });
     }
     // A step stores its stamps when it ends. Others are stored now, or a restart would take them for drift.
     let has_new_receipt = record.receipt.is_some() && record.receipt != receipt_before;
@@ -170,8 +93,116 @@ pub async fn converge(
         record.save(record.clone()).await?;
     }
     let account = subject.spec.account().map(str::to_owned);
-    upkeep.converged = Some(Converged { account, paused_at, skipped, uncorrected, certificate, at });
-    Ok(None)
+    let storage_awaits = outcome.storage_awaits.clone();
+    upkeep.converged = Some(Converged { account, paused_at, skipped, uncorrected, certificate, at, storage_awaits });
+    Ok(outcome)
+}
+
+/// While a step is held up part of the way, repairs what it has not reached of the installed release, which still runs.
+pub async fn repair_installed(
+    subject: &Subject<'_>,
+    record: &mut RecordHandle,
+    memory: &mut Memory,
+) -> Result<(), Problem> {
+    let History { stepped, replaced, .. } = &memory.upkeep.history;
+    let is_reached = |key: &ObjectKey| stepped.contains_key(key) || replaced.contains_key(key);
+    let has_drifted = |item: &&Item| item.stamp.is_some() && !is_reached(&item.key) && !is_in_place(subject, item);
+    let drifted = Vec::from_iter(record.inventory.items().filter(has_drifted).map(|item| item.key.clone()));
+    // After a step that was dropped, the objects may be of that step's bundle, and must not go back.
+    let is_first_step = record.pending.is_some() && record.unpruned_versions.is_empty();
+    let (Some(installed), true) = (record.installed.clone(), is_first_step && !drifted.is_empty()) else {
+        return Ok(());
+    };
+    let (mut desired, _room) = render(subject, &installed, record, memory, Occasion::Repair).await?;
+    certificates::keep_current(subject, &mut desired).await?;
+    let is_stepped = |key: &ObjectKey, digest: &str| {
+        let live = subject.context.watches.own(key, subject.name).map(|watched| watched.seen.manifest);
+        live.is_some_and(|live| !live.is_empty() && live != digest)
+    };
+    let except = desired.manifests.iter().filter(|it| !drifted.contains(&it.key) || is_stepped(&it.key, &it.digest));
+    let except = except.map(|manifest| manifest.key.clone()).collect();
+    apply(subject, &desired, Part::Installed(&installed, &except), record, &mut memory.upkeep).await?.result().map(drop)
+}
+
+async fn render(
+    subject: &Subject<'_>,
+    release: &Release,
+    record: &mut RecordHandle,
+    memory: &mut Memory,
+    occasion: Occasion,
+) -> Result<(Desired, Room), Problem> {
+    let files = subject.stored_files(release, record, &mut memory.fetcher).await?;
+    let (rendered, room) = subject.render(files, RenderInput::of(release, subject.spec), occasion).await?;
+    Ok((plan::desired(rendered.rendering, release, subject.name, &subject.spec.namespace), room))
+}
+
+enum Part<'a> {
+    Running(&'a Release),
+    /// While a step is pending: the installed release, but for these objects.
+    Installed(&'a Release, &'a BTreeSet<ObjectKey>),
+}
+
+/// Pursues the change set for one of the record's releases, and tells of what it has put right.
+async fn apply(
+    subject: &Subject<'_>,
+    desired: &Desired,
+    part: Part<'_>,
+    record: &mut RecordHandle,
+    upkeep: &mut Upkeep,
+) -> Result<Outcome, Problem> {
+    let (release, is_stepping, except) = match part {
+        Part::Running(release) => (release, record.pending.is_some(), &BTreeSet::new()),
+        Part::Installed(release, except) => (release, false, except),
+    };
+    let holders =
+        &subject.context.fleet().holders(subject.name, desired.manifests.iter().map(|manifest| &manifest.key));
+    let safety = &subject.spec.crd_safety();
+    let goal = Goal::Apply(Apply { desired, is_stepping, held_crds: &release.held_crds, holders, safety, except });
+    upkeep.history.contested = upkeep.flaps.waiting(Instant::now());
+    loop {
+        let is_one_way = record.pending.as_ref().is_none_or(|step| step.one_way);
+        let is_overdue = upkeep.applying.is_overdue();
+        let pursuit =
+            Pursuit { inventory: record.inventory_mut(), history: &mut upkeep.history, is_overdue, is_one_way };
+        let outcome = pursue::pursue(&subject.applier, &goal, pursuit).await;
+        tell(subject, &outcome.written, upkeep);
+        if !outcome.needs_one_way {
+            return Ok(outcome);
+        }
+        let mut noted = record.clone();
+        noted.pending.iter_mut().for_each(|step| step.one_way = true);
+        record.save(noted).await?;
+    }
+}
+
+fn tell(subject: &Subject, written: &[Change], upkeep: &mut Upkeep) {
+    let mut corrected = Vec::new();
+    for Change { key, effect, .. } in written {
+        let Effect::InPlace { mended: Some(mended), .. } = effect else { continue };
+        let differences = match mended {
+            Mended::Rendering => {
+                corrected.push(key);
+                continue;
+            }
+            Mended::Deletion => None,
+            Mended::Edit(differences) => Some(differences.clone()),
+        };
+        upkeep.flaps.repaired(key, differences.is_none(), Instant::now());
+        // With no difference, the write only took back fields whose values were right.
+        if differences.as_ref().is_none_or(|differences| !differences.is_empty()) {
+            let repair = Repair { key: key.clone(), differences: differences.unwrap_or_default() };
+            subject.context.shared.metrics.repaired(subject.name, &repair);
+            subject.tell(Notice::warning("Repaired", repair.message()));
+        }
+    }
+    if !corrected.is_empty() {
+        let objects = text::list(corrected, ", ", 10);
+        subject.tell(Notice::normal("Corrected", format!("applied as this release of ratline renders it: {objects}")));
+    }
+    let taken: BTreeSet<&ObjectKey> = written.iter().filter(|it| it.action == Action::Take).map(|it| &it.key).collect();
+    if !taken.is_empty() && subject.spec.take_over().is_some() {
+        subject.tell(Notice::normal("TakenOver", format!("took over {}", text::list(taken, ", ", 10))));
+    }
 }
 
 /// A record that was rebuilt, or written by a ratline that rendered otherwise, may not list the same objects.
@@ -181,7 +212,8 @@ async fn widen_inventory(subject: &Subject<'_>, record: &mut RecordHandle, desir
     if wanted == objects.iter().collect() {
         return Ok(());
     }
-    let shared = objects.iter().filter(|key| subject.context.watches.is_shared(key));
+    let shared =
+        objects.iter().filter(|key| subject.context.watches.anyones(key).is_some_and(|watched| watched.seen.is_shared));
     let holders = subject.context.fleet().holders(subject.name, shared);
     subject.claim(&objects, &holders)?;
     let mut widened = record.clone();

@@ -3,7 +3,7 @@
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
 use super::subject::Subject;
-use crate::cluster::apply;
+use crate::cluster::observe;
 use crate::decide::api::conditions::Type;
 use crate::decide::base::text;
 use crate::decide::check::Topic;
@@ -28,7 +28,7 @@ pub async fn check_requirements(subject: &Subject<'_>, record: &Record, maintain
         return;
     }
     maintained.wake.topics.extend(Topic::of_requirements(&needs));
-    let Ok(apis) = apply::provided_apis(subject.applier.reader(), &needs).await else {
+    let Ok(apis) = observe::provided_apis(subject.applier.reader(), &needs).await else {
         return maintained.wake.within(super::maintain::WAIT_INTERVAL);
     };
     let facts = ClusterFacts { apis, ..subject.neighbours(&needs).facts() };

@@ -6,6 +6,7 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 
 use crate::cluster::Cluster;
+use crate::cluster::write::Own;
 use crate::decide::api;
 use crate::decide::api::marks::MANAGER;
 use crate::decide::base::text;
@@ -34,7 +35,7 @@ pub fn publish(cluster: &Cluster, extension: &ObjectMeta, Notice { is_warning, r
         "count": 1,
     });
     let cluster = cluster.clone();
-    tokio::spawn(
-        async move { cluster.create::<IgnoredAny>(&event).await.inspect_err(|error| tracing::debug!("{error}")) },
-    );
+    tokio::spawn(async move {
+        Own::Event.on(&cluster).create::<IgnoredAny>(&event).await.inspect_err(|error| tracing::debug!("{error}"))
+    });
 }

@@ -1,19 +1,17 @@
 //! What an extension's task remembers between reconciles. All of it can be lost: it only saves requests and paces retries.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use k8s_openapi::jiff::Timestamp;
 
 use super::fetch::Fetcher;
+use super::flaps::Flaps;
 use super::render::Room;
-use crate::cluster::apply::Flaps;
 use crate::cluster::records::RecordHandle;
 use crate::controller::backoff::Backoff;
 use crate::decide::base::object::ObjectKey;
 use crate::decide::bundle::desired::Desired;
-
-/// How long a failure to list or rewrite custom objects is retried before their CRD is kept as it is.
-const DATA_PATIENCE: Duration = Duration::from_secs(5);
+use crate::decide::change::History;
 
 #[derive(Default)]
 pub struct Memory {
@@ -37,14 +35,19 @@ pub struct Upkeep {
     /// This task has begun an apply, and so knows better than a stored receipt.
     pub has_tried: bool,
     pub flaps: Flaps,
+    pub history: History,
     /// The Deployments that it does not declare with zero replicas.
     pub needs_pods: Vec<ObjectKey>,
     /// The group and kind of each of its CRDs, once it has been rendered.
     pub kinds: Option<Vec<(String, String)>>,
     /// The objects of a step that has just begun, so that they are not rendered twice.
     pub desired: Option<(Desired, Room)>,
+    /// Of an apply that fails or waits.
+    pub applying: Backoff,
     /// Of pruning or uninstalling.
     pub removal: Backoff,
+    /// What pruning waits for.
+    pub pruning: Option<String>,
 }
 
 /// The running release was applied in full. While this holds, a reconcile neither renders it nor sends a request.
@@ -61,10 +64,6 @@ pub struct Converged {
     pub at: Instant,
     /// `spec.serviceAccount`, which webhooks exempt.
     pub account: Option<String>,
-}
-
-impl Upkeep {
-    pub fn has_waited_for_data(&self) -> bool {
-        self.removal.lasts() > DATA_PATIENCE
-    }
+    /// The Deployments that must roll out before the step moves a storage version.
+    pub storage_awaits: Vec<ObjectKey>,
 }

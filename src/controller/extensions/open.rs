@@ -4,7 +4,7 @@ use super::attachment::Attachment;
 use super::memory::Memory;
 use super::subject::Subject;
 use super::take_over;
-use crate::cluster::apply;
+use crate::cluster::observe;
 use crate::cluster::records::RecordHandle;
 use crate::decide::base::object::{DEPLOYMENT, ObjectKey};
 use crate::decide::check::Problem;
@@ -26,7 +26,7 @@ pub async fn open(
         None => {
             // A step may have ended or begun without this task learning of it.
             (memory.upkeep.converged, memory.upkeep.desired) = (None, None);
-            memory.upkeep.flaps.end_step();
+            memory.upkeep.history = Default::default();
             read(subject).await?
         }
     };
@@ -48,7 +48,7 @@ async fn read(subject: &Subject<'_>) -> Result<RecordHandle, Problem> {
             return Ok(handle);
         }
         Recovery::InstallOver(mut record) => {
-            let mut objects = apply::labelled(&subject.applier).await?;
+            let mut objects = observe::labelled(&subject.applier).await?;
             objects.extend(record.inventory.keys().cloned());
             record.inventory.aim_at(objects);
             return Ok(handle(record));
@@ -66,9 +66,9 @@ async fn read(subject: &Subject<'_>) -> Result<RecordHandle, Problem> {
 pub async fn evidence<'a>(subject: &Subject<'a>, stored: Option<&Record>) -> Result<Evidence<'a>, Problem> {
     let (context, namespace) = (subject.context, &subject.spec.namespace);
     let mut deployments = Vec::new();
-    for (name, seen) in context.watches.deployments(namespace, subject.name).await? {
+    for (name, watched) in context.watches.deployments(namespace, subject.name).await? {
         let key = ObjectKey::new("apps", DEPLOYMENT, namespace, &name);
-        let version = seen.workload.and_then(|workload| workload.bundle.clone());
+        let version = watched.workload.and_then(|workload| workload.bundle.clone());
         let is_expected = stored.is_some_and(|record| version.as_ref().is_none_or(|it| !record.is_behind(it)));
         // The watch may lag behind an uninstall that has just ended.
         if is_expected || subject.applier.own_metadata(&key).await?.is_some() {

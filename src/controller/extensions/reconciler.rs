@@ -13,6 +13,7 @@ use super::reconcile::reconcile;
 use super::render::Occupant;
 use super::subject::Subject;
 use crate::cluster;
+use crate::cluster::write::Own;
 use crate::controller::dispatcher::{Reconciled, Reconciler};
 use crate::controller::inbox::Inbox;
 use crate::controller::metrics::ExtensionGauges;
@@ -115,7 +116,8 @@ impl Extensions {
         let metadata = json!({"name": extension.metadata.name, "resourceVersion": extension.metadata.resource_version});
         let object =
             json!({"apiVersion": api::VERSION, "kind": "ClusterExtension", "metadata": metadata, "status": status});
-        let written: cluster::Metadata = self.0.shared.cluster.terse().replace_status(&object).await?;
+        let written: cluster::Metadata =
+            Own::Extension.on(&self.0.shared.cluster.terse()).replace_status(&object).await?;
         // Ours and not the reply's, from which CRDs of an older release prune the fields that they do not know.
         (extension.metadata.resource_version, extension.status) = (written.metadata.resource_version, Some(status));
         Ok(())

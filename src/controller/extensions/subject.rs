@@ -6,14 +6,14 @@ use super::context::Context;
 use super::events;
 use super::fetch::{Fetched, Fetcher};
 use super::render::{Occasion, Occupant, Room};
-use crate::cluster::Cluster;
-use crate::cluster::apply::Applier;
 use crate::cluster::records::{self, RecordHandle};
+use crate::cluster::{Applier, Cluster};
 use crate::controller::inbox::Inbox;
 use crate::decide::api::{ClusterExtension, ClusterExtensionSpec, InstallStatus};
 use crate::decide::base::object::ObjectKey;
 use crate::decide::base::version::Version;
 use crate::decide::bundle::{self, Installer};
+use crate::decide::change::{Action, Change};
 use crate::decide::check::Problem;
 use crate::decide::check::requirements::Requirement;
 use crate::decide::fleet;
@@ -43,7 +43,7 @@ impl<'a> Subject<'a> {
         occupant: &'a Occupant,
     ) -> Self {
         let (name, spec) = (extension.metadata.name.as_deref().unwrap_or_default(), &extension.spec);
-        let applier = Applier::new(lane, &context.watches, name, spec).among(&context.store);
+        let applier = Applier::of_controller(lane, &context.watches, &context.store, name, spec);
         Self { context, inbox, extension, name, spec, applier, occupant }
     }
 
@@ -63,6 +63,13 @@ impl<'a> Subject<'a> {
 
     pub fn tell(&self, notice: Notice) {
         events::publish(&self.context.shared.cluster, &self.extension.metadata, notice);
+    }
+
+    /// Tells of each object that a removal has left in place.
+    pub fn tell_of_kept(&self, written: &[Change]) {
+        for Change { key, reason, .. } in written.iter().filter(|change| change.action == Action::Release) {
+            self.tell(Notice::normal("Kept", format!("{key} is kept: {reason}")));
+        }
     }
 
     /// The other extensions. If neither their requirements nor its `own` make them matter, none is given, so that a

@@ -11,31 +11,29 @@ use super::attachment::Attachment;
 use super::fetch::{Fetched, Fetcher};
 use super::render::Occasion;
 use super::subject::Subject;
-use crate::cluster::apply;
+use crate::cluster::pursue;
 use crate::cluster::records::RecordHandle;
-use crate::cluster::takeover::{self, OlmBundle, Predecessor, v0, v1};
+use crate::cluster::takeover::{self, v0, v1};
 use crate::controller::Shared;
 use crate::decide::api::marks;
 use crate::decide::base::object::ObjectKey;
-use crate::decide::bundle::desired::{Desired, Manifest};
+use crate::decide::bundle::desired::Desired;
+use crate::decide::change::{self, ChangeSet, Goal};
 use crate::decide::check::{Problem, ProblemKind};
-use crate::decide::fleet::ownership::{self, Owner};
+use crate::decide::fleet::ownership;
+use crate::decide::fleet::sharing::Holders;
 use crate::decide::plan::notice::Notice;
 use crate::decide::plan::recovery::{self, Found};
 use crate::decide::plan::{self, NoSources, RenderInput, Sources};
 use crate::decide::record::{Origin, Record, Release, Step, StepKind};
+use crate::decide::takeover::olm_release::OlmBundle;
+use crate::decide::takeover::predecessor::Predecessor;
 
 /// A bundle as OLM ran it.
 struct Inherited {
     release: Release,
     files: Arc<Fetched>,
     desired: Desired,
-}
-
-impl From<takeover::Error> for Problem {
-    fn from(error: takeover::Error) -> Self {
-        Self::fault(error)
-    }
 }
 
 fn has_olms_finalizers(attachment: &Attachment) -> bool {
@@ -94,10 +92,12 @@ pub async fn finish(
     // Finalizers beside a finished record mean that OLM v1 has run again, and may have taken the objects back.
     let again = has_olms_finalizers(attachment).then_some(Origin::OlmV1);
     let Some(origin) = record.taking_over.clone().or(again) else { return Ok(()) };
-    let cluster = &subject.context.shared.cluster;
-    let has_lost_account = attachment.is_deleting() && subject.applier.check_account().await.is_err();
-    let writer = if has_lost_account { cluster } else { subject.applier.writer() };
-    takeover::finish(cluster, writer, subject.name, record, &origin).await?;
+    let has_lost_account = attachment.is_deleting() && subject.applier.has_lost_account().await?;
+    let goal = Goal::LeaveOlm { namespace: &record.namespace, origin: &origin };
+    let outcome = pursue::reach(&subject.applier.with_rights(!has_lost_account), &goal, &record.inventory, false).await;
+    if let Some(waiting) = outcome.result()? {
+        return Err(Problem::fault(waiting));
+    }
     if record.taking_over.is_some() {
         record.save(Record { taking_over: None, ..record.clone() }).await?;
         let from = if origin == Origin::OlmV1 { "OLM v1" } else { "OLM v0" };
@@ -135,7 +135,8 @@ async fn inherit(
     if let Some(known) = &predecessor.installed {
         let mut inherited = read_bundle(subject, fetcher, known, predecessor, &sources).await?;
         if predecessor.pending.is_none() {
-            check(subject, predecessor, &record, &inherited).await?;
+            let installed = Some(inherited.release.clone());
+            check(subject, &Record { installed, ..record.clone() }, &inherited).await?;
             let Inherited { release, desired, .. } = &mut inherited;
             release.pod_annotations = predecessor.pod_annotations(desired, release.config.as_ref());
             record.inventory.aim_at(desired.keys());
@@ -145,11 +146,8 @@ async fn inherit(
     }
     if let Some(known) = &predecessor.pending {
         let inherited = read_bundle(subject, fetcher, known, predecessor, &sources).await?;
-        check(subject, predecessor, &record, &inherited).await?;
+        let one_way = check(subject, &record, &inherited).await?.is_one_way;
         let Inherited { release, files, desired } = inherited;
-        let crds: Vec<&Manifest> = desired.manifests.iter().filter(|manifest| manifest.is_crd()).collect();
-        let one_way =
-            apply::check_crds(&subject.applier, &crds, &spec.crd_safety(), &release.version, false).await?.one_way;
         let kind = if record.installed.is_some() { StepKind::Upgrade } else { StepKind::Install };
         // What was asked of OLM is not known, so the step stays only if the present spec does not rule it out.
         let step = Step { one_way, ..Step::new(kind, release, Timestamp::now(), String::new()) };
@@ -168,17 +166,26 @@ async fn inherit(
     Ok(record.migrated(spec))
 }
 
+/// The checks of any step, before OLM is made to let go of anything.
 async fn check(
     subject: &Subject<'_>,
-    predecessor: &Predecessor,
     record: &Record,
     Inherited { release, desired, .. }: &Inherited,
-) -> Result<(), Problem> {
-    let shared = &subject.context.shared;
-    plan::refuse_own_namespace(&subject.spec.namespace, &release.watch_namespace, &shared.namespace)?;
-    let owner = Owner { extension: subject.name, package: subject.spec.package() };
-    predecessor.check_ownership(&shared.cluster, owner, &desired.keys()).await?;
-    Ok(apply::check_rights(&subject.applier, desired, Some(&record.inventory)).await?)
+) -> Result<ChangeSet, Problem> {
+    plan::refuse_own_namespace(&subject.spec.namespace, &release.watch_namespace, &subject.context.shared.namespace)?;
+    let secret = &subject.secret();
+    let step = change::Step {
+        desired,
+        release,
+        spec: subject.spec,
+        record,
+        holders: &Holders::new(),
+        is_return: false,
+        is_later: false,
+        coming_namespaces: &[],
+        secret,
+    };
+    pursue::look(&subject.applier, &Goal::Step(step), &record.inventory, false).await
 }
 
 async fn read_bundle(
@@ -205,7 +212,7 @@ async fn read_bundle(
         Some(watched) => recovery::config_for_scope(spec, watched),
         None => spec.inline_config().cloned(),
     };
-    let input = RenderInput { kept_scope: predecessor.watch.clone(), ..RenderInput::of(&release, &spec.namespace) };
+    let input = RenderInput { kept_scope: predecessor.watch.clone(), ..RenderInput::of(&release, spec) };
     let (rendered, _) = subject
         .render(files.clone(), input, Occasion::NewStep)
         .await

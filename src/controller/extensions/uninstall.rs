@@ -7,12 +7,11 @@ use super::maintain::WAIT_INTERVAL;
 use super::memory::Memory;
 use super::subject::Subject;
 use super::{dependencies, open, take_over};
-use crate::cluster::apply::{self, Applier, Removal, Removed, custom_objects};
 use crate::cluster::takeover;
+use crate::cluster::uninstall::Uninstall;
 use crate::decide::api::{UninstallPolicy, WayOut, marks};
-use crate::decide::base::object::{CRD, ObjectKey};
-use crate::decide::base::text;
-use crate::decide::bundle::Phase;
+use crate::decide::base::object::ObjectKey;
+use crate::decide::change::Action;
 use crate::decide::check::Problem;
 use crate::decide::plan::notice::Notice;
 use crate::decide::plan::recovery::{self, Untouchable};
@@ -57,7 +56,7 @@ async fn finalize(
     if take_over::is_due(subject, attachment) {
         take_over::take_over(subject, attachment, &mut memory.fetcher).await?;
     }
-    let waiting = clear_away(subject, attachment, memory.upkeep.has_waited_for_data()).await?;
+    let waiting = clear_away(subject, attachment, memory.upkeep.removal.is_overdue()).await?;
     if waiting.is_none() {
         attachment.detach(is_ours).await?;
         tracing::info!("uninstalled");
@@ -68,7 +67,7 @@ async fn finalize(
 async fn clear_away(
     subject: &Subject<'_>,
     attachment: &Attachment<'_>,
-    give_up: bool,
+    is_overdue: bool,
 ) -> Result<Option<Waiting>, Problem> {
     let context = subject.context;
     // Removing ratline removes no operator. The record stays too, so that putting ratline back resumes from it.
@@ -91,88 +90,31 @@ async fn clear_away(
     {
         return Ok(Some(Waiting { what, way_out: None }));
     }
-    if policy != UninstallPolicy::Orphan
-        && let Some(waiting) = remove_objects(subject, record.as_ref(), policy, give_up).await?
-    {
-        return Ok(Some(waiting));
+    if cascade == Cascade::Unknown && record.is_some() {
+        let why = "its anchor ConfigMap is gone, so this may be --cascade=orphan; the operator and its data are kept";
+        subject.tell(Notice::warning("Kept", why.to_owned()));
     }
-    if let Some(record) = record.as_ref().filter(|_| policy == UninstallPolicy::Orphan) {
-        if cascade == Cascade::Unknown {
-            let why =
-                "its anchor ConfigMap is gone, so this may be --cascade=orphan; the operator and its data are kept";
-            subject.tell(Notice::warning("Kept", why.to_owned()));
-        }
-        apply::orphan(&subject.applier, record.inventory.keys()).await?;
+    let waiting = remove_objects(subject, record.as_ref(), policy, is_overdue).await?;
+    if waiting.is_none() {
+        context.store.remove(subject.name).await?;
     }
-    context.store.remove(subject.name).await?;
-    Ok(None)
+    Ok(waiting)
 }
 
 async fn remove_objects(
     subject: &Subject<'_>,
     record: Option<&Record>,
     policy: UninstallPolicy,
-    give_up: bool,
+    is_overdue: bool,
 ) -> Result<Option<Waiting>, Problem> {
-    // Without its account, the extension borrows the controller's rights: for recorded objects, and never for data.
-    let has_account = match subject.applier.check_account().await {
-        Err(apply::Error::NoAccount(_)) => false,
-        checked => checked.map(|()| true)?,
+    let is_current = match record {
+        Some(record) => open::evidence(subject, Some(record)).await?.newer_than(record).is_none(),
+        None => false,
     };
-    let applier = if has_account { &subject.applier } else { &subject.applier.as_controller() };
-    let mut objects: Vec<ObjectKey> = record.iter().flat_map(|record| record.inventory.keys()).cloned().collect();
-    let evidence = open::evidence(subject, record).await?;
-    let is_complete = !objects.is_empty() && record.is_some_and(|record| evidence.newer_than(record).is_none());
-    if !is_complete && has_account {
-        objects.extend(apply::labelled(applier).await?);
-        objects.sort();
-        objects.dedup();
-    }
-
-    let keep_data = !(policy == UninstallPolicy::DeleteAll && has_account);
-    let removal = Removal { keep_data, may_rewrite: has_account, give_up };
-    let watched = record.and_then(Record::running).map(|release| release.watch_namespace.as_str());
-    let blocking = if keep_data { Vec::new() } else { delete_data(applier, &objects, watched, removal).await? };
-    if !blocking.is_empty() {
-        let what = format!(
-            "the operator runs on until these are deleted: {}. To keep them instead, set spec.uninstall.policy to KeepData",
-            text::list(blocking, ", ", 10)
-        );
-        return Ok(Some(Waiting {
-            what,
-            way_out: Some(WayOut::new("keep them", json!({"uninstall": {"policy": "KeepData"}}))),
-        }));
-    }
-    let mut removed = Removed::default();
-    let outcome = if keep_data {
-        let recorded = record.and_then(Record::running).filter(|_| is_complete).map(|release| release.version.clone());
-        let last_ran = recorded.or_else(|| subject.reported()?.bundle.version.parse().ok());
-        apply::remove_but_data(applier, objects, last_ran.as_ref(), removal, &mut removed).await
-    } else {
-        apply::remove(applier, objects, removal, &mut removed).await
-    };
-    removed.notes.into_iter().for_each(|note| subject.tell(Notice::normal("Kept", note)));
-    outcome?;
-    let what = format!("waiting for the finalizers of {}", text::list(&removed.waiting, ", ", 10));
-    Ok((!removed.waiting.is_empty()).then_some(Waiting { what, way_out: None }))
-}
-
-/// Deletes the custom objects, and describes those that finalizers still hold.
-async fn delete_data(
-    applier: &Applier<'_>,
-    objects: &[ObjectKey],
-    watched: Option<&str>,
-    removal: Removal,
-) -> Result<Vec<String>, Problem> {
-    let mut blocking: Vec<String> = Vec::new();
-    for crd in objects.iter().filter(|key| key.kind == CRD) {
-        let left = custom_objects::delete_objects(applier, crd, watched).await;
-        // A webhook that refuses is obeyed. One that does not answer would hold the uninstall for ever.
-        if removal.give_up && left.as_ref().is_err_and(|error| error.to_string().contains("failed calling webhook")) {
-            let webhooks = objects.iter().filter(|key| Phase::of(&key.kind) == Phase::Webhooks);
-            apply::remove(applier, webhooks.cloned().collect(), removal, &mut Removed::default()).await?;
-        }
-        blocking.extend(left?);
-    }
-    Ok(blocking)
+    let uninstall = Uninstall::prepare(&subject.applier, record, is_current, policy, subject.reported()).await?;
+    let outcome = uninstall.run(is_overdue).await;
+    subject.tell_of_kept(&outcome.written);
+    let awaits_data = outcome.settled.iter().any(|change| change.action == Action::Empty);
+    let way_out = awaits_data.then(|| WayOut::new("keep them", json!({"uninstall": {"policy": "KeepData"}})));
+    Ok(outcome.result()?.map(|what| Waiting { what, way_out }))
 }

@@ -51,7 +51,7 @@ pub mod marks {
     pub const KEPT_FOR: &str = "ratline/kept-for";
     /// Annotation on a CRD that an uninstall has kept: the version that last ran on its data.
     pub const KEPT_VERSION: &str = "ratline/kept-version";
-    /// Annotation on a Deployment that a step has dropped and scaled to zero: the replicas that it had.
+    /// Annotation on a Deployment that ratline has scaled to zero: the replicas that it had.
     pub const STOPPED: &str = "ratline/stopped";
     /// Annotation on an extension: the OLM v0 Subscription, in its namespace, that it has yet to take over.
     pub const ADOPT: &str = "ratline/adopt";
@@ -59,6 +59,10 @@ pub mod marks {
     pub const ADOPT_HELM: &str = "ratline/adopt-helm";
     /// Annotation on an object that is or was shared. On a CRD, it is the version of the bundle whose schema it has.
     pub const SHARED: &str = "ratline/shared";
+    /// Annotation on a Secret: by key, a digest of the value that the bundle or a patch last declared.
+    pub const DECLARED: &str = "ratline/declared";
+    /// Annotation on a Secret: the keys that the spec's patches set, joined with commas.
+    pub const PATCHED_KEYS: &str = "ratline/patched-keys";
     /// Finalizer on an extension.
     pub const UNINSTALL: &str = "ratline/uninstall";
     /// The field manager of every write.

@@ -15,6 +15,27 @@ const MOUNTS: [(&str, &str, &str); 2] = [
     ("apiservice-cert", "/apiserver.local.config/certificates", "apiserver"),
 ];
 
+const CA: &str = "ca.crt";
+const VOLUMES: &str = "/spec/template/spec/volumes";
+
+/// Whether a Deployment mounts the CA of its certificate.
+pub fn mounts_ca(deployment: &Value) -> bool {
+    let ours = object::items(deployment, VOLUMES).iter().filter(|volume| is_certificate(volume));
+    ours.flat_map(|volume| object::items(volume, "/secret/items")).any(|file| file["key"] == CA)
+}
+
+pub fn unmount_ca(deployment: &mut Value) {
+    for volume in tidy::items_mut(deployment, VOLUMES).iter_mut().filter(|volume| is_certificate(volume)) {
+        if let Some(Value::Array(files)) = volume.pointer_mut("/secret/items") {
+            files.retain(|file| file["key"] != CA);
+        }
+    }
+}
+
+fn is_certificate(volume: &Value) -> bool {
+    MOUNTS.iter().any(|(name, ..)| volume["name"] == *name)
+}
+
 pub(super) fn render(
     spec: &Deployment,
     csv_annotations: &Map<String, Value>,
@@ -59,6 +80,9 @@ fn mount_certificate(pod: &mut Value, secret: &str) {
         .map(str::to_owned)
         .collect();
     let is_replaced = |item: &Value| replaced.contains(object::text(item, "/name"));
+    // cert-manager's Secret has the CA too, and some operators read it.
+    let had_secret =
+        object::items(pod, "/volumes").iter().any(|volume| is_replaced(volume) && volume["secret"].is_object());
     let swap = |parent: &mut Value, field: &str, ours: [Value; 2]| {
         edit(parent, field, |items| {
             items.retain(|item| !is_replaced(item));
@@ -66,7 +90,9 @@ fn mount_certificate(pod: &mut Value, secret: &str) {
         });
     };
     let volumes = MOUNTS.map(|(name, _, stem)| {
-        let files = ["crt", "key"].map(|end| json!({"key": format!("tls.{end}"), "path": format!("{stem}.{end}")}));
+        let mut files =
+            Vec::from(["crt", "key"].map(|end| json!({"key": format!("tls.{end}"), "path": format!("{stem}.{end}")})));
+        files.extend(had_secret.then(|| json!({"key": CA, "path": CA})));
         json!({"name": name, "secret": {"secretName": secret, "items": files}})
     });
     swap(pod, "volumes", volumes);

@@ -6,8 +6,9 @@ use crate::decide::api::marks;
 use crate::decide::base::object::{self, CRD, DEPLOYMENT, ObjectKey};
 use crate::decide::base::version::Version;
 use crate::decide::bundle::customize::ignore;
-use crate::decide::bundle::{Packed, Phase, Rendering, WebhookService};
+use crate::decide::bundle::{self, Packed, Phase, Rendering, WebhookService};
 
+#[derive(Clone)]
 pub struct Manifest {
     pub key: ObjectKey,
     /// A CRD's schemas may be missing here. [`Self::whole`] and [`Self::json`] have them.
@@ -90,8 +91,14 @@ fn json(object: &Value, packed: Option<&Packed>) -> String {
     packed.map_or_else(|| object.to_string(), |packed| packed.json(object))
 }
 
-/// The values of ignored fields do not count.
+/// The values of ignored fields do not count. Nor does the mount of `ca.crt`, which a Deployment that an earlier
+/// release of ratline has applied gets only with its next change.
 fn digest(object: &Value, packed: Option<&Packed>) -> String {
+    if bundle::mounts_ca(object) {
+        let mut without = object.clone();
+        bundle::unmount_ca(&mut without);
+        return digest(&without, packed);
+    }
     let counted = if ignore::has_paths(object) { &ignore::blanked(object) } else { object };
     object::digest(json(counted, packed))
 }
@@ -116,6 +123,10 @@ impl Desired {
             namespace: namespace.to_owned(),
             version: version.clone(),
         }
+    }
+
+    pub fn get(&self, key: &ObjectKey) -> Option<&Manifest> {
+        self.manifests.iter().find(|manifest| manifest.key == *key)
     }
 
     pub fn objects(&self) -> Vec<Value> {

@@ -90,5 +90,8 @@ fn exempt_pods<'a>(
 
 /// The webhook is called only where all its conditions hold.
 fn require(webhook: &mut Value, name: &str, expression: &str) {
-    tidy::edit(webhook, "matchConditions", |all| all.push(json!({"name": name, "expression": expression})));
+    tidy::edit(webhook, "matchConditions", |all| {
+        all.retain(|condition| condition["name"] != name);
+        all.push(json!({"name": name, "expression": expression}));
+    });
 }

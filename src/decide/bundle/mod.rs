@@ -44,6 +44,7 @@ use crate::decide::base::version::Version;
 use crate::decide::fbc::{Gvk, Property};
 pub use config::{Config, ConfigError};
 use csv::Csv;
+pub use deployment::{mounts_ca, unmount_ca};
 pub use exemptions::{Installer, exempt_installer, guards_other_kinds};
 use fault::Defect;
 pub use fault::Faults;
@@ -232,7 +233,10 @@ impl Bundle {
         if config.operator_condition {
             operator_condition::announce(objects.values_mut(), &csv.name);
         }
+        // A patch may build on the exemptions, and may undo them or call for more. So they are made before and after.
+        webhooks::exempt_servers(&webhook_services, namespace, &mut objects);
         patching::apply(config, csv, &webhook_services, &mut objects, &mut packed)?;
+        webhooks::exempt_servers(&webhook_services, namespace, &mut objects);
         if objects.values().map(rbac::count_rights).fold(0, usize::saturating_add) > rbac::MAX_RIGHTS {
             faults.add("manifests/", Defect::TooManyRights(rbac::MAX_RIGHTS));
         }

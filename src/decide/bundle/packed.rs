@@ -3,6 +3,8 @@
 //! Their schemas are most of a real bundle, and as text they take about a tenth of the memory that a tree does. Few
 //! things look into a schema, so a CRD is packed as soon as it is read, and most are sent without being unpacked.
 
+use std::sync::Arc;
+
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
@@ -15,7 +17,7 @@ const MAX_DEPTH: usize = 126;
 
 /// The whole `spec.versions` of a CRD that lists them without their schemas meanwhile.
 #[derive(Clone, Debug)]
-pub struct Packed(Box<RawValue>);
+pub struct Packed(Arc<RawValue>);
 
 impl Packed {
     /// Takes the schemas out of `object`, if it is a CRD whose text gives them back exactly. One with ignored fields
@@ -28,7 +30,7 @@ impl Packed {
         }
         let text = to_raw_value(versions).ok()?;
         versions.iter_mut().for_each(|version| object::remove(version, "", "schema"));
-        Some(Self(text))
+        Some(Self(text.into()))
     }
 
     pub fn put_back(&self, crd: &mut Value) {

@@ -10,6 +10,7 @@ use super::fault::{Defect, Faults};
 use super::packed::Packed;
 use super::webhooks::WebhookService;
 use super::{tidy, webhook_definition};
+use crate::decide::api::marks;
 use crate::decide::base::object::{self, CRD, DEPLOYMENT, ObjectKey};
 use crate::decide::bundle::customize::{Refusal, ignore};
 
@@ -29,10 +30,16 @@ pub(super) fn apply(
     }
     let refuse =
         |Refusal { index, cause }| Faults::one(&csv.file, Defect::Patch { index, bundle: csv.name.clone(), cause });
+    let secrets = objects.iter().filter(|(key, _)| key.kind == "Secret");
+    let unpatched: BTreeMap<ObjectKey, Value> =
+        secrets.map(|(key, secret)| (key.clone(), secret["data"].clone())).collect();
     for (key, index) in config.patches.apply(objects).map_err(refuse)? {
         let cause = match objects.get_mut(&key) {
             Some(object) => {
                 tidy::patched(object, &key.kind);
+                if let Some(data) = unpatched.get(&key) {
+                    note_patched_keys(object, data);
+                }
                 unfit(object, &key.kind)
             }
             None => needed(&key, csv, services).map(|why| format!("it cannot be deleted, as {why}")),
@@ -46,6 +53,15 @@ pub(super) fn apply(
         packed.extend(Packed::take(object).map(|versions| (key.clone(), versions)));
     }
     Ok(())
+}
+
+/// A value that the spec sets wins over one that someone has filled in, so the Secret says which those are.
+fn note_patched_keys(secret: &mut Value, before: &Value) {
+    let changed = secret["data"].as_object().into_iter().flatten().filter(|(key, value)| before[key] != **value);
+    let keys = Vec::from_iter(changed.map(|(key, _)| key.as_str())).join(",");
+    if !keys.is_empty() {
+        object::set(secret, &["metadata", "annotations", marks::PATCHED_KEYS], keys);
+    }
 }
 
 /// Why a bundle that came with this object would be refused.

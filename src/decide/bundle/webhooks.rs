@@ -11,7 +11,7 @@ use super::manifests::Manifests;
 use super::placement::Placement;
 use super::webhook_definition::Type;
 use super::{names, tidy};
-use crate::decide::base::object::{self, ObjectKey};
+use crate::decide::base::object::{self, DEPLOYMENT, ObjectKey};
 
 /// Annotations that ask cert-manager or OpenShift to write an object's `caBundle`, which ratline writes itself.
 pub const CA_INJECTORS: [&str; 4] = [
@@ -27,6 +27,16 @@ pub struct WebhookService {
     pub service: String,
     pub secret: String,
     pub deployment: String,
+}
+
+impl WebhookService {
+    pub fn secret_in(&self, namespace: &str) -> ObjectKey {
+        ObjectKey::new("", "Secret", namespace, &self.secret)
+    }
+
+    pub fn deployment_in(&self, namespace: &str) -> ObjectKey {
+        ObjectKey::new("apps", DEPLOYMENT, namespace, &self.deployment)
+    }
 }
 
 pub(super) fn check(csv: &Csv, manifests: &Manifests, faults: &mut Faults) {
@@ -84,22 +94,17 @@ pub(super) fn render(
     let mut ports: BTreeMap<&str, BTreeMap<u16, Value>> = BTreeMap::new();
     for webhook in &csv.webhooks {
         ports.entry(&webhook.deployment_name).or_default().insert(webhook.port(), webhook.target_port());
-        let server = csv.deployments.iter().find(|deployment| deployment.name == webhook.deployment_name);
-        if let (Some(mut configuration), Some(server)) = (webhook.configuration(placement), server) {
-            for entry in tidy::items_mut(&mut configuration, "/webhooks") {
-                exempt_server(entry, placement.namespace, &server.name, pod_labels(server).unwrap_or(&Value::Null));
-            }
+        if let Some(configuration) = webhook.configuration(placement) {
             objects.insert(ObjectKey::of(&configuration), configuration);
         }
         for name in webhook.converted_crds() {
             if let Some(crd) = objects.get_mut(&ObjectKey::crd(name)) {
                 object::set(crd, &["spec", "conversion"], webhook.conversion(placement.namespace));
-                CA_INJECTORS.iter().for_each(|annotation| object::remove(crd, "/metadata/annotations", annotation));
             }
         }
     }
     let serving = csv.deployments.iter().filter_map(|spec| Some((spec, ports.remove(spec.name.as_str())?)));
-    serving
+    let services: Vec<WebhookService> = serving
         .map(|(deployment, ports)| {
             let service = names::service(&deployment.name);
             let secret = names::certificate(&service);
@@ -111,7 +116,37 @@ pub(super) fn render(
             route(object, deployment, ports);
             WebhookService { service, secret, deployment: deployment.name.clone() }
         })
-        .collect()
+        .collect();
+    bring_conversion_home(&services, placement.namespace, objects);
+    services
+}
+
+/// A CRD's manifest may send conversion to one of the bundle's Services, in the namespace that its publisher used.
+fn bring_conversion_home(served: &[WebhookService], namespace: &str, objects: &mut BTreeMap<ObjectKey, Value>) {
+    let own: BTreeSet<String> =
+        objects.keys().filter(|key| key.kind == "Service").map(|key| key.name.clone()).collect();
+    for crd in objects.values_mut() {
+        let Some(service) = crd.pointer_mut("/spec/conversion/webhook/clientConfig/service") else { continue };
+        let name = object::text(service, "/name").to_owned();
+        if own.contains(&name) {
+            object::set(service, &["namespace"], namespace);
+        }
+        if served.iter().any(|served| served.service == name) {
+            CA_INJECTORS.iter().for_each(|annotation| object::remove(crd, "/metadata/annotations", annotation));
+        }
+    }
+}
+
+/// Exempts from each admission webhook the pods that serve it.
+pub(super) fn exempt_servers(services: &[WebhookService], namespace: &str, objects: &mut BTreeMap<ObjectKey, Value>) {
+    for service in services {
+        let server = objects.get(&service.deployment_in(namespace));
+        let labels = server.and_then(|server| pod_labels(&server["spec"])).cloned().unwrap_or_default();
+        let webhooks = objects.values_mut().flat_map(|object| tidy::items_mut(object, "/webhooks"));
+        for webhook in webhooks.filter(|webhook| webhook["clientConfig"]["service"]["name"] == *service.service) {
+            exempt_server(webhook, namespace, &service.deployment, &labels);
+        }
+    }
 }
 
 /// Makes a Service lead to a Deployment's webhooks. If it came with the bundle, it keeps its other ports and its names.
@@ -130,13 +165,13 @@ fn route(service: &mut Value, deployment: &Deployment, mut targets: BTreeMap<u16
         object::set(port, &["name"], name);
     }
     object::set(service, &["spec", "ports"], ports);
-    if let Some(selector) = pod_labels(deployment) {
+    if let Some(selector) = pod_labels(&deployment.spec) {
         object::set(service, &["spec", "selector"], selector.clone());
     }
 }
 
 /// Labels that select a Deployment's pods. If its selector has only expressions, the pods' own labels meet those.
-fn pod_labels(deployment: &Deployment) -> Option<&Value> {
-    let labels = ["/selector/matchLabels", "/template/metadata/labels"].map(|labels| deployment.spec.pointer(labels));
+fn pod_labels(spec: &Value) -> Option<&Value> {
+    let labels = ["/selector/matchLabels", "/template/metadata/labels"].map(|labels| spec.pointer(labels));
     labels.into_iter().flatten().find(|labels| !tidy::is_blank(labels))
 }

@@ -147,8 +147,7 @@ fn names_others(requirements: &[Requirement]) -> bool {
 
 /// The refusal of a step whose object `holder` has claimed.
 pub fn held_by(key: &ObjectKey, holder: &str) -> Problem {
-    let collision = Collision { key: key.clone(), holder: Holder::Extension(holder.to_owned()) };
-    Problem::fault(ownership::explain(&[collision])).waiting_for([Topic::Extension(holder.to_owned())])
+    ownership::refusal(&[Collision { key: key.clone(), holder: Holder::Extension(holder.to_owned()) }])
 }
 
 #[cfg(test)]

@@ -2,10 +2,13 @@
 
 use std::fmt;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, ObjectMeta};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, ObjectMeta, OwnerReference};
+use serde_json::{Value, json};
 
 use crate::decide::api::marks;
 use crate::decide::base::object::{self, CRD, ObjectKey};
+use crate::decide::base::text;
+use crate::decide::check::{Problem, Topic};
 
 #[derive(Clone, Copy)]
 pub struct Owner<'a> {
@@ -76,13 +79,20 @@ impl fmt::Display for Collision {
     }
 }
 
-pub fn explain(collisions: &[Collision]) -> String {
+/// The refusal of a step that these objects are in the way of.
+pub fn refusal(collisions: &[Collision]) -> Problem {
     // Uninstalling a CRD's owner may delete the CRD too, so that is not advised either.
     let advice = match collisions.iter().any(|collision| collision.key.kind == CRD) {
         true => ". Keep the CRD: deleting it would delete all its objects",
         false => ": remove it, or uninstall its owner first",
     };
-    format!("{}. Nothing is taken over{advice}", crate::decide::base::text::list(collisions, "; ", 10))
+    let topics = collisions.iter().flat_map(|Collision { key, holder }| match holder {
+        Holder::Extension(name) => {
+            Vec::from_iter(Topic::of_crd(key).into_iter().chain([Topic::Extension(name.clone())]))
+        }
+        _ => Vec::from_iter(Topic::of_crd(key)),
+    });
+    Problem::stall(format!("{}. Nothing is taken over{advice}", text::list(collisions, "; ", 10))).waiting_for(topics)
 }
 
 pub fn label<'a>(metadata: &'a ObjectMeta, name: &str) -> Option<&'a str> {
@@ -114,6 +124,42 @@ pub fn applied_fields(metadata: &ObjectMeta) -> Option<&ManagedFieldsEntry> {
         .iter()
         .flatten()
         .find(|entry| entry.manager.as_deref() == Some(marks::MANAGER) && entry.operation.as_deref() == Some("Apply"))
+}
+
+/// The patch that takes `owners` out of an object's ownerReferences, if any is there.
+pub fn without_owners(owners: &[ObjectKey], object: &ObjectMeta) -> Option<Value> {
+    let names = |reference: &OwnerReference, owner: &ObjectKey| {
+        let group = reference.api_version.split_once('/').unwrap_or_default().0;
+        (group, &reference.kind, &reference.name) == (&owner.group, &owner.kind, &owner.name)
+            && (owner.namespace.is_empty() || object.namespace.as_ref() == Some(&owner.namespace))
+    };
+    let references = object.owner_references.as_ref()?;
+    let others: Vec<&OwnerReference> =
+        references.iter().filter(|reference| !owners.iter().any(|owner| names(reference, owner))).collect();
+    let patch = json!({"metadata": {"resourceVersion": object.resource_version, "ownerReferences": others}});
+    (others.len() < references.len()).then_some(patch)
+}
+
+/// Names a Helm release.
+#[derive(Clone, Debug)]
+pub struct Chart {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Chart {
+    /// Whether a live object is still this release's: it has Helm's marks for it, and no extension's.
+    pub fn holds(&self, live: &ObjectMeta) -> bool {
+        annotation(live, "meta.helm.sh/release-name") == Some(&self.name)
+            && annotation(live, "meta.helm.sh/release-namespace") == Some(&self.namespace)
+            && label(live, marks::OWNER_NAME).is_none()
+    }
+}
+
+impl fmt::Display for Chart {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
 }
 
 impl Owner<'_> {
@@ -155,8 +201,6 @@ fn holder(metadata: &ObjectMeta) -> Holder {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
-
     use super::*;
 
     fn judge(metadata: Value, recorded: bool) -> Ownership {

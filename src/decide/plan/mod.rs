@@ -11,7 +11,6 @@
 //! | How much of that do its dependents allow? | [`Hold`] |
 //! | What is to be done next? | [`Planner::next`], which asks the [`Gate`]s |
 //! | Which objects does a step write? | [`prepare`] and [`render`] |
-//! | Does this object need a write? | [`write::decide`] |
 //! | What does the status say, and which edits would help? | [`Report`] and [`status`] |
 //! | What will happen from here on? | [`preview`] |
 
@@ -38,7 +37,6 @@ mod status;
 mod tests;
 mod trial;
 mod ways_out;
-pub mod write;
 
 pub use draft::{Draft, Move};
 pub use gate::{Gate, GateKind};

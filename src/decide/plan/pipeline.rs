@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::Draft;
 use super::notice::Notice;
@@ -66,11 +66,11 @@ impl Prepared {
 }
 
 impl RenderInput {
-    /// For a release as it is recorded.
-    pub fn of(release: &Release, namespace: &str) -> Self {
+    /// For a release as it is recorded. Only `ignore` is the spec's present one, since others may rely on it already.
+    pub fn of(release: &Release, spec: &ClusterExtensionSpec) -> Self {
         Self {
-            namespace: namespace.to_owned(),
-            config: release.config.clone(),
+            namespace: spec.namespace.clone(),
+            config: with_present_ignore(release.config.clone(), spec),
             kept_scope: Some(release.watch_namespace.clone()),
             pod_annotations: release.pod_annotations.clone(),
             allowed_subjects: release.outsiders.iter().flat_map(|outsiders| outsiders.allowed.clone()).collect(),
@@ -80,10 +80,22 @@ impl RenderInput {
     }
 
     /// For a step that is about to begin.
-    pub fn of_step(draft: &Draft, namespace: &str) -> Self {
+    pub fn of_step(draft: &Draft, spec: &ClusterExtensionSpec) -> Self {
         let requires = draft.hop().map(|hop| hop.bundle.requires.clone()).unwrap_or_default();
-        Self { kept_scope: draft.kept_scope.clone(), requires, ..Self::of(&draft.step.release, namespace) }
+        Self { kept_scope: draft.kept_scope.clone(), requires, ..Self::of(&draft.step.release, spec) }
     }
+}
+
+/// If the spec's `ignore` is invalid, the recorded one stays, so that repair goes on.
+fn with_present_ignore(recorded: Option<Value>, spec: &ClusterExtensionSpec) -> Option<Value> {
+    let present = spec.inline_config().and_then(|config| config.get("ignore"));
+    let is_invalid = |ignore: &Value| Config::parse(Some(&json!({"ignore": ignore}))).is_err();
+    if present == recorded.as_ref().and_then(|config| config.get("ignore")) || present.is_some_and(is_invalid) {
+        return recorded;
+    }
+    let mut config = recorded.unwrap_or_default();
+    object::set(&mut config, &["ignore"], present.cloned().unwrap_or(json!([])));
+    Some(config)
 }
 
 pub fn render(files: &Files, input: &RenderInput, limits: &Limits) -> Result<Rendered, Problem> {
@@ -154,12 +166,12 @@ pub fn desired(rendering: Rendering, release: &Release, extension: &str, namespa
 }
 
 /// Gives a suffix to each generated name that another extension holds, or that had one in an earlier step.
-pub fn choose_names(draft: &mut Draft, rendered: &Rendered, record: &Record, is_held: impl Fn(&ObjectKey) -> bool) {
+pub fn choose_names(release: &mut Release, rendered: &Rendered, record: &Record, is_held: impl Fn(&ObjectKey) -> bool) {
     let needs_suffix = |key: &&ObjectKey| {
         record.releases().any(|release| release.suffixed.contains(key))
             || (record.inventory.get(key).is_none() && is_held(key))
     };
-    draft.step.release.suffixed = rendered.rendering.renamable.iter().filter(needs_suffix).cloned().collect();
+    release.suffixed = rendered.rendering.renamable.iter().filter(needs_suffix).cloned().collect();
 }
 
 /// Whether the image of a hop holds what its catalog entry says. A first install is only warned, as OLM v1 installs it.

@@ -101,9 +101,10 @@ impl<'a> Planner<'a> {
             .is_some_and(|(failed, hop)| failed.name == hop.bundle.name && !is_republished(&failed.image, facts))
     }
 
-    /// Whether a hop up from the pending upgrade is approved, so that `Continue` would pass through it.
-    pub fn may_continue(&self) -> bool {
-        let pending = self.situation.record.pending_upgrade();
+    /// Whether a hop up from the pending upgrade is approved, so that `Continue` would pass through it. A
+    /// bundle that has not been applied whole is never passed.
+    pub fn may_continue(&self, facts: &Facts) -> bool {
+        let pending = self.situation.record.pending_upgrade().filter(|_| !facts.is_partly_applied);
         pending.zip(self.route.next()).is_some_and(|(step, hop)| {
             self.route.turn == Turn::GoOn && version::compare(&hop.bundle.version, &step.release.version).is_gt()
         })
@@ -179,9 +180,9 @@ impl<'a> Planner<'a> {
         let is_reversible = matches!(step.kind, StepKind::Upgrade | StepKind::Reconfigure);
         let mut message = format!("{name} has failed: {cause}.");
         match spec.upgrade().on_failure {
-            OnFailure::Continue if self.may_continue() => return Action::Commit(StepOutcome::Continued),
+            OnFailure::Continue if self.may_continue(facts) => return Action::Commit(StepOutcome::Continued),
             OnFailure::Rollback if is_reversible && step.one_way => {
-                message += " It is not rolled back, because it adds conversion to a CRD or changes a storage version.";
+                message += " It is not rolled back, because it has changed a CRD's storage version.";
             }
             OnFailure::Rollback if is_reversible && facts.refused.back.is_none() => {
                 let cause = text::shorten(&private_values(spec, Some(record)).mask_quoted(cause), 2048);
@@ -195,7 +196,7 @@ impl<'a> Planner<'a> {
         if let Some(installed) = record.installed.as_ref().filter(|_| step.kind == StepKind::Upgrade && !step.one_way) {
             message += &format!(" To go back, set spec.source.catalog.version to {}.", installed.version);
         }
-        if let Some(fix) = self.route.next().filter(|_| self.may_continue()) {
+        if let Some(fix) = self.route.next().filter(|_| self.may_continue(facts)) {
             message += &format!(" To go on to {}, set spec.upgrade.onFailure to Continue.", fix.bundle.name);
         }
         Action::Stay(Standing::Failed(message))

@@ -3,13 +3,11 @@
 //! A lost record never reads as "nothing installed" while the status or labelled objects say otherwise, since that
 //! would jump to the newest version. Nor is an old one applied over a newer cluster, since that would be a downgrade.
 
-use serde_json::json;
-
-use crate::decide::api::{ClusterExtensionSpec, InstallStatus, UpgradeConstraintPolicy, WayOut};
+use crate::decide::api::{ClusterExtensionSpec, InstallStatus, UpgradeConstraintPolicy};
 use crate::decide::base::object::{self, ObjectKey};
 use crate::decide::base::version::{self, Version};
 use crate::decide::check::{Problem, ProblemKind};
-use crate::decide::record::{Outsiders, Receipt, Record, Release, Stored, Unreadable};
+use crate::decide::record::{self, Outsiders, Receipt, Record, Release, Stored, Unreadable};
 
 /// A record's Secret as it was read.
 #[derive(Clone, Debug)]
@@ -111,22 +109,6 @@ pub fn recover(found: Option<&Found>, evidence: &Evidence) -> Result<Recovery, P
     }
 }
 
-/// The refusal to go on while it is not known what runs. `likely` is the highest version that there is a sign of.
-pub fn stop(secret: &ObjectKey, fault: &str, likely: Option<&Version>) -> Problem {
-    let mut problem = Problem::new(
-        ProblemKind::UnusableRecord,
-        format!(
-            "{secret} {fault}. Nothing is changed. To go on, set spec.source.catalog.version to the exact version that \
-             should run, with upgradeConstraintPolicy: SelfCertified; once it is installed, both can be taken out again"
-        ),
-    );
-    problem.ways_out.extend(likely.map(|version| {
-        let catalog = json!({"version": version, "upgradeConstraintPolicy": "SelfCertified"});
-        WayOut::of_filter(format!("go on from {version}"), catalog)
-    }));
-    problem
-}
-
 /// The spec's config for a release that watches `watched`. If the spec asks for another scope, that is a step of its
 /// own, with its checks.
 pub fn config_for_scope(spec: &ClusterExtensionSpec, watched: &str) -> Option<serde_json::Value> {
@@ -187,7 +169,7 @@ impl Evidence<'_> {
         let reported = self.reported.and_then(|install| install.bundle.version.parse().ok());
         let seen: Vec<Version> = self.deployments.iter().filter_map(|(_, it)| it.clone()).chain(reported).collect();
         if !is_certified(self.spec) {
-            return Err(stop(&self.secret, fault, seen.iter().max_by(|a, b| version::compare(a, b))));
+            return Err(record::unusable(&self.secret, fault, seen.iter().max_by(|a, b| version::compare(a, b))));
         }
         Ok(Recovery::InstallOver(Record { unpruned_versions: seen, ..known }))
     }

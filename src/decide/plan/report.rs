@@ -30,11 +30,14 @@ pub struct Report {
 pub struct Maintained {
     /// Of the release as a whole. It is not healthy before all of it is applied.
     pub health: Health,
+    pub is_partly_applied: bool,
     /// Of its Deployments alone, if that is known.
     pub workloads: Option<Health>,
     pub problem: Option<Problem>,
     /// What is not as the bundle has it, though the spec may be reached.
     pub notes: Vec<String>,
+    /// Edits that would let its workloads get healthy.
+    pub ways_out: Vec<WayOut>,
     pub certificate_expiry: Option<Timestamp>,
     /// What it requires and no longer has, if that is known.
     pub unmet: Option<Vec<String>>,
@@ -79,8 +82,17 @@ impl Wake {
 
 impl Default for Maintained {
     fn default() -> Self {
-        let (health, notes, wake) = (Health::Healthy, Vec::new(), Wake::default());
-        Self { health, workloads: None, problem: None, notes, certificate_expiry: None, unmet: None, wake }
+        Self {
+            health: Health::Healthy,
+            is_partly_applied: false,
+            workloads: None,
+            problem: None,
+            notes: Vec::new(),
+            ways_out: Vec::new(),
+            certificate_expiry: None,
+            unmet: None,
+            wake: Wake::default(),
+        }
     }
 }
 

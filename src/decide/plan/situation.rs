@@ -34,6 +34,8 @@ pub struct Facts {
     pub now: Timestamp,
     /// Of the running release as a whole. It is not healthy before all of it is applied.
     pub health: Health,
+    /// Some of its objects have not been written.
+    pub is_partly_applied: bool,
     /// What [`Planner::image_to_check`](super::Planner::image_to_check) resolves to now, by digest.
     pub checked_image: Option<String>,
     pub program: Observed,
@@ -44,7 +46,7 @@ pub struct Facts {
 pub enum Health {
     Healthy,
     Unhealthy(String),
-    /// A Deployment has passed its own progress deadline.
+    /// A Deployment has passed its own progress deadline, or the API server will not take an object.
     Failed(String),
 }
 
@@ -58,7 +60,14 @@ pub struct Refused {
 
 impl Facts {
     pub fn new(now: Timestamp, health: Health) -> Self {
-        Self { now, health, checked_image: None, program: Observed::default(), refused: Refused::default() }
+        Self {
+            now,
+            health,
+            is_partly_applied: false,
+            checked_image: None,
+            program: Observed::default(),
+            refused: Refused::default(),
+        }
     }
 }
 

@@ -26,7 +26,8 @@ pub fn status(extension: &ClusterExtension, report: &Report, now: Timestamp) -> 
     let ready = ready(&progressing, &available);
     let stalled = stalled(report, &progressing);
     let of_repair = report.maintained.problem.iter().flat_map(|problem| &problem.ways_out);
-    let ways_out = report.advanced.ways_out.iter().chain(of_repair).cloned().collect();
+    let ways_out =
+        report.advanced.ways_out.iter().chain(of_repair).chain(&report.maintained.ways_out).cloned().collect();
     if matches!(report.advanced.standing, Standing::Uninstalling(_)) {
         let changed = [Type::Ready, Type::Progressing, Type::Stalled].map(|kind| format!("{kind:?}"));
         let kept = old.conditions.iter().filter(|old| !changed.contains(&old.type_)).cloned();

@@ -24,7 +24,7 @@ pub(super) fn of(standing: &Standing, planner: &Planner, facts: &Facts) -> Vec<W
     match standing {
         Standing::Paused => ways.push(WayOut::new("resume", json!({"paused": false}))),
         Standing::Gated(gate) => ways.extend(gate.way_out.clone()),
-        Standing::Failed(_) => after_failure(planner, &mut ways),
+        Standing::Failed(_) => after_failure(planner, facts, &mut ways),
         Standing::RolledBack(_) => {
             ways.extend(stay(planner).filter(|_| planner.route.next().is_some()).or_else(|| former_config(planner)));
             ways.extend(planner.hop_beyond_rolled_back().map(|_| go_on()));
@@ -51,7 +51,7 @@ pub(super) fn of(standing: &Standing, planner: &Planner, facts: &Facts) -> Vec<W
 }
 
 /// Adds the ways out of a pending step that has failed. A rollback is offered only if `ways` has nothing better.
-fn after_failure(planner: &Planner, ways: &mut Vec<WayOut>) {
+fn after_failure(planner: &Planner, facts: &Facts, ways: &mut Vec<WayOut>) {
     let Situation { spec, record, .. } = planner.situation;
     let pending = record.pending.as_ref();
     if pending.is_some_and(Step::is_hop) {
@@ -66,7 +66,7 @@ fn after_failure(planner: &Planner, ways: &mut Vec<WayOut>) {
     if ways.is_empty() && can_roll_back && spec.upgrade().on_failure != OnFailure::Rollback {
         ways.push(WayOut::new("roll it back", json!({"upgrade": {"onFailure": "Rollback"}})));
     }
-    ways.extend(planner.may_continue().then(go_on).or_else(|| earlier_first_install(planner)));
+    ways.extend(planner.may_continue(facts).then(go_on).or_else(|| earlier_first_install(planner)));
 }
 
 fn go_on() -> WayOut {

@@ -42,6 +42,10 @@ impl Inventory {
         self.0.iter().map(|item| &item.key)
     }
 
+    pub fn items(&self) -> impl Iterator<Item = &Item> {
+        self.0.iter()
+    }
+
     /// The objects of the current release.
     pub fn wanted(&self) -> impl Iterator<Item = &Item> {
         self.0.iter().filter(|item| !item.stale)

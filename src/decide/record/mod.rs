@@ -17,18 +17,19 @@ use k8s_openapi::jiff::Timestamp;
 pub use receipt::{Circumstances, Receipt};
 pub use release::{Declared, Offer, Outsiders, PodAnnotations, Release, Stored};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 pub use step::{PastStep, RolledBack, Step, StepKind, StepOutcome};
 
 pub use trial::{Leader, Led, ReadyBefore, Trial};
 
-use crate::decide::api::ClusterExtensionSpec;
+use crate::decide::api::{ClusterExtensionSpec, WayOut};
 use crate::decide::base::object::ObjectKey;
 use crate::decide::base::version::Version;
 use crate::decide::check::requirements::Requirement;
+use crate::decide::check::{Problem, ProblemKind};
 use crate::decide::resolve::Choice;
 
-pub const FORMAT: u64 = 2;
+pub const FORMAT: u64 = 3;
 const HISTORY: usize = 10;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -85,6 +86,22 @@ pub enum Unreadable {
     Newer(u64),
     #[error("is damaged ({0})")]
     Damaged(String),
+}
+
+/// The refusal to go on while it is not known what runs. `likely` is the highest version that there is a sign of.
+pub fn unusable(secret: &ObjectKey, fault: &str, likely: Option<&Version>) -> Problem {
+    let mut problem = Problem::new(
+        ProblemKind::UnusableRecord,
+        format!(
+            "{secret} {fault}. Nothing is changed. To go on, set spec.source.catalog.version to the exact version that \
+             should run, with upgradeConstraintPolicy: SelfCertified; once it is installed, both can be taken out again"
+        ),
+    );
+    problem.ways_out.extend(likely.map(|version| {
+        let catalog = json!({"version": version, "upgradeConstraintPolicy": "SelfCertified"});
+        WayOut::of_filter(format!("go on from {version}"), catalog)
+    }));
+    problem
 }
 
 impl Record {
@@ -291,7 +308,7 @@ pub(crate) mod tests {
 
     #[test]
     fn a_newer_format_is_told_from_damage() {
-        assert_eq!(Record::parse(br#"{"format": 3, "installed": 7}"#), Err(Unreadable::Newer(3)));
+        assert_eq!(Record::parse(br#"{"format": 4, "installed": 7}"#), Err(Unreadable::Newer(4)));
         for damaged in ["", "{}", "[]", r#"{"format":1,"package":"db","namespace":"ops","inventory":[]}"#] {
             assert!(matches!(Record::parse(damaged.as_bytes()), Err(Unreadable::Damaged(_))), "{damaged}");
         }

@@ -11,14 +11,13 @@ mod libraries;
 use std::sync::Arc;
 
 use fastrand::Rng;
-use ratline::cluster::apply::crd_safety;
 use ratline::decide::check::crd::{Verdict, Waivers, compare};
 use regex::Regex;
 use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::crd_safety::holds;
-use crate::rig::{Cluster, Refused, block_on, eventually, items, merge, text, until};
+use crate::rig::{Cluster, Refused, eventually, items, merge, text, until};
 
 const CASES_PER_BATCH: usize = 40;
 /// An API server grows with each CRD, so a long run starts a new one this often.
@@ -220,6 +219,18 @@ impl Batch<'_> {
         }
     }
 
+    /// Writes once more the objects that the new CRD would leave stale, as a step does.
+    fn refresh(&self, live: &Value, new: &Value) {
+        let Some(staleness) = ratline::decide::check::crd::Staleness::of(live, new) else { return };
+        let version = ratline::decide::check::crd::Crd(live).readable().unwrap();
+        let list =
+            self.cluster.request(Method::GET, self.path(version, "").trim_end_matches('/'), None).unwrap_or_default();
+        for object in items(&list["items"]).iter().filter_map(|object| staleness.refresh(object.clone())) {
+            let path = self.path(version, &text(&object["metadata"]["name"]));
+            self.cluster.request(Method::PUT, &path, Some(("application/json", &object))).ok();
+        }
+    }
+
     fn create_objects(&self, rng: &mut Rng, case: &Case) {
         let mut wanted = if rng.u8(..5) == 0 && case.given.is_none() { 2 } else { 1 };
         for number in 0..3 {
@@ -286,9 +297,8 @@ impl Batch<'_> {
             |case: &Case| case.schemas[FIRST] != case.schemas[OLD] || case.schemas[OLD].to_string().contains("oldSelf");
         let doubtful: Vec<&Case> = cases.iter().copied().filter(|case| is_doubtful(case)).collect();
         before.retain(|object| !doubtful.iter().any(|case| case.owns(object)) || self.stuck(object).is_none());
-        let client = self.cluster.library_client();
         // Those cannot be rewritten either. Whether all the others were shows below.
-        block_on(crd_safety::refresh(&client, &client, &live, &new, &[]));
+        self.refresh(&live, &new);
         let after = self.advance(&new, NEW, &before);
 
         for case in cases {

@@ -220,3 +220,43 @@ fn releases_of_helm_3_and_4_are_handed_over_with_their_data() {
         case.assert_handed_over(&widget);
     }
 }
+
+#[test]
+fn a_handover_is_checked_before_the_chart_stops_and_spares_what_people_have_set() {
+    let scene = Scene::private();
+    let case = Case { scene: &scene, helm: "helm4", name: "checked".to_owned() };
+    let (name, rbac) = (&case.name, "rbac.authorization.k8s.io");
+    let login = |value: &str| object("v1", "Secret", "login", json!({"stringData": {"KEY": value}}));
+    scene.publish([Bundle::sample(name, "1.0.0")
+        .manifest(login("Replace me"))
+        .edit_deployment(|spec| spec["replicas"] = 1.into())]);
+    scene.create_namespace(name);
+    let (mut chart, dir) = (case.chart("crds", name), scene.dir.join(name));
+    chart.insert("templates/Secret.yaml".to_owned(), login("mine").to_string().into_bytes());
+    rig::write_files(&dir, &chart);
+    rig::output(case.helm("install").arg(&dir).args(["--set", "nodeSelector.zone=a", "--set", "auth.password=a"]));
+    scene.patch("Deployment", &case.within(name), json!({"spec": {"replicas": 2}}));
+    scene.patch(
+        "ValidatingWebhookConfiguration",
+        name,
+        json!({"metadata": {"annotations": {"helm.sh/resource-policy": "keep"}}}),
+    );
+    let role = json!({"roleRef": {"apiGroup": rbac, "kind": "ClusterRole", "name": name}});
+    scene.apply(&object(&format!("{rbac}/v1"), "ClusterRoleBinding", "of-another-release", role));
+    let adopt = |config: Value| {
+        let file = scene.dir.join("config.json");
+        std::fs::write(&file, config.to_string()).unwrap();
+        case.adopt(&["--yes", "--config", file.to_str().unwrap()])
+    };
+
+    let patch = json!([{"op": "add", "path": "/spec/minReadySeconds", "value": -1}]).to_string();
+    let refused = adopt(json!({"patches": [{"target": {"kind": "Deployment"}, "patch": patch}]}));
+    assert!(!refused.status.success() && said(&refused).contains("minReadySeconds"), "{}", said(&refused));
+    assert!(case.secrets("helm") == 1 && !scene.exists("ClusterExtension", name));
+
+    let done = adopt(json!({"ignore": [{"target": {"kind": "Deployment"}, "paths": ["/spec/replicas"]}]}));
+    assert!(done.status.success(), "{}", said(&done));
+    assert_eq!(scene.object("Deployment", &case.within(name))["spec"]["replicas"], 2);
+    assert_eq!(scene.object("Secret", &case.within("login"))["data"]["KEY"], "bWluZQ==");
+    assert!(scene.exists("ClusterRole", name) && scene.exists("ValidatingWebhookConfiguration", name));
+}

@@ -17,8 +17,8 @@ fn patches_come_after_deployment_config_and_leave_objects_fit_to_apply() {
     let secret = "{apiVersion: v1, kind: Secret, metadata: {name: s}}";
     let rendering = Sample::new().file("manifests/s.yaml", secret).render_with(config);
     assert_eq!(rendering.pod()["containers"][0]["env"], yaml("[{name: A, value: patch}]"));
-    let expected =
-        "{apiVersion: v1, kind: Secret, metadata: {name: s, namespace: ops, labels: {count: '1'}}, data: {key: YQ==}}";
+    let expected = "{apiVersion: v1, kind: Secret, metadata: {name: s, namespace: ops, labels: {count: '1'}, \
+         annotations: {ratline/patched-keys: key}}, data: {key: YQ==}}";
     assert_eq!(rendering.one("Secret"), &yaml(expected));
 }
 

@@ -94,6 +94,43 @@ fn only_a_webhook_on_other_kinds_has_exemptions() {
 }
 
 #[test]
+fn no_patch_takes_a_webhooks_exemption_away() {
+    for (groups, patch) in [
+        ("['']", "{op: add, path: /webhooks/0/matchConditions, value: [{name: mine, expression: 'true'}]}"),
+        ("[example.com]", "{op: add, path: /webhooks/0/rules/-, value: {apiGroups: [''], resources: [pods]}}"),
+    ] {
+        let webhook = format!("{VALIDATE}, failurePolicy: Fail, rules: [{{apiGroups: {groups}, resources: ['*']}}]");
+        let config =
+            json!({"patches": [{"target": {"kind": "ValidatingWebhookConfiguration"}, "patch": format!("[{patch}]")}]});
+        let rendering = Sample::new().webhooks(&[&webhook]).render_with(&config.to_string());
+        let conditions = object::items(rendering.one("ValidatingWebhookConfiguration"), "/webhooks/0/matchConditions");
+        assert_eq!(conditions.iter().filter(|it| it["name"] == "ratline/not-its-own-server").count(), 1, "{patch}");
+    }
+}
+
+#[test]
+fn conversion_through_the_bundles_own_service_goes_to_the_install_namespace() {
+    let namespace_for = |service: &str| {
+        let config = format!("{{service: {{namespace: publisher, name: {service}}}}}");
+        let spec = format!("spec: {{conversion: {{strategy: Webhook, webhook: {{clientConfig: {config}}}}}, ");
+        let sample = Sample::new().file("manifests/crd.yaml", &DEFINITION.replace("spec: {", &spec));
+        let rendering =
+            sample.file("manifests/service.yaml", "{apiVersion: v1, kind: Service, metadata: {name: own}}").render();
+        rendering.one("CustomResourceDefinition")["spec"]["conversion"]["webhook"]["clientConfig"]["service"]["namespace"].clone()
+    };
+    assert_eq!(["own", "other"].map(namespace_for), ["ops", "publisher"]);
+}
+
+#[test]
+fn a_replaced_certificate_volume_keeps_its_ca() {
+    let pod = "
+        volumes: [{name: cert, secret: {secretName: from-cert-manager}}]
+        containers: [{volumeMounts: [{name: cert, mountPath: /tmp/k8s-webhook-server/serving-certs}]}]";
+    let rendering = Sample::new().with(POD, pod).webhooks(&[VALIDATE]).render();
+    assert_eq!(rendering.pod()["volumes"][0]["secret"]["items"][2], yaml("{key: ca.crt, path: ca.crt}"));
+}
+
+#[test]
 fn a_crd_that_ratline_converts_asks_nobody_else_for_a_ca() {
     let annotated = "metadata: {annotations: {cert-manager.io/inject-ca-from: db-system/cert, a: b}, ";
     let sample = Sample::new().file("manifests/crd.yaml", &DEFINITION.replace("metadata: {", annotated));

@@ -66,9 +66,3 @@ impl<'a> Crd<'a> {
         self.0["spec"]["conversion"]["strategy"] == "Webhook"
     }
 }
-
-/// Whether the old CRD cannot simply be put back once objects were written under the new one.
-pub fn is_one_way(live: &Value, new: &Value) -> bool {
-    let (live, new) = (Crd(live), Crd(new));
-    (new.converts() && !live.converts()) || live.storage() != new.storage()
-}

@@ -61,7 +61,7 @@ pub(super) struct Migration {
 }
 
 impl Finding {
-    pub(super) fn new(severity: Severity, crd: &str, version: String, path: Path, message: String) -> Self {
+    pub(crate) fn new(severity: Severity, crd: &str, version: String, path: Path, message: String) -> Self {
         let crd = crd.to_owned();
         Self { severity, crd, version, path, message, object: None, objects: 0, migration: None, warning: false }
     }

@@ -232,7 +232,6 @@ fn storage_moves_safely_only_to_a_schema_or_a_webhook_that_keeps_the_values() {
     let objects = [object(json!({"size": "1Gi"}))];
     let refusals = judge(&live, &new, &objects, &[]);
     assert_eq!(refusals[0].to_string(), "CRD dbs.example.com v1 -> v2: ^.spec.size: prod/main would lose its value");
-    assert!(is_one_way(&live, &new) && !is_one_way(&new, &new));
     assert_eq!(judge(&new, &new, &objects, &[]), []);
 
     let unconverted = new.clone();

@@ -65,6 +65,26 @@ pub fn grants(objects: &[Value]) -> Vec<Grant> {
     rbac.map(grant).collect()
 }
 
+/// The namespaces in which the bindings among `objects` let someone watch this resource; "" stands for all.
+pub fn watchable_in(objects: &[Value], group: &str, resource: &str) -> BTreeSet<String> {
+    let allows = |Grant { role, rights, namespace, .. }: &Grant| {
+        let group = Some(group.to_owned());
+        let watch = Right {
+            namespace: namespace.clone(),
+            group,
+            resource: resource.to_owned(),
+            name: None,
+            verb: "watch".to_owned(),
+        };
+        rights.as_ref().map_or(role.name == "cluster-admin", |rights| rights.covers(&watch))
+    };
+    grants(objects)
+        .into_iter()
+        .filter(|grant| grant.instead.verb == "bind" && allows(grant))
+        .map(|grant| grant.namespace)
+        .collect()
+}
+
 /// The least that an account needs to install `objects`, repair them, and remove them under any policy.
 pub fn least(objects: &[Value], services: &[WebhookService], namespace: &str) -> Rights {
     let certificates = services.iter().map(|service| ObjectKey::new("", "Secret", namespace, &service.secret));

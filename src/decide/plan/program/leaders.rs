@@ -5,10 +5,12 @@
 use std::collections::BTreeSet;
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::Pod;
-use crate::decide::base::object::text;
+use crate::decide::api::{ClusterExtensionSpec, WayOut};
+use crate::decide::base::object::{DEPLOYMENT, items, text};
+use crate::decide::check::Problem;
 use crate::decide::record::Leader;
 
 /// How long a Lease may stay free, beyond its own duration, before a release is taken to do without it.
@@ -87,13 +89,46 @@ pub fn held(pods: &[Pod], leases: &[Lease]) -> Vec<Leader> {
     leases.iter().filter_map(holder).collect()
 }
 
-/// The Leases that name a pod of these Deployments, which may be gone. A pod is named `DEPLOYMENT-HASH-SUFFIX`.
+/// The Leases that name a pod of these Deployments, which may be gone.
 pub fn left_behind<'a>(deployments: &BTreeSet<String>, leases: impl IntoIterator<Item = &'a Lease>) -> Vec<Leader> {
     let holder = |lease: &Lease| {
-        let deployment = lease.holder.split('_').next()?.rsplitn(3, '-').nth(2)?;
-        deployments.contains(deployment).then(|| lease.leader(deployment))
+        let pod = lease.holder.split('_').next()?;
+        deployments.iter().find(|deployment| is_pod_of(pod, deployment)).map(|deployment| lease.leader(deployment))
     };
     leases.into_iter().filter_map(holder).collect()
+}
+
+/// A pod is named `DEPLOYMENT-HASH-SUFFIX`, but all before the five characters of the suffix is cut to 58.
+fn is_pod_of(pod: &str, deployment: &str) -> bool {
+    let prefix = format!("{deployment}-");
+    match pod.get(..58) {
+        Some(stem) if pod.len() == 63 => {
+            prefix.starts_with(stem)
+                || stem.strip_prefix(&prefix).is_some_and(|hash| !hash.trim_end_matches('-').contains('-'))
+        }
+        _ => pod.rsplitn(3, '-').nth(2) == Some(deployment),
+    }
+}
+
+/// A rolling update never ends if the new pod turns ready only once it holds a Lease that the old one keeps.
+pub fn deadlock(lease: &Lease, pods: &[Pod], spec: &ClusterExtensionSpec) -> Option<Problem> {
+    let old = pods.iter().find(|pod| lease.is_held_by(pod) && !pod.is_leaving && !pod.is_waiting)?;
+    let is_new = |pod: &&Pod| pod.deployment == old.deployment && pod.template != old.template && !pod.is_leaving;
+    let new = pods.iter().filter(is_new).find(|pod| pod.is_waiting)?;
+    let strategy = json!({"spec": {"strategy": {"type": "Recreate", "rollingUpdate": null}}});
+    let entry =
+        json!({"target": {"kind": DEPLOYMENT, "name": regex::escape(&old.deployment)}, "patch": strategy.to_string()});
+    let mut problem = Problem::fault(format!(
+        "pod {} runs but is not ready, while the old pod {} holds Lease {}/{}. If it turns ready only once it leads, \
+         add this to spec.config.inline.patches: {entry}",
+        new.name, old.name, lease.namespace, lease.name
+    ));
+    // An edit replaces the whole list, and the patches that are there may hold values that no status may show.
+    if spec.inline_config().is_none_or(|config| items(config, "/patches").is_empty()) {
+        let patch = json!({"config": {"configType": "Inline", "inline": {"patches": [entry]}}});
+        problem.ways_out.push(WayOut::new("stop the old pod before the new one starts", patch));
+    }
+    Some(problem)
 }
 
 /// Who must lead after a step, given who led before it. A leader that is dropped with no replacement is not awaited.

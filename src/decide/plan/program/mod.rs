@@ -5,7 +5,6 @@
 pub mod leaders;
 mod observed;
 pub mod operands;
-pub mod platform_terms;
 mod pod;
 #[cfg(test)]
 mod tests;

@@ -3,7 +3,7 @@
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 
-use crate::decide::base::object::{items, text};
+use crate::decide::base::object::{holds, items, text};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pod {
@@ -13,6 +13,10 @@ pub struct Pod {
     pub is_leaving: bool,
     /// Since when it has run and been as ready, or as unready, as it is now. `None` if it does not run yet.
     pub running_since: Option<Timestamp>,
+    /// Its containers all run, and yet it is not ready.
+    pub is_waiting: bool,
+    /// The hash of its template.
+    pub template: String,
 }
 
 impl Pod {
@@ -27,7 +31,11 @@ impl Pod {
         let times = (readiness.map(|condition| text(condition, "/lastTransitionTime")))
             .chain(first_runs.map(|status| text(status, "/state/running/startedAt")))
             .chain([text(pod, "/metadata/creationTimestamp")]);
+        let containers = items(pod, "/status/containerStatuses");
+        let all_run = !containers.is_empty() && containers.iter().all(|status| status["state"]["running"].is_object());
         Some(Self {
+            is_waiting: all_run && !holds(&pod["status"], "Ready"),
+            template: text(pod, "/metadata/labels/pod-template-hash").to_owned(),
             name: text(pod, "/metadata/name").to_owned(),
             deployment: deployment.to_owned(),
             is_leaving: pod["metadata"]["deletionTimestamp"].is_string() || ["Failed", "Succeeded"].contains(&phase),

@@ -4,8 +4,9 @@ use serde_json::{Value, json};
 
 use super::leaders::{self, Change, Leadership, Lease};
 use super::operands::{self, Readiness, Unready};
-use super::{Pod, platform_terms, veto};
+use super::{Pod, veto};
 use crate::decide::api::Operand;
+use crate::decide::change::platform_terms;
 use crate::decide::record::Leader;
 use crate::decide::record::tests::at;
 
@@ -15,7 +16,7 @@ fn names(names: &[&str]) -> BTreeSet<String> {
 
 fn pod(name: &str) -> Pod {
     let deployment = name.rsplitn(3, '-').last().unwrap().to_owned();
-    Pod { name: name.to_owned(), deployment, is_leaving: false, running_since: Some(at(0)) }
+    Pod { name: name.to_owned(), deployment, running_since: Some(at(0)), ..Pod::default() }
 }
 
 fn lease(name: &str, holder: &str, renewed: i64) -> Lease {
@@ -36,7 +37,10 @@ fn a_pod_belongs_to_the_deployment_of_its_replica_set() {
         "status": {"phase": "Running", "containerStatuses": [{"restartCount": 0, "state": {"running": {"startedAt": at(9)}}}]},
     });
     assert_eq!(Pod::of(&object, "db"), None);
-    assert_eq!(Pod::of(&object, "db-web"), Some(Pod { running_since: Some(at(9)), ..pod("db-web-1a-x") }));
+    assert_eq!(
+        Pod::of(&object, "db-web"),
+        Some(Pod { running_since: Some(at(9)), is_waiting: true, template: "1a".into(), ..pod("db-web-1a-x") })
+    );
 }
 
 #[test]
@@ -68,6 +72,30 @@ fn only_a_new_pod_leads_and_only_a_free_lease_is_given_up() {
     assert_eq!(judge(&[lease("lock", "stranger", 899)], 900), "awaited");
     assert_eq!([59, 60].map(|now| judge(&[], now)), ["awaited", "given up"]);
     assert_eq!(leaders::judge(&[leader(&["db"])], &[], &[], at(0)), Leadership::default());
+}
+
+#[test]
+fn a_pod_whose_name_was_cut_still_names_its_deployment() {
+    for length in 40..70 {
+        let deployment = format!("{}-db", "a".repeat(length - 3));
+        let stem = format!("{deployment}-5d8f7c9b6d-");
+        let leases = [lease("lock", &format!("{}x7k2p_uuid", &stem[..stem.len().min(58)]), 0)];
+        assert_eq!(leaders::left_behind(&names(&["a", &deployment]), &leases), [leader(&[&deployment])], "{length}");
+    }
+}
+
+#[test]
+fn a_new_pod_that_waits_for_the_old_ones_lease_is_offered_recreate() {
+    let spec = json!({"namespace": "ops", "source": {"sourceType": "Catalog", "catalog": {"packageName": "db"}}});
+    let spec = serde_json::from_value(spec).unwrap();
+    let pods = |is_waiting| [pod("db-old-x"), Pod { is_waiting, template: "new".into(), ..pod("db-new-y") }];
+    let problem = leaders::deadlock(&lease("lock", "db-old-x_1", 0), &pods(true), &spec).unwrap();
+    assert!(
+        problem.cause.contains("holds Lease ops/lock") && problem.ways_out[0].patch.contains("Recreate"),
+        "{problem}"
+    );
+    assert!(leaders::deadlock(&lease("lock", "db-old-x_1", 0), &pods(false), &spec).is_none());
+    assert!(leaders::deadlock(&lease("lock", "db-new-y_1", 0), &pods(true), &spec).is_none());
 }
 
 fn operand(kind: &str, ready: Option<&str>) -> [Operand; 1] {
@@ -105,7 +133,8 @@ fn an_override_wins_over_the_operators_veto() {
     );
     assert_eq!(veto(json!({"conditions": says("False"), "overrides": says("True")})), None);
     assert!(veto(json!({"conditions": says("True"), "overrides": says("False")})).is_some());
-    assert_eq!(veto(Value::Null), None);
+    assert!(veto(json!({"conditions": says("True"), "overrides": says("Unknown")})).unwrap().contains("=Unknown"));
+    assert_eq!([veto(json!({"conditions": says("Unknown")})), veto(Value::Null)], [None, None]);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! What an OperatorCondition says of upgrades.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::decide::base::object::{self, ObjectKey};
 use crate::decide::base::text;
@@ -13,17 +13,17 @@ pub fn upgradeable(operator_condition: &Value) -> Option<&Value> {
     LISTS.into_iter().flat_map(|list| object::items(operator_condition, list)).find(|it| it["type"] == "Upgradeable")
 }
 
-/// The `spec` of a new OperatorCondition that says what this one does.
-pub fn statements(operator_condition: &Value) -> Value {
-    let [overrides, own, older] = LISTS.map(|list| object::items(operator_condition, list));
-    json!({"overrides": overrides, "conditions": if own.is_empty() { older } else { own }})
-}
-
-/// Why the operator must not be upgraded now, if it says so.
+/// Why the operator must not be upgraded now, if it says so. As in OLM v0, an override allows it only if it is `True`,
+/// and the operator's own condition forbids it only if it is `False`.
 pub fn of(operator_condition: &Value) -> Option<String> {
-    let condition = upgradeable(operator_condition).filter(|condition| condition["status"] == "False")?;
+    let condition = upgradeable(operator_condition)?;
+    let status = text::printable(&text::shorten(object::text(condition, "/status"), 32));
+    let is_override = object::items(operator_condition, "/spec/overrides").contains(condition);
+    if status == "True" || (status != "False" && !is_override) {
+        return None;
+    }
     let said = ["/reason", "/message"].map(|field| object::text(condition, field));
     let said: String = said.iter().filter(|words| !words.is_empty()).map(|words| format!(": {words}")).collect();
     let said = text::printable(&text::shorten(&said, 1024));
-    Some(format!("{} says Upgradeable=False{said}", ObjectKey::of(operator_condition)))
+    Some(format!("{} says Upgradeable={status}{said}", ObjectKey::of(operator_condition)))
 }

@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 
 use crate::decide::api::{ClusterExtension, ClusterExtensionSpec, ClusterExtensionStatus, WayOut};
 use crate::decide::base::version::Version;
+use crate::decide::change::need::{self, Decision, KnownObject, Live};
 use crate::decide::check::Problem;
 use crate::decide::check::requirements::{self, Requirement};
 use crate::decide::plan::program::DefaultOperands;
-use crate::decide::plan::write::{self, Decision, KnownObject, Live};
 use crate::decide::plan::*;
 use crate::decide::record::tests::at;
 use crate::decide::record::{Record, Release};
@@ -157,7 +157,7 @@ impl World {
         let mut maintained = Maintained::default();
         if let Some(wanted) = &self.wanted() {
             let stamp = if self.has_drifted { "edited" } else { "applied" };
-            let live = Some(Live { manifest: &self.deployed, stamp, is_deleting: false });
+            let live = Some(Live { manifest: &self.deployed, stamp });
             let known = KnownObject {
                 wanted,
                 live,
@@ -165,7 +165,7 @@ impl World {
                 in_step: self.record.pending.is_some(),
                 ..KnownObject::default()
             };
-            match write::decide(&known) {
+            match need::decide(&known) {
                 Decision::Write { .. } if self.spec.is_paused() => {}
                 Decision::Write { .. } if self.denies_writes => maintained.problem = Some(Problem::fault("denied")),
                 Decision::Write { .. } if self.deployed == *wanted => self.has_drifted = false,

@@ -15,6 +15,7 @@ use crate::decide::base::{document, object};
 
 #[derive(Debug)]
 pub struct Release {
+    pub chart_name: String,
     /// The chart's `appVersion`, as it is written.
     pub app_version: String,
     /// The values that the user gave, without the chart's defaults.
@@ -70,7 +71,12 @@ impl Release {
             }
         }
         let objects = documents.into_iter().flat_map(document::unlist).filter(|it| it["kind"].is_string()).collect();
-        Ok(Self { app_version: object::text(&chart.metadata, "/appVersion").to_owned(), values: config, objects })
+        Ok(Self {
+            chart_name: object::text(&chart.metadata, "/name").to_owned(),
+            app_version: object::text(&chart.metadata, "/appVersion").to_owned(),
+            values: config,
+            objects,
+        })
     }
 
     /// `None` if `appVersion` is no version, which Helm allows.

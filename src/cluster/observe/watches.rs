@@ -1,0 +1,161 @@
+//! One watch for each kind, selected by label and shared by all extensions.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use super::workload::Workload;
+use crate::cluster::index::{Index, SlimObject};
+use crate::cluster::{Cluster, Selection};
+use crate::decide::api::marks;
+use crate::decide::base::object::{CRD, DEPLOYMENT, ObjectKey};
+use crate::decide::base::version::{self, Version};
+use crate::decide::bundle::OPERATOR_CONDITION;
+use crate::decide::change::Seen;
+use crate::decide::check::Problem;
+use crate::decide::fleet::ownership;
+
+/// What is known of a live object.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Watched {
+    pub seen: Seen,
+    /// Of a Deployment.
+    pub workload: Option<Arc<Workload>>,
+    kept: Option<Box<Kept>>,
+    /// The resource version of a CRD, an OperatorCondition or a Secret, of which any change matters.
+    pub revision: Option<String>,
+}
+
+/// The mark on a CRD that an uninstall has kept.
+#[derive(Clone, Debug, PartialEq)]
+struct Kept {
+    package: String,
+    version: String,
+    /// Someone else has written its schemas since.
+    is_rewritten: bool,
+}
+
+impl Watched {
+    fn of(object: &SlimObject) -> Self {
+        Self { seen: Seen::of(&object.metadata), workload: None, kept: None, revision: None }
+    }
+
+    fn of_deployment(deployment: &SlimObject) -> Self {
+        let workload = Workload::of(deployment);
+        let seen = Seen { scale: Some(workload.scale()), ..Seen::of(&deployment.metadata) };
+        Self { seen, workload: Some(Arc::new(workload)), kept: None, revision: None }
+    }
+
+    fn of_revision(object: &SlimObject) -> Self {
+        Self { revision: object.metadata.resource_version.clone(), ..Self::of(object) }
+    }
+
+    fn of_crd(crd: &SlimObject) -> Self {
+        let kept = ownership::kept(&crd.metadata).map(|(package, version)| {
+            let others =
+                crd.metadata.managed_fields.iter().flatten().filter(|it| it.manager.as_deref() != Some(marks::MANAGER));
+            let is_rewritten =
+                others.filter_map(|it| it.fields_v1.as_ref()).any(|it| !it.0["f:spec"]["f:versions"].is_null());
+            Box::new(Kept { package: package.to_owned(), version: version.to_owned(), is_rewritten })
+        });
+        Self { kept, ..Self::of_revision(crd) }
+    }
+}
+
+/// Told the kind and name of a changed object, and the extension that it belongs to, or "".
+type Changed = Arc<dyn Fn(&str, &str, &str) + Send + Sync>;
+
+/// By group and kind.
+type Indexes = HashMap<(String, String), Arc<Index<Watched>>>;
+
+pub struct Watches {
+    cluster: Cluster,
+    indexes: Mutex<Indexes>,
+    changed: Changed,
+    /// Held while an extension lets go of a shared object, so that it is not passed to one that is leaving too.
+    pub(in crate::cluster) handover: tokio::sync::Mutex<()>,
+}
+
+impl Watches {
+    pub fn new(cluster: &Cluster, changed: impl Fn(&str, &str, &str) + Send + Sync + 'static) -> Self {
+        Self {
+            cluster: cluster.clone(),
+            indexes: Mutex::default(),
+            changed: Arc::new(changed),
+            handover: Default::default(),
+        }
+    }
+
+    /// The index of a kind, which starts on first use. `None` if the cluster does not serve the kind.
+    pub async fn of(&self, group: &str, kind: &str) -> Result<Option<Arc<Index<Watched>>>, Problem> {
+        let Some(served) = self.cluster.kind(group, kind).await? else { return Ok(None) };
+        let id = (group.to_owned(), kind.to_owned());
+        let start = || {
+            let owned: Selection = Selection { namespace: "", labels: marks::OWNER_NAME, metadata_only: true };
+            let (selection, summarize): (Selection, fn(&SlimObject) -> Watched) = match kind {
+                // With its status, so that health costs no request either.
+                DEPLOYMENT => (Selection { metadata_only: false, ..owned }, Watched::of_deployment),
+                // All of them, so that an API that someone else installs is noticed.
+                CRD => (Selection { labels: "", ..owned }, Watched::of_crd),
+                OPERATOR_CONDITION | "Secret" => (owned, Watched::of_revision),
+                _ => (owned, Watched::of),
+            };
+            let (changed, kind) = (self.changed.clone(), kind.to_owned());
+            Arc::new(Index::start(&self.cluster, served, selection, summarize, move |name, watched| {
+                changed(&kind, name, &watched.seen.extension)
+            }))
+        };
+        let index = self.lock().entry(id.clone()).or_insert_with(start).clone();
+        if index.synced().await.map_err(Problem::fault)? {
+            return Ok(Some(index));
+        }
+        self.lock().remove(&id);
+        self.cluster.forget(group).await;
+        Ok(None)
+    }
+
+    /// An object as last seen, if its kind is watched already.
+    pub fn anyones(&self, key: &ObjectKey) -> Option<Watched> {
+        self.index(key)?.get(&key.namespace, &key.name)
+    }
+
+    /// The same, if it is labelled as `extension`'s.
+    pub fn own(&self, key: &ObjectKey, extension: &str) -> Option<Watched> {
+        self.anyones(key).filter(|watched| watched.seen.extension == extension)
+    }
+
+    /// Takes in the reply to one of our own writes, if a watch selects the object.
+    pub(in crate::cluster) fn note(&self, key: &ObjectKey, reply: &SlimObject) -> Seen {
+        let is_selected = key.kind == CRD || ownership::label(&reply.metadata, marks::OWNER_NAME).is_some();
+        match self.index(key) {
+            Some(index) if is_selected => index.note(reply).seen,
+            _ => Seen::of(&reply.metadata),
+        }
+    }
+
+    /// The Deployments in a namespace that are labelled as `extension`'s and are not being deleted.
+    pub async fn deployments(&self, namespace: &str, extension: &str) -> Result<Vec<(String, Watched)>, Problem> {
+        let Some(index) = self.of("apps", DEPLOYMENT).await? else { return Ok(Vec::new()) };
+        Ok(index.select(namespace, "", |Watched { seen, .. }| seen.extension == extension && !seen.deleting))
+    }
+
+    /// The version of a package that last ran on the data that an uninstall has kept. For a takeover, the mark says
+    /// nothing if another installer has written the CRDs since.
+    pub async fn kept_version(&self, package: &str, is_takeover: bool) -> Result<Option<Version>, Problem> {
+        let Some(index) = self.of("apiextensions.k8s.io", CRD).await? else { return Ok(None) };
+        let marked = index.select("", "", |watched| watched.kept.as_ref().is_some_and(|kept| kept.package == package));
+        let marks = Vec::from_iter(marked.into_iter().filter_map(|(_, watched)| watched.kept));
+        if is_takeover && marks.iter().any(|kept| kept.is_rewritten) {
+            return Ok(None);
+        }
+        // ratline writes only versions that parse, so any other text is no mark of its own.
+        Ok(marks.iter().filter_map(|kept| kept.version.parse().ok()).max_by(version::compare))
+    }
+
+    fn index(&self, key: &ObjectKey) -> Option<Arc<Index<Watched>>> {
+        self.lock().get(&(key.group.clone(), key.kind.clone())).cloned()
+    }
+
+    fn lock(&self) -> std::sync::MutexGuard<'_, Indexes> {
+        self.indexes.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,3 @@
+//! The proof that a request which changes the cluster comes from this folder.
+
+pub(in crate::cluster) struct Permit(pub(super) ());

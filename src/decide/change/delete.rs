@@ -1,0 +1,186 @@
+//! Deleting one object, so that nothing goes with it that ratline could not make again.
+//!
+//! A deletion orphans the object's dependents. Those that Kubernetes itself has made for it, a Deployment's ReplicaSets
+//! and a Service's EndpointSlices, are then deleted by name. Pods go as usual, since locks hang on them.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde_json::{Value, json};
+
+use super::data;
+use super::facts::{Facts, Halt, Listed, Listing, attempt, gather};
+use super::goal::Context;
+use super::set::{Op, Rights, Write};
+use crate::decide::api::marks;
+use crate::decide::base::object::{self, CRD, DEPLOYMENT, ObjectKey};
+use crate::decide::bundle::Phase;
+
+/// The removal that a deletion is a part of.
+pub(super) struct Scope<'a> {
+    pub keys: &'a [ObjectKey],
+    /// What hangs on a namespaced object goes with it, unless it is a custom object of the extension's.
+    pub cascades: bool,
+}
+
+impl<'a> Scope<'a> {
+    pub(super) fn of_one(key: &'a ObjectKey) -> Self {
+        Self { keys: std::slice::from_ref(key), cascades: false }
+    }
+}
+
+/// The next writes towards an object's end, and what is waited for after them.
+pub(super) fn next_writes(
+    key: &ObjectKey,
+    live: &ObjectMeta,
+    scope: &Scope,
+    context: &Context,
+    facts: &Facts,
+) -> Result<(Vec<Write>, String), Halt> {
+    if live.deletion_timestamp.is_some() {
+        return Ok((Vec::new(), format!("{key} is being deleted{}", awaited_finalizers(live))));
+    }
+    let cascades = scope.cascades && !key.namespace.is_empty();
+    let mut writes = Vec::new();
+    if key.kind == DEPLOYMENT
+        && !cascades
+        && let Some(deployment) = facts.object(key)?
+    {
+        let ending = format!("waiting for the pods of {key} to end");
+        if deployment["spec"]["paused"] != true || deployment["spec"]["replicas"] != 0 {
+            // Its webhooks may be needed for these writes, so they come first. Paused, it makes no new ReplicaSet.
+            let mut writes = disown(key, scope, context, facts)?;
+            let mut patch = stop_patch(deployment);
+            object::set(&mut patch, &["spec", "paused"], true);
+            writes.push(Write::patch(key, patch));
+            return Ok((writes, ending));
+        }
+        let Some(remains) = remains(deployment, context, facts)? else { return Ok((Vec::new(), ending)) };
+        let sets = Vec::from_iter(remains.iter().map(|write| write.key.clone()).filter(|key| key.kind == "ReplicaSet"));
+        let of_sets = Scope { keys: &sets, cascades };
+        writes.extend(gather(sets.iter().map(|set| disown(set, &of_sets, context, facts)))?.into_iter().flatten());
+        writes.extend(remains);
+    }
+    let disowning = disown(key, scope, context, facts)?;
+    if !disowning.is_empty() {
+        let advice = "stop that, or scale the operator to zero";
+        return Ok((disowning, format!("something keeps making {key} the owner of custom objects; {advice}")));
+    }
+    if key.kind == CRD {
+        // The API server ignores the propagation policy for a CRD, but the garbage collector obeys the finalizer.
+        let finalizers = live.finalizers.iter().flatten().map(String::as_str).chain(["orphan"]);
+        let finalizers: BTreeSet<&str> = finalizers.collect();
+        writes.push(Write::patch(
+            key,
+            json!({"metadata": {"resourceVersion": live.resource_version, "finalizers": finalizers}}),
+        ));
+    }
+    writes.push(Write::new(key, Op::Delete { uid: live.uid.clone().unwrap_or_default(), cascades }));
+    Ok((writes, format!("{key} is being deleted")))
+}
+
+/// What holds an object that is being deleted, to follow its name in a sentence.
+pub(super) fn awaited_finalizers(live: &ObjectMeta) -> String {
+    let named = live.finalizers.iter().flatten().map(|finalizer| match finalizer.as_str() {
+        "orphan" => "orphan (Kubernetes' garbage collector has yet to release its dependents)",
+        other => other,
+    });
+    match Vec::from_iter(named).join(", ").as_str() {
+        "" => String::new(),
+        finalizers => format!(", and waits for the finalizers {finalizers}"),
+    }
+}
+
+/// Scales a Deployment to zero, and notes what it had for the case that it is wanted again.
+pub(super) fn stop_patch(deployment: &Value) -> Value {
+    let noted = deployment["metadata"]["annotations"][marks::STOPPED].as_str();
+    let replicas = deployment["spec"]["replicas"].as_i64().unwrap_or(1);
+    let before = noted.filter(|_| replicas == 0).map_or_else(|| replicas.to_string(), str::to_owned);
+    json!({"metadata": {"uid": deployment["metadata"]["uid"], "annotations": {marks::STOPPED: before}}, "spec": {"replicas": 0}})
+}
+
+/// The deletions of what a stopped Deployment leaves: ReplicaSets, and pods that have ended. `None` while it may still
+/// run a pod, which could make the Deployment an owner again.
+pub(super) fn remains(deployment: &Value, context: &Context, facts: &Facts) -> Result<Option<Vec<Write>>, Halt> {
+    let key = ObjectKey::of(deployment);
+    let has_seen = |status: &Value, generation: Option<i64>| status["observedGeneration"].as_i64() >= generation;
+    if !has_seen(&deployment["status"], deployment["metadata"]["generation"].as_i64()) {
+        return Ok(None);
+    }
+    let is_owned_by = |child: &Listed, uid: Option<&str>| {
+        child.metadata.owner_references.iter().flatten().any(|owner| Some(owner.uid.as_str()) == uid)
+    };
+    let parts = &["/spec/replicas", "/status/replicas", "/status/observedGeneration"];
+    let sets = facts.list(Listing {
+        parts,
+        naming: [key.name].into(),
+        ..Listing::of("apps", "ReplicaSet", &key.namespace)
+    })?;
+    let sets = Vec::from_iter(sets.iter().filter(|set| is_owned_by(set, deployment["metadata"]["uid"].as_str())));
+    let is_empty = |Listed { metadata, parts, .. }: &Listed| {
+        parts["spec"]["replicas"] == 0
+            && parts["status"]["replicas"] == 0
+            && has_seen(&parts["status"], metadata.generation)
+    };
+    if sets.is_empty() || !sets.iter().all(|set| is_empty(set)) {
+        return Ok(sets.is_empty().then(Vec::new));
+    }
+    let naming = sets.iter().map(|set| set.key.name.clone()).collect();
+    let pods = facts.list(Listing { parts: &["/status/phase"], naming, ..Listing::of("", "Pod", &key.namespace) })?;
+    let mut writes = Vec::new();
+    for pod in pods.iter().filter(|pod| sets.iter().any(|set| is_owned_by(pod, set.metadata.uid.as_deref()))) {
+        match &pod.metadata.deletion_timestamp {
+            // That is the end of its grace period. A pod that outlasts it is on a node that does not answer.
+            Some(deadline) if deadline.0 <= context.now => {}
+            None if has_ended(pod) => writes.push(delete_listed(pod, true)),
+            _ => return Ok(None),
+        }
+    }
+    writes.extend(
+        sets.iter().filter(|set| set.metadata.deletion_timestamp.is_none()).map(|set| delete_listed(set, false)),
+    );
+    Ok(Some(writes))
+}
+
+pub(super) fn has_ended(pod: &Listed) -> bool {
+    ["Failed", "Succeeded"].contains(&object::text(&pod.parts, "/status/phase"))
+}
+
+/// The deletions of the EndpointSlices that Kubernetes had made for a Service which is gone.
+pub(super) fn endpoints_of(service: &ObjectKey, facts: &Facts) -> Result<Vec<Write>, Halt> {
+    let labels = format!(
+        "kubernetes.io/service-name={},endpointslice.kubernetes.io/managed-by=endpointslice-controller.k8s.io",
+        service.name
+    );
+    let slices =
+        facts.list(Listing { labels, ..Listing::of("discovery.k8s.io", "EndpointSlice", &service.namespace) })?;
+    Ok(slices.iter().map(|slice| delete_listed(slice, false)).collect())
+}
+
+fn delete_listed(listed: &Listed, cascades: bool) -> Write {
+    let uid = listed.metadata.uid.clone().unwrap_or_default();
+    Write::new(&listed.key, Op::Delete { uid, cascades }).by(Rights::AccountOrOwn)
+}
+
+/// The writes that take `owner` out of the ownerReferences of the extension's custom objects. The garbage collector
+/// would orphan them too, but it learns of a new kind up to 30 seconds late.
+fn disown(owner: &ObjectKey, scope: &Scope, context: &Context, facts: &Facts) -> Result<Vec<Write>, Halt> {
+    let crds: BTreeSet<&ObjectKey> = context.inventory.keys().chain(scope.keys).filter(|key| key.kind == CRD).collect();
+    let of_one = |crd: &ObjectKey| {
+        let live = facts.object(crd)?.filter(|live| live["metadata"]["deletionTimestamp"].is_null());
+        let Some(all) = live.and_then(|live| data::objects(live, "")) else { return Ok(None) };
+        let has_dependents = |owners: &[ObjectKey]| {
+            match attempt(facts.list(Listing { owners: owners.to_vec(), most: 1, ..all.clone() }))? {
+                Ok(dependents) => Ok(!dependents.is_empty()),
+                // A webhook configuration may be the very reason, so it does not wait.
+                Err(_) if context.is_overdue || Phase::of(&owner.kind) == Phase::Webhooks => Ok(false),
+                Err(problem) => Err(Halt::from(problem)),
+            }
+        };
+        // Usually none of the objects that go has any, which one list shows for all.
+        let is_owner = has_dependents(scope.keys)? && has_dependents(std::slice::from_ref(owner))?;
+        let write = Write::new(crd, Op::Disown { kind: all.kind.clone(), owner: owner.clone() });
+        Ok(is_owner.then(|| write.by(Rights::AccountOrOwn)))
+    };
+    Ok(gather(crds.into_iter().map(of_one))?.into_iter().flatten().collect())
+}

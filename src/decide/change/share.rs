@@ -1,0 +1,88 @@
+//! Objects that several extensions hold: whether a step may join them, and who writes them.
+
+use std::cmp::Ordering;
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::facts::{Facts, Halt, gather};
+use super::goal::{Apply, Context, Step};
+use crate::decide::api::marks;
+use crate::decide::base::object::ObjectKey;
+use crate::decide::base::text;
+use crate::decide::bundle::desired::Manifest;
+use crate::decide::check::crd::Crd;
+use crate::decide::check::{Problem, ProblemKind, Topic};
+use crate::decide::fleet::ownership;
+use crate::decide::fleet::sharing::{self, Share};
+
+/// What the step may do with each of its objects that another extension holds.
+pub(super) fn admit(step: &Step, context: &Context, facts: &Facts) -> Result<BTreeMap<ObjectKey, Share>, Halt> {
+    let package = context.owner.package;
+    sharing::check_scopes(package, step.release, step.holders)?;
+    let held = step.desired.manifests.iter().filter_map(|manifest| Some((manifest, step.holders.get(&manifest.key)?)));
+    let shares = held.map(|(manifest, holders)| {
+        let key = &manifest.key;
+        let share = match sharing::judge((package, &step.release.version), manifest, facts.metadata(key)?, holders) {
+            // Going back is the last resort of an operator that has failed, so it uses the object as it is.
+            Err(_) if step.is_return => Share::Use,
+            share => share?,
+        };
+        if manifest.is_crd() && facts.object(key)?.is_some_and(|crd| Crd(crd).converts()) {
+            let (names, topics) = holders_of(key, step);
+            let cause = format!("{key} has the conversion webhook of ClusterExtension {names}, so it cannot be shared");
+            return Err(Problem::stall(cause).waiting_for(topics).into());
+        }
+        Ok((key.clone(), share))
+    });
+    Ok(gather(shares)?.into_iter().collect())
+}
+
+fn holders_of(key: &ObjectKey, step: &Step) -> (String, Vec<Topic>) {
+    let names = || step.holders.get(key).into_iter().flatten().map(|holder| holder.name.clone());
+    (text::list(names(), ", ", 5), names().map(Topic::Extension).collect())
+}
+
+/// Why a step waits that would take a version or a field from a shared CRD.
+pub(super) fn held_for(key: &ObjectKey, dropped: &str, step: &Step) -> Problem {
+    let ((names, topics), bundle) = (holders_of(key, step), &step.release.name);
+    let cause =
+        format!("{bundle} is held, because it drops {dropped} from {key}, which ClusterExtension {names} uses too");
+    Problem::new(ProblemKind::Held, cause).waiting_for(topics)
+}
+
+/// How an extension stands to one of its objects, as far as sharing goes.
+#[derive(Default)]
+pub(super) struct Standing {
+    /// The patch that marks the object as shared, or makes this extension its writer.
+    pub mark: Option<Value>,
+    /// Another holder writes it.
+    pub is_guest: bool,
+    /// It is a CRD with the schema of a higher bundle.
+    pub is_held: bool,
+}
+
+pub(super) fn standing(manifest: &Manifest, apply: &Apply, context: &Context, facts: &Facts) -> Result<Standing, Halt> {
+    let (key, name) = (&manifest.key, context.owner.extension);
+    let holders = apply.holders.get(key).map_or(&[][..], Vec::as_slice);
+    let seen = facts.seen(key)?;
+    if holders.is_empty() && !(manifest.is_crd() && seen.is_some_and(|seen| seen.is_shared)) {
+        return Ok(Standing { is_guest: seen.is_some_and(|seen| seen.is_guest_of(name)), ..Standing::default() });
+    }
+    let Some(live) = facts.metadata(key)? else { return Ok(Standing::default()) };
+    let version = &apply.desired.version;
+    let order = sharing::compare_schemas((context.owner.package, version), manifest, Some(live), holders);
+    // Also where the schemas are alike, so that no version between the two can replace this one's later.
+    let moves_up = apply.is_stepping && order == Some(Ordering::Greater);
+    let mark = (moves_up || ownership::annotation(live, marks::SHARED).is_none()).then(|| {
+        let kept = if moves_up { None } else { sharing::schema_version(Some(live), holders) };
+        let annotations = json!({marks::SHARED: kept.as_ref().unwrap_or(version)});
+        let mut metadata = json!({"resourceVersion": live.resource_version, "annotations": annotations});
+        if moves_up && ownership::extension(live).is_some() {
+            metadata["labels"] = json!({marks::OWNER_NAME: name});
+        }
+        json!({"metadata": metadata})
+    });
+    let is_guest = !moves_up && ownership::extension(live).is_some_and(|writer| writer != name);
+    Ok(Standing { mark, is_guest, is_held: order == Some(Ordering::Less) })
+}

@@ -1,0 +1,4 @@
+mod applying;
+mod random;
+mod removing;
+mod world;
