@@ -206,8 +206,7 @@ impl Query {
         self.assume_start(&mut case, reported(extension))?;
         if let Some(live) = case.live.as_ref().filter(|_| case.record.running().is_none()) {
             let crds = Watches::new(&live.cluster, |_, _, _| {});
-            case.record.trial.kept_version =
-                crds.kept_version(case.spec.package(), case.spec.take_over().is_some()).await?;
+            case.record.trial.kept_version = crds.kept_version(&case.spec).await?;
         }
         Ok(case)
     }

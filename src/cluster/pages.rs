@@ -58,7 +58,7 @@ pub(super) fn list<'a, T: DeserializeOwned + 'a>(
     let unreadable = move |error: serde_json::Error| Error::new(&format!("list {kind}"), error.into());
     let start = Cursor { token: String::new(), limit: MAX_PAGE_OBJECTS };
     let pages = stream::try_unfold(Some(start), move |cursor: Option<Cursor>| async move {
-        let Some(Cursor { token, mut limit }) = cursor else { return Ok(None) };
+        let Some(Cursor { mut token, mut limit }) = cursor else { return Ok(None) };
         let reply = loop {
             let count = limit.to_string();
             let accept = if selection.metadata_only { METADATA_LIST } else { JSON };
@@ -66,6 +66,7 @@ pub(super) fn list<'a, T: DeserializeOwned + 'a>(
             call.query = vec![("limit", &count), ("labelSelector", selection.labels), ("continue", &token)];
             match transport.fetch(&call, if limit > 1 { MAX_PAGE_BYTES } else { usize::MAX }).await {
                 Err(error) if error.is_too_long() => limit = limit.div_ceil(8),
+                Err(error) if let Some(fresh) = fresh_token(&error).filter(|fresh| *fresh != token) => token = fresh,
                 reply => break reply?,
             }
         };
@@ -76,6 +77,12 @@ pub(super) fn list<'a, T: DeserializeOwned + 'a>(
         Ok::<_, Error>(Some((stream::iter(items), next)))
     });
     pages.try_flatten()
+}
+
+/// Once etcd has dropped the revision that a list began at, the API server offers to go on from the same key at the
+/// present one. No object that has existed all along is missed.
+fn fresh_token(error: &Error) -> Option<String> {
+    error.status().filter(|status| status.code == 410)?.metadata.as_ref()?.continue_.clone().filter(|it| !it.is_empty())
 }
 
 /// An error names the object.

@@ -40,7 +40,9 @@ impl<'a> Uninstall<'a> {
             objects.dedup();
         }
         let running = record.and_then(Record::running);
-        let recorded = if is_complete { running.map(|release| release.version.clone()) } else { None };
+        // A first install that was never healthy has not run, unless it found kept data.
+        let has_run = record.is_some_and(|record| record.installed.is_some() || record.trial.kept_version.is_some());
+        let recorded = running.filter(|_| is_complete && has_run).map(|release| release.version.clone());
         let last_ran = recorded.or_else(|| reported?.bundle.version.parse().ok());
         let watched = running.map(|release| release.watch_namespace.as_str());
         Ok(Self { applier, inventory, objects, policy, has_lost_account, watched, last_ran })
@@ -50,7 +52,11 @@ impl<'a> Uninstall<'a> {
         let removal = match self.policy {
             UninstallPolicy::Orphan => Removal::Orphan,
             UninstallPolicy::DeleteAll if !self.has_lost_account => Removal::DeleteAll { watched: self.watched },
-            _ => Removal::KeepData { last_ran: self.last_ran.as_ref(), may_rewrite: !self.has_lost_account },
+            _ => Removal::KeepData {
+                last_ran: self.last_ran.as_ref(),
+                watched: self.watched,
+                may_rewrite: !self.has_lost_account,
+            },
         };
         Goal::Remove(&self.objects, removal)
     }

@@ -97,7 +97,7 @@ fn two_thousand_findings_make_a_readable_status() {
 }
 
 #[test]
-fn a_dropped_stored_version_waits_for_a_migration() {
+fn a_hop_that_drops_a_stored_version_migrates_its_objects_first() {
     let scene = Scene::shared();
     scene.publish(vec![
         scene.bundle("1.0.0").crd_versions(&["v1beta1"]),
@@ -108,12 +108,8 @@ fn a_dropped_stored_version_waits_for_a_migration() {
     let before = scene.widget("v1beta1", "old", json!({"size": 1}));
 
     extension.pin("1.2.0");
-    extension.says("Progressing", &format!("`ratline migrate {}`", scene.crd_name()));
-    assert_eq!(scene.deployed().as_deref(), Some("1.1.0"));
-    assert_eq!(items(&scene.object("CustomResourceDefinition", &scene.crd_name())["spec"]["versions"]).len(), 2);
-
-    crate::rig::output(scene.ratline().args(["migrate", &scene.crd_name()]));
     extension.reaches("1.2.0");
+    assert_eq!(scene.object("CustomResourceDefinition", &scene.crd_name())["status"]["storedVersions"], json!(["v1"]));
     let after = scene.object(&scene.widget_kind("v1"), &scene.within("old"));
     assert_eq!((&after["metadata"]["uid"], &after["spec"]), (&before["metadata"]["uid"], &before["spec"]));
 }

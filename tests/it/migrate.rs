@@ -139,3 +139,25 @@ fn one_command_moves_an_extensions_storage_unless_a_value_would_be_lost() {
     extension.reaches("1.1.0");
     assert_eq!(scene.widget("v1", "a", json!({"size": 1}))["spec"], json!({"size": 1}));
 }
+
+#[test]
+fn a_list_that_outlasts_etcds_revisions_goes_on_where_it_was() {
+    let (scene, _) = scene(json!({"size": 2}));
+    (0..200).for_each(|number| drop(scene.widget("v1", &format!("w{number}"), json!({}))));
+    let proxy = scene.api_proxy();
+    // The token that the API server offers here stands for the same place, so a padded copy of the old one will do.
+    proxy.inject("/", |request| {
+        let token = request.path.split(['?', '&']).find_map(|pair| pair.strip_prefix("continue="));
+        let Some(token) = token.filter(|token| !token.is_empty() && !token.ends_with("%0A")) else {
+            return Fault::None;
+        };
+        let status =
+            json!({"kind": "Status", "code": 410, "reason": "Expired", "metadata": {"continue": format!("{token}\n")}});
+        Fault::Answer(http::Response::builder().status(410).body(status.to_string().into()).unwrap())
+    });
+    let said = output(
+        scene.ratline().env("KUBECONFIG", scene.kubeconfig_through(&proxy)).args(["migrate", &scene.crd_name()]),
+    );
+    assert!(said.contains("202 object(s) rewritten"), "{said}");
+    assert!(proxy.requests("/").iter().any(|request| request.path.contains("%0A")), "no list was cut off");
+}

@@ -216,7 +216,7 @@ fn kept_data_keeps_every_crd_and_a_new_install_walks_from_the_version_that_ran_l
 }
 
 #[test]
-fn the_kept_version_needs_no_approval_and_is_skipped_with_a_warning_if_no_path_leads_on() {
+fn the_kept_version_counts_as_running_and_needs_no_approval() {
     let scene = Scene::shared();
     scene.publish(scene.chain(&["1.0.0", "1.1.0"]).into_iter().chain([scene.bundle("2.0.0")]));
     let extension = scene.install_at("1.0.0");
@@ -229,10 +229,22 @@ fn the_kept_version_needs_no_approval_and_is_skipped_with_a_warning_if_no_path_l
     extension.shows("UpgradeAvailable", "True/AwaitingApproval");
     extension.uninstall();
 
+    scene.publish([scene.bundle("0.9.0")]);
     let extension = scene.install(json!({}));
+    extension.says("Progressing", "last ran under version 1.0.0");
+    assert_eq!(scene.deployed(), None);
+    // It has left the catalog, but an edge still names it.
+    scene.publish([scene.bundle("1.1.0").replaces("1.0.0"), scene.bundle("2.0.0")]);
+    extension.reaches("1.1.0");
+    extension.uninstall();
+
+    let extension = scene.install(json!({"source": {"catalog": {"version": "2.0.0"}}}));
+    extension.says("Progressing", "last ran under version 1.1.0");
+    extension
+        .edit(serde_json::from_str::<Value>(&text(&extension.status()["waysOut"][0]["patch"])).unwrap()["spec"].take());
     extension.reaches("2.0.0");
     until("the warning", || {
-        extension.events().iter().any(|it| it.starts_with("KeptDataSkipped") && it.contains("1.0.0"))
+        extension.events().iter().any(|it| it.starts_with("KeptDataSkipped") && it.contains("1.1.0"))
     });
 }
 

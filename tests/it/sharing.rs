@@ -74,6 +74,45 @@ fn tenants_share_a_crd_whose_schema_only_moves_up_and_each_deletes_only_its_own_
 }
 
 #[test]
+fn a_tenant_may_drop_a_field_that_no_other_declares() {
+    let scene = Scene::shared();
+    let mut chain = Vec::from_iter(scene.chain(&["1.0.0", "1.1.0", "1.2.0"]).into_iter().map(own_namespace));
+    chain[1] = chain[1]
+        .clone()
+        .spec_schema(json!({"size": {"type": "integer"}, "colour": {"type": "string"}, "brief": {"type": "string"}}));
+    scene.publish(chain);
+    let [red, blue] = ["red", "blue"].map(|name| tenant(&scene, name, &scene.name, "1.0.0"));
+    [&red, &blue].into_iter().for_each(|it| it.reaches("1.0.0"));
+    blue.pin("1.2.0");
+    blue.reaches("1.2.0");
+    assert_eq!(fields(&scene), ["colour", "size"]);
+}
+
+#[test]
+fn each_tenants_kept_data_remembers_its_own_version() {
+    let scene = Scene::shared();
+    scene.publish(Vec::from_iter(scene.chain(&["1.0.0", "1.1.0", "1.2.0"]).into_iter().map(own_namespace)));
+    let tenants = [("high", "1.2.0"), ("low", "1.0.0")].map(|(name, version)| {
+        let extension = tenant(&scene, name, &scene.name, version);
+        extension.reaches(version);
+        widget(&scene, name);
+        extension
+    });
+    tenants.iter().for_each(Extension::uninstall);
+    let test = tenant(&scene, "test", &scene.name, "1.1.0");
+    test.reaches("1.1.0");
+    test.edit(json!({"uninstall": {"policy": "DeleteAll"}}));
+    test.uninstall();
+    assert_eq!((test.history(), widgets(&scene).len()), (vec!["1.1.0".to_owned()], 2));
+
+    for (name, walk) in [("high", &["1.2.0"][..]), ("low", &["1.0.0", "1.1.0", "1.2.0"])] {
+        let extension = tenant(&scene, name, &scene.name, "1.x");
+        crate::rig::until("the last version", || extension.installed().as_deref() == Some("1.2.0"));
+        assert_eq!(extension.history(), walk);
+    }
+}
+
+#[test]
 fn two_extensions_of_a_package_may_not_watch_one_namespace_or_share_a_conversion_webhook() {
     let scene = Scene::shared();
     scene.publish([own_namespace(scene.bundle("1.0.0"))]);

@@ -8,7 +8,7 @@ use futures::future::join_all;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{crd_safety, rights};
+use super::{crd_safety, holders, rights};
 use crate::cluster::write::dry;
 use crate::cluster::{self, Applier, Cluster, Kind, Selection};
 use crate::decide::base::object::{self, CRD, ObjectKey};
@@ -17,7 +17,6 @@ use crate::decide::change::{
     self, Answer, Ask, ChangeSet, Context, CrdCheck, Facts, Goal, Halt, Listed, Listing, Presence, Question, Seen, Step,
 };
 use crate::decide::check::Problem;
-use crate::decide::check::crd;
 
 /// A CRD without its schemas, which are skipped as they are read.
 #[derive(Deserialize, Serialize)]
@@ -97,7 +96,9 @@ async fn answer(
         (Question::DryRun(_, attempt), Some(body), _) => {
             Answer::DryRun(dry::try_body(&applier.writer, &body, *attempt).await)
         }
-        (Question::CrdSafety(_, waived), Some(body), _) => Answer::CrdSafety(check_crd(applier, &body, waived).await?),
+        (Question::CrdSafety(_, waived), Some(body), Goal::Step(step)) => {
+            Answer::CrdSafety(check_crd(applier, step, &body, waived).await?)
+        }
         (Question::StorageSafety(key, version, waived), ..) => {
             Answer::CrdSafety(check_storage(applier, key, version, waived).await?)
         }
@@ -153,7 +154,12 @@ async fn check_rights(applier: &Applier<'_>, Step { desired, record, .. }: &Step
     Err(Problem::stall(format!("{lead}:\n{}", missing.join("\n"))))
 }
 
-async fn check_crd(applier: &Applier<'_>, body: &Manifest, waived: &[String]) -> Result<CrdCheck, cluster::Error> {
+async fn check_crd(
+    applier: &Applier<'_>,
+    step: &Step<'_>,
+    body: &Manifest,
+    waived: &[String],
+) -> Result<CrdCheck, cluster::Error> {
     // One at a time, because a CRD can take tens of megabytes as a tree.
     let _turn = applier.crd_turn.lock().await;
     let Some(live) = applier.reader.get::<Value>(&body.key).await? else { return Ok(CrdCheck::default()) };
@@ -161,9 +167,9 @@ async fn check_crd(applier: &Applier<'_>, body: &Manifest, waived: &[String]) ->
     let waived = Vec::from_iter(waived.iter().map(String::as_str));
     let mut verdict = crd_safety::check(applier.reader, &live, &new, &waived).await;
     if verdict.refusals.is_empty() {
-        verdict.refusals = dry::try_refresh(applier.reader, &applier.writer, &live, &new, &waived).await;
+        verdict.refusals = dry::try_rewrite(applier.reader, &applier.writer, &live, &new, &waived).await;
     }
-    Ok(CrdCheck { verdict, dropped: crd::first_dropped(&live, &new) })
+    Ok(CrdCheck { verdict, dropped: holders::first_taken(applier, step, &live, &new).await })
 }
 
 async fn check_storage(

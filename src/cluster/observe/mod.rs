@@ -4,6 +4,7 @@ mod answers;
 pub mod certificates;
 pub mod crd_safety;
 mod health;
+mod holders;
 mod labelled;
 mod operands;
 mod program;

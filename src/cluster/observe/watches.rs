@@ -6,11 +6,12 @@ use std::sync::{Arc, Mutex, PoisonError};
 use super::workload::Workload;
 use crate::cluster::index::{Index, SlimObject};
 use crate::cluster::{Cluster, Selection};
-use crate::decide::api::marks;
+use crate::decide::api::{ClusterExtensionSpec, marks};
 use crate::decide::base::object::{CRD, DEPLOYMENT, ObjectKey};
-use crate::decide::base::version::{self, Version};
+use crate::decide::base::version::Version;
+use crate::decide::bundle::Config;
 use crate::decide::bundle::OPERATOR_CONDITION;
-use crate::decide::change::Seen;
+use crate::decide::change::{KeptMark, Seen};
 use crate::decide::check::Problem;
 use crate::decide::fleet::ownership;
 
@@ -25,11 +26,10 @@ pub struct Watched {
     pub revision: Option<String>,
 }
 
-/// The mark on a CRD that an uninstall has kept.
+/// The marks on a CRD whose data an uninstall has kept.
 #[derive(Clone, Debug, PartialEq)]
 struct Kept {
-    package: String,
-    version: String,
+    marks: Vec<KeptMark>,
     /// Someone else has written its schemas since.
     is_rewritten: bool,
 }
@@ -50,12 +50,12 @@ impl Watched {
     }
 
     fn of_crd(crd: &SlimObject) -> Self {
-        let kept = ownership::kept(&crd.metadata).map(|(package, version)| {
+        let kept = Some(KeptMark::all_of(&crd.metadata)).filter(|marks| !marks.is_empty()).map(|marks| {
             let others =
                 crd.metadata.managed_fields.iter().flatten().filter(|it| it.manager.as_deref() != Some(marks::MANAGER));
             let is_rewritten =
                 others.filter_map(|it| it.fields_v1.as_ref()).any(|it| !it.0["f:spec"]["f:versions"].is_null());
-            Box::new(Kept { package: package.to_owned(), version: version.to_owned(), is_rewritten })
+            Box::new(Kept { marks, is_rewritten })
         });
         Self { kept, ..Self::of_revision(crd) }
     }
@@ -140,15 +140,18 @@ impl Watches {
 
     /// The version of a package that last ran on the data that an uninstall has kept. For a takeover, the mark says
     /// nothing if another installer has written the CRDs since.
-    pub async fn kept_version(&self, package: &str, is_takeover: bool) -> Result<Option<Version>, Problem> {
+    pub async fn kept_version(&self, spec: &ClusterExtensionSpec) -> Result<Option<Version>, Problem> {
         let Some(index) = self.of("apiextensions.k8s.io", CRD).await? else { return Ok(None) };
-        let marked = index.select("", "", |watched| watched.kept.as_ref().is_some_and(|kept| kept.package == package));
-        let marks = Vec::from_iter(marked.into_iter().filter_map(|(_, watched)| watched.kept));
-        if is_takeover && marks.iter().any(|kept| kept.is_rewritten) {
+        let is_ours = |mark: &&KeptMark| mark.is_of(spec.package());
+        let marked =
+            index.select("", "", |watched| watched.kept.iter().flat_map(|it| &it.marks).any(|it| is_ours(&it)));
+        let marked = Vec::from_iter(marked.into_iter().filter_map(|(_, watched)| watched.kept));
+        if spec.take_over().is_some() && marked.iter().any(|kept| kept.is_rewritten) {
             return Ok(None);
         }
-        // ratline writes only versions that parse, so any other text is no mark of its own.
-        Ok(marks.iter().filter_map(|kept| kept.version.parse().ok()).max_by(version::compare))
+        // Without a scope in the config, the bundle chooses one, so the marks of all namespaces count.
+        let watch = Config::parse(spec.inline_config()).ok().and_then(|config| config.watch_namespace);
+        Ok(KeptMark::highest(marked.iter().flat_map(|kept| &kept.marks).filter(is_ours), &watch.unwrap_or_default()))
     }
 
     fn index(&self, key: &ObjectKey) -> Option<Arc<Index<Watched>>> {

@@ -71,6 +71,10 @@ pub(super) async fn migrate(
     if dropped.is_empty() {
         return Ok(Migrated { storage, dropped, objects: 0 });
     }
+    if !writer.transport.dry_run {
+        // The storage version may have moved a moment ago.
+        tokio::time::sleep(SPREAD).await;
+    }
     let migration = Migration::new(cluster, writer, &live)?;
     migration.check(&Waivers::new(waived_paths)).await?;
     let api_version = Kind::defined_by(&live, &storage).api_version();
@@ -110,7 +114,7 @@ pub(super) async fn refresh(
     staleness.findings(&error.to_string()).into_iter().filter(|finding| !waivers.covers(&finding.path)).collect()
 }
 
-/// Sends the patch that moves a CRD's storage version, and waits until writes are stored there.
+/// Sends the patch that moves a CRD's storage version, and waits until the API server has seen it.
 pub(super) async fn move_storage(cluster: &Cluster, key: &ObjectKey, kind: &Kind, patch: &Value) -> Result<(), Error> {
     let old_hash = cluster.storage_hash(kind).await?;
     Writer::new(cluster).patch::<IgnoredAny>(key, patch).await?;
@@ -119,7 +123,6 @@ pub(super) async fn move_storage(cluster: &Cluster, key: &ObjectKey, kind: &Kind
         waits.next().ok_or_else(|| Error::Unmoved(key.name.clone()))?;
         tokio::time::sleep(Duration::from_secs(1)).await;
     }
-    tokio::time::sleep(SPREAD).await;
     Ok(())
 }
 

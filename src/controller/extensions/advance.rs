@@ -99,8 +99,7 @@ async fn look_at_program(
     if record.running().is_none() {
         // What is running beats any mark. A Helm release runs, whether or not it has written the CRDs.
         let is_from_helm = ownership::annotation(&subject.extension.metadata, marks::ADOPT_HELM).is_some();
-        let kept =
-            subject.context.watches.kept_version(subject.spec.package(), subject.spec.take_over().is_some()).await?;
+        let kept = subject.context.watches.kept_version(subject.spec).await?;
         record.note_kept_version(if is_from_helm { None } else { kept });
     }
     facts.program = observe::observe(&subject.applier, subject.spec.operands(), record, &facts.health).await?;

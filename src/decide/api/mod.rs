@@ -51,6 +51,8 @@ pub mod marks {
     pub const KEPT_FOR: &str = "ratline/kept-for";
     /// Annotation on a CRD that an uninstall has kept: the version that last ran on its data.
     pub const KEPT_VERSION: &str = "ratline/kept-version";
+    /// Followed by a namespace: the same for the objects there, as `VERSION EXTENSION PACKAGE`.
+    pub const KEPT_IN: &str = "kept-version.ratline/";
     /// Annotation on a Deployment that ratline has scaled to zero: the replicas that it had.
     pub const STOPPED: &str = "ratline/stopped";
     /// Annotation on an extension: the OLM v0 Subscription, in its namespace, that it has yet to take over.

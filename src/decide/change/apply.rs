@@ -13,7 +13,7 @@ use crate::decide::base::object::{self, CRD, DEPLOYMENT, ObjectKey};
 use crate::decide::bundle::customize::drift;
 use crate::decide::bundle::desired::Manifest;
 use crate::decide::bundle::{self, Phase};
-use crate::decide::check::crd::Crd;
+use crate::decide::check::crd::{self, Crd};
 use crate::decide::check::{Problem, Topic};
 use crate::decide::fbc::Gvk;
 use crate::decide::fleet::ownership::{self, Collision, Ownership};
@@ -249,18 +249,32 @@ impl Applier<'_> {
             Purpose::Apply => None,
         };
         let kept_binding = outsiders::copy_of_binding(manifest, apply, context, facts)?;
+        let mut migration = None;
         let op = match manifest.is_crd() {
             true => {
                 let step = apply.desired.version.clone();
-                let waived = apply.safety.waived(&key.name, &step).into_iter().map(str::to_owned).collect();
+                let waived: Vec<String> =
+                    apply.safety.waived(&key.name, &step).into_iter().map(str::to_owned).collect();
+                if facts.object(key)?.is_some_and(|live| crd::needs_migration(live, &body.object)) {
+                    migration = Some(Write::new(key, Op::Migrate { waived: waived.clone() }));
+                }
                 Op::ReplaceCrd { body: body.clone(), waived, step }
             }
             false => Op::Apply(body.clone()),
         };
-        let mut change =
-            self.in_place(action, manifest, None, mended).writing(kept_binding.clone()).writing([Write::new(key, op)]);
+        let mut change = self
+            .in_place(action, manifest, None, mended)
+            .writing(kept_binding.clone())
+            .writing(migration.clone())
+            .writing([Write::new(key, op)]);
         let Some(failure) = self.failure(&body, Attempt::Update)? else { return Ok(change) };
         if failure.kind == FailureKind::Invalid {
+            // A dry run comes before the migration that trims that list.
+            let is_of_stored =
+                !failure.fields.is_empty() && failure.fields.iter().all(|it| it.starts_with("status.storedVersions"));
+            if is_of_stored && migration.is_some() {
+                return Ok(change);
+            }
             if let Some(patch) = conversion::remains_in_the_way(&body, failure) {
                 change.writes.insert(0, Write::patch(key, patch));
                 return Ok(change);

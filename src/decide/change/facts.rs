@@ -114,7 +114,7 @@ impl Failure {
 #[derive(Default)]
 pub struct CrdCheck {
     pub verdict: Verdict,
-    /// The first served version or field of the live CRD that the body lacks.
+    /// The first served version or field that the body would take from another holder of the CRD.
     pub dropped: Option<String>,
 }
 

@@ -120,7 +120,7 @@ pub enum Removal<'a> {
     /// The installed release no longer has them.
     Prune,
     /// An uninstall. `may_rewrite` allows writes to custom objects, which switching conversion off needs.
-    KeepData { last_ran: Option<&'a Version>, may_rewrite: bool },
+    KeepData { last_ran: Option<&'a Version>, watched: Option<&'a str>, may_rewrite: bool },
     /// An uninstall, with the namespaces that the operator watches if they are known.
     DeleteAll { watched: Option<&'a str> },
     /// An uninstall that leaves everything running.

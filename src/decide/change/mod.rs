@@ -25,6 +25,7 @@ mod facts;
 mod fate;
 mod fields;
 mod goal;
+mod kept;
 pub mod need;
 pub mod olm;
 mod outsiders;
@@ -46,6 +47,7 @@ pub use facts::{
     Answer, Ask, Attempt, CrdCheck, Facts, Failure, FailureKind, Halt, Listed, Listing, Presence, Question, Tried,
 };
 pub use goal::{Apply, Certificate, Context, Goal, History, Migration, Removal, Step};
+pub use kept::KeptMark;
 pub use seen::{Scale, Seen};
 pub use set::{Action, Admitted, After, Change, ChangeSet, Effect, Mended, Op, Rights, Stage, Write};
 

@@ -10,7 +10,7 @@ use super::facts::{Attempt, Facts, FailureKind, Halt, Listed, Listing, gather};
 use super::fate::Fates;
 use super::goal::{Context, Removal};
 use super::set::{Action, Change, ChangeSet, Effect, Op, Rights, Write};
-use super::{data, outsiders};
+use super::{data, kept, outsiders};
 use crate::decide::api::marks;
 use crate::decide::base::object::{self, CRD, ObjectKey};
 use crate::decide::bundle::Phase;
@@ -111,8 +111,11 @@ impl<'a> Remover<'a> {
             let left = Change::new(Action::Keep, key, Effect::Left);
             match (heir, live) {
                 (Some(heir), _) => {
-                    let pass_on = Write::new(key, Op::PassOn);
-                    others.push(left.because(format!("ClusterExtension {heir} holds it too")).writing([pass_on]));
+                    let annotations = kept::annotations(key, &self.0)?;
+                    let mark = (!annotations.is_empty())
+                        .then(|| Write::patch(key, json!({"metadata": {"annotations": annotations}})));
+                    let writes = mark.into_iter().chain([Write::new(key, Op::PassOn)]);
+                    others.push(left.because(format!("ClusterExtension {heir} holds it too")).writing(writes));
                 }
                 (None, Some(live)) => own.push((key, live)),
                 (None, None) if key.kind == "Service" && facts.metadata(key)?.is_none() => {
@@ -207,14 +210,11 @@ impl<'a> Remover<'a> {
         }
         let is_ours = !matches!(removal, Removal::Chart(_)) && context.owner.judge(live, true) == Ownership::Ours;
         if is_ours {
-            let last_ran = match removal {
-                Removal::KeepData { last_ran, .. } if key.kind == CRD => last_ran,
-                _ => None,
-            };
-            patch["metadata"] = json!({
-                "labels": {marks::OWNER_KIND: null, marks::OWNER_NAME: null},
-                "annotations": {marks::KEPT_FOR: context.owner.package, marks::KEPT_VERSION: last_ran, marks::MANIFEST: null},
-            });
+            let mut annotations = Value::from(kept::annotations(key, &self.0)?);
+            object::set(&mut annotations, &[marks::KEPT_FOR], context.owner.package);
+            object::set(&mut annotations, &[marks::MANIFEST], Value::Null);
+            patch["metadata"] =
+                json!({"labels": {marks::OWNER_KIND: null, marks::OWNER_NAME: null}, "annotations": annotations});
         }
         let action = if let Removal::Chart(_) = removal { Action::Keep } else { Action::Release };
         let change = Change::new(action, key, Effect::Left).because(why);

@@ -103,11 +103,6 @@ pub fn annotation<'a>(metadata: &'a ObjectMeta, name: &str) -> Option<&'a str> {
     metadata.annotations.as_ref()?.get(name).map(String::as_str)
 }
 
-/// The package for which an uninstall has kept a CRD, and the version that ran last.
-pub fn kept(metadata: &ObjectMeta) -> Option<(&str, &str)> {
-    annotation(metadata, marks::KEPT_FOR).zip(annotation(metadata, marks::KEPT_VERSION))
-}
-
 /// The extension that the owner labels name.
 pub fn extension(metadata: &ObjectMeta) -> Option<&str> {
     label(metadata, marks::OWNER_NAME).filter(|_| label(metadata, marks::OWNER_KIND) == Some("ClusterExtension"))

@@ -59,7 +59,7 @@ impl Draft {
             }
             Move::Back(_) => (StepKind::Return, record.installed.clone()?),
         };
-        let kept_version = record.trial.kept_version.clone().filter(|kept| *kept == release.version);
+        let kept_version = record.trial.kept_version.clone().filter(|_| kind == StepKind::Install);
         let one_way = pending.is_some_and(|step| step.one_way);
         let mut trial = Trial { kept_version, ..Trial::default() };
         if matches!(to, Move::Reconfigure) {

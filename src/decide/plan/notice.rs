@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::decide::base::text;
 use crate::decide::bundle;
 use crate::decide::record::{Record, Release, Step, StepKind, StepOutcome};
-use crate::decide::resolve::Hop;
+use crate::decide::resolve::{Edge, Hop};
 
 /// How many of the subjects that are left out a message names.
 const MOST_SUBJECTS: usize = 20;
@@ -53,15 +53,20 @@ impl Notice {
     }
 
     /// A first install finds the data of an earlier one.
-    pub fn of_kept_data(record: &Record, Release { name, version, .. }: &Release) -> Option<Self> {
-        let kept = record.trial.kept_version.as_ref()?;
-        Some(if kept == version {
-            Self::normal("KeptDataFound", format!("beginning with {name}, which last ran on the data that was kept"))
-        } else {
-            let message =
-                format!("installing {name} over data that {kept} last ran on, without following a path from there");
-            Self::warning("KeptDataSkipped", message)
-        })
+    pub fn of_kept_data(record: &Record, hop: &Hop) -> Option<Self> {
+        let (kept, name) = (record.trial.kept_version.as_ref()?, &hop.bundle.name);
+        match hop.edge {
+            _ if record.running().is_some() => None,
+            Edge::Install if *kept != hop.bundle.version => {
+                let message =
+                    format!("installing {name} over data that {kept} last ran on, without following a path from there");
+                Some(Self::warning("KeptDataSkipped", message))
+            }
+            _ => Some(Self::normal(
+                "KeptDataFound",
+                format!("beginning with {name}, as {kept} last ran on the data that was kept"),
+            )),
+        }
     }
 
     /// The bundle gives rights to others than the accounts of its namespace.

@@ -145,7 +145,7 @@ pub fn prepare(
         let bundle = &hop.bundle.name;
         notices.extend(check_contents(&draft.step.release, &rendered.declared, record)?);
         notices.extend(Notice::of_default_channel(hop));
-        notices.extend(Notice::of_kept_data(record, &draft.step.release));
+        notices.extend(Notice::of_kept_data(record, hop));
         notices.extend(Notice::of_outsiders(bundle, &rendered.rendering.objects, &spec.namespace));
         if !rendered.left_out.is_empty() {
             let message = format!("not installed from {bundle}: {}", text::list(&rendered.left_out, "; ", 5));

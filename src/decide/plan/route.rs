@@ -117,6 +117,16 @@ pub(super) fn listing<'a>(sources: &'a [Source], bundle: &Installed) -> Option<(
         .max_by_key(|(source, _)| (Some(&source.catalog) == bundle.catalog.as_ref(), source.priority))
 }
 
+/// A bundle of which only the version is known. Edges that still lead from it give its name.
+fn unlisted(version: &Version, package: &str, sources: &[Source]) -> Installed {
+    let entries =
+        sources.iter().flat_map(|source| source.package.channels.values()).flat_map(|channel| &channel.entries);
+    let mut names = entries.flat_map(|entry| entry.replaces.iter().chain(&entry.skips));
+    let endings = [".v", ".", "-v"].map(|lead| format!("{lead}{version}"));
+    let name = names.find(|name| endings.iter().any(|ending| name.ends_with(ending))).cloned();
+    Installed { name: name.unwrap_or_else(|| format!("{package}.v{version}")), version: version.clone(), catalog: None }
+}
+
 impl Route {
     pub fn of(situation: &Situation) -> Self {
         let mut route = Self::by_catalogs(situation).unwrap_or_else(|error| Self::blocked(error.into()));
@@ -142,12 +152,12 @@ impl Route {
         let mut route = match &record.installed {
             Some(_) if is_in_hop => Self::in_mid_hop(&from_installed, &from_running, sources),
             Some(_) => Self::resolved(&from_running, sources),
-            None => {
-                let (pending, kept) = (from_running.installed.as_ref(), record.trial.kept_version.as_ref());
-                let resumed =
-                    kept.and_then(|kept| Self::from_kept_data(kept, &from_installed, pending.is_some(), sources));
-                resumed.unwrap_or_else(|| Self::first_install(from_installed, pending, sources))
-            }
+            None => match (record.trial.kept_version.as_ref(), from_running.installed.as_ref()) {
+                (Some(kept), pending) if !from_installed.self_certified => {
+                    Self::from_kept_data(kept, &from_installed, pending, sources)
+                }
+                (_, pending) => Self::first_install(from_installed, pending, sources),
+            },
         };
         route.follows_new_channels = from_running
             .chosen_under
@@ -218,21 +228,33 @@ impl Route {
         if is_called_off { Self { turn: Turn::GoBack, ..route } } else { route }
     }
 
-    /// A first install that begins with the version that last ran on the kept data, if edges lead up from it to what
-    /// would be installed otherwise. That version needs no approval.
-    fn from_kept_data(kept: &Version, request: &Request, has_begun: bool, sources: &[Source]) -> Option<Self> {
-        let automatic = Request { approval: Approval::Automatic, ..request.clone() };
-        let target = Self::resolved(&automatic, sources).hops.pop().filter(|_| !request.self_certified)?;
-        let source = sources.iter().find(|source| source.catalog == target.catalog)?;
-        let bundle = source.package.bundles.iter().find(|bundle| bundle.version == *kept)?;
-        let first = Hop::new(bundle.clone(), Edge::Install, &source.catalog);
-        let onward = Self::resolved(&Request { installed: Some(first.arrival()), ..request.clone() }, sources);
-        // A first install may pick outside the default channel, where an upgrade does not follow.
-        let arrives =
-            *onward.target().unwrap_or(kept) == target.bundle.version || target.leaves_default_channel.is_some();
-        let is_up = version::compare(kept, &target.bundle.version).is_le();
-        let hops = (!has_begun).then_some(first).into_iter().chain(onward.hops.iter().cloned()).collect();
-        (onward.obstacle.is_none() && arrives && is_up).then_some(Self { hops, ..onward })
+    /// The version that last ran on kept data counts as running. It is installed first if a catalog still has it, and
+    /// needs no approval.
+    fn from_kept_data(kept: &Version, request: &Request, pending: Option<&Installed>, sources: &[Source]) -> Self {
+        let listed = sources
+            .iter()
+            .filter_map(|it| Some((it, it.package.bundles.iter().rfind(|bundle| bundle.version == *kept)?)));
+        let first = listed
+            .max_by_key(|(source, _)| source.priority)
+            .map(|(source, bundle)| Hop::new(bundle.clone(), Edge::Install, &source.catalog));
+        let start = pending
+            .cloned()
+            .or(first.as_ref().map(Hop::arrival))
+            .unwrap_or_else(|| unlisted(kept, &request.package, sources));
+        let mut route = Self::resolved(&Request { installed: Some(start), ..request.clone() }, sources);
+        let lead = format!("the data that an uninstall has kept last ran under version {kept}");
+        match &mut route.obstacle {
+            Some(obstacle) => obstacle.cause = format!("{lead}: {}", obstacle.cause),
+            None if pending.is_some() => {}
+            None => route.hops = first.into_iter().chain(route.hops).collect(),
+        }
+        if pending.is_none() && route.obstacle.is_none() && route.target().is_none() {
+            return Self::blocked(Problem::stall(format!(
+                "{lead}, which no catalog has, and no edge leads on from it. Add a catalog that has it, or name a \
+                 version that can read the data, with upgradeConstraintPolicy: SelfCertified"
+            )));
+        }
+        route
     }
 
     /// A first install that has never been healthy gives way to any new pick.

@@ -196,14 +196,16 @@ fn other_routes(planner: &Planner) -> Vec<WayOut> {
         }
     }
     let certified = try_edit(planner, |it| it.upgrade_constraint_policy = UpgradeConstraintPolicy::SelfCertified);
-    let is_up = |to: &&Version| record.running().is_some_and(|running| version::compare(to, &running.version).is_gt());
+    let running = record.running().map(|release| &release.version).or(record.trial.kept_version.as_ref());
+    let is_up = |to: &&Version| running.is_some_and(|running| version::compare(to, running).is_gt());
     if let Some(version) = certified.as_ref().and_then(Route::next).map(|hop| &hop.bundle.version).filter(is_up) {
         let patch = json!({"version": pin(version), "upgradeConstraintPolicy": "SelfCertified"});
         ways.push(WayOut::of_filter(format!("go to {version} although no edge leads there"), patch));
     }
     ways.extend(certified.as_ref().and_then(Route::next).and_then(|hop| go_down(planner, &hop.bundle.version)));
-    if let Some(pending) = record.pending.as_ref().filter(|step| step.is_hop()) {
-        let version = pin(&pending.release.version);
+    if let Some(running) = running.filter(|_| record.pending.as_ref().map_or(record.installed.is_none(), Step::is_hop))
+    {
+        let version = pin(running);
         if try_edit(planner, |filter| filter.version = Some(version.clone())).is_some() {
             ways.push(WayOut::of_filter(format!("stay on {version}"), json!({"version": version})));
         }

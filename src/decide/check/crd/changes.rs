@@ -6,7 +6,7 @@ use super::diff::Difference;
 use super::finding::Migration;
 use super::passage::{Passage, Reason, passages};
 use super::rewrite::hidden_by;
-use super::{Crd, Finding, Path, Probe, Severity, Waivers, diff};
+use super::{Crd, Finding, Path, Probe, Severity, Waivers, diff, needs_migration};
 
 /// How two CRDs differ, before any object is read.
 #[derive(Debug, Default)]
@@ -41,16 +41,15 @@ pub fn compare<'a>(live: &'a Value, new: &'a Value) -> Changes<'a> {
         }
     }
     for version in live.stored().into_iter().filter(|version| new.root(version).is_none()) {
-        let kept = |version: &&str| new.root(version).is_some();
+        if let Some(storage) = live.storage().filter(|_| needs_migration(live.0, new.0)) {
+            let message = format!("version {version} is dropped, so its objects are first migrated to {storage}");
+            changes.settled.push(whole(Severity::Note, message));
+            continue;
+        }
         let served = new.storage().into_iter().chain(new.served()).find(|version| live.served().contains(version));
-        let migration = live.storage().filter(kept).or(served).map(|to| Migration {
-            from: version.to_owned(),
-            to: to.to_owned(),
-            moves_storage: live.storage() != Some(to),
-        });
+        let migration = served.map(|to| Migration { from: version.to_owned(), to: to.to_owned() });
         let name = live.name();
         let advice = match &migration {
-            Some(Migration { moves_storage: false, .. }) => format!("run `ratline migrate {name}`"),
             Some(Migration { to, .. }) => format!("run `ratline migrate {name} --to {to}`"),
             None => {
                 format!("install a release that serves both versions, then run `ratline migrate {name} --to VERSION`")

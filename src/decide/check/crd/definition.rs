@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::model::Place;
 use super::schema::Schema;
+use crate::decide::base::object;
 
 /// The parts of a CustomResourceDefinition that decide what becomes of its objects.
 #[derive(Clone, Copy, Debug)]
@@ -65,4 +66,10 @@ impl<'a> Crd<'a> {
     pub fn converts(self) -> bool {
         self.0["spec"]["conversion"]["strategy"] == "Webhook"
     }
+}
+
+/// Whether `new` drops a version that objects are stored at, and keeps the one that they can be migrated to first.
+pub fn needs_migration(live: &Value, new: &Value) -> bool {
+    let is_kept = |version: &str| object::items(new, "/spec/versions").iter().any(|it| it["name"] == version);
+    Crd(live).storage().is_some_and(is_kept) && !Crd(live).stored().into_iter().all(is_kept)
 }

@@ -56,8 +56,6 @@ pub struct Finding {
 pub(super) struct Migration {
     pub(super) from: String,
     pub(super) to: String,
-    /// `to` is not the storage version yet.
-    pub(super) moves_storage: bool,
 }
 
 impl Finding {
@@ -108,13 +106,9 @@ pub fn explain(findings: &[Finding], extension: &str, step: &Version) -> String 
     message
 }
 
-/// One command for all the CRDs that must migrate to the same version. None if a single CRD only needs its objects
-/// rewritten, as its own finding says.
+/// One command for all the CRDs that must migrate to the same version.
 fn migrations(findings: &[&Finding], extension: &str) -> Vec<String> {
     let all: Vec<(&str, &Migration)> = findings.iter().filter_map(|f| Some((&*f.crd, f.migration.as_ref()?))).collect();
-    if matches!(all[..], [(_, Migration { moves_storage: false, .. })]) {
-        return Vec::new();
-    }
     let line = |to: &str| {
         let those = all.iter().filter(|(_, migration)| migration.to == to);
         let (crds, from): (BTreeSet<&str>, BTreeSet<&str>) =

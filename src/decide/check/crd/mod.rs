@@ -27,7 +27,7 @@ mod tests;
 mod validate;
 
 pub use changes::{Changes, Verdict, compare};
-pub use definition::Crd;
+pub use definition::{Crd, needs_migration};
 pub use finding::{Finding, Severity, explain, waivers_for_all};
 pub use path::{Path, Waivers};
 pub use probe::Probe;

@@ -327,12 +327,12 @@ fn a_stored_version_that_is_not_served_cannot_be_vouched_for() {
 }
 
 #[test]
-fn no_waiver_excuses_a_new_scope_or_a_dropped_stored_version() {
+fn no_waiver_excuses_a_new_scope_or_a_dropped_storage_version() {
     let live = crd(&[("v1", fields(json!({}))), ("v2", fields(json!({})))]);
-    let mut new = crd(&[("v2", fields(json!({})))]);
+    let mut new = crd(&[("v1", fields(json!({})))]);
     new["spec"]["scope"] = json!("Cluster");
     let message = explain(&judge(&live, &new, &[], &["^"]), "db", &semver::Version::new(2, 0, 0));
-    assert!(message.contains("scope") && message.contains("`ratline migrate dbs.example.com`"), "{message}");
+    assert!(message.contains("scope") && message.contains("`ratline migrate -e db --to v1`"), "{message}");
     assert!(!message.contains("waive"), "{message}");
 }
 
