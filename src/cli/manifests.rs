@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use super::{Error, output};
 use crate::decide::base::limits::Limits;
+use crate::decide::base::names;
 use crate::decide::base::{document, object, text};
-use crate::decide::bundle;
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
 pub(super) enum Format {
@@ -79,5 +79,5 @@ pub(super) fn read(file: &Path, limits: &Limits) -> Result<Vec<Value>, Error> {
 /// Parses a `--namespace` flag.
 pub(super) fn namespace(name: &str) -> Result<String, &'static str> {
     let advice = "a namespace has at most 63 lower-case letters, digits and inner dashes";
-    bundle::is_label(name).then(|| name.to_owned()).ok_or(advice)
+    names::is_label(name).then(|| name.to_owned()).ok_or(advice)
 }

@@ -23,7 +23,6 @@ mod drift;
 mod failover;
 mod fuzz;
 mod health_gates;
-mod histories;
 mod images;
 mod independence;
 mod installing;

@@ -74,18 +74,26 @@ fn tenants_share_a_crd_whose_schema_only_moves_up_and_each_deletes_only_its_own_
 }
 
 #[test]
-fn a_tenant_may_drop_a_field_that_no_other_declares() {
+fn a_field_is_dropped_if_no_other_tenant_declares_it_or_all_ask_for_that() {
     let scene = Scene::shared();
     let mut chain = Vec::from_iter(scene.chain(&["1.0.0", "1.1.0", "1.2.0"]).into_iter().map(own_namespace));
     chain[1] = chain[1]
         .clone()
         .spec_schema(json!({"size": {"type": "integer"}, "colour": {"type": "string"}, "brief": {"type": "string"}}));
+    chain
+        .push(own_namespace(scene.bundle("2.0.0").replaces("1.2.0")).spec_schema(json!({"size": {"type": "integer"}})));
     scene.publish(chain);
     let [red, blue] = ["red", "blue"].map(|name| tenant(&scene, name, &scene.name, "1.0.0"));
     [&red, &blue].into_iter().for_each(|it| it.reaches("1.0.0"));
     blue.pin("1.2.0");
     blue.reaches("1.2.0");
     assert_eq!(fields(&scene), ["colour", "size"]);
+
+    blue.pin("2.0.0");
+    blue.shows("UpgradeAvailable", "True/HeldByDependent");
+    red.pin("2.0.0");
+    [&red, &blue].into_iter().for_each(|it| it.reaches("2.0.0"));
+    assert_eq!(fields(&scene), ["size"]);
 }
 
 #[test]

@@ -122,3 +122,20 @@ fn a_crd_from_before_structural_schemas_is_taken_once_no_value_would_be_lost() {
     extension.reaches("1.0.0");
     assert_ne!(scene.object(CRD, &scene.crd_name())["spec"]["preserveUnknownFields"], true);
 }
+
+#[test]
+fn a_value_that_is_written_after_the_steps_checks_is_not_lost() {
+    let scene = Scene::shared();
+    let last =
+        scene.bundle("1.2.0").replaces("1.1.0").crd_versions(&["v2"]).spec_schema(json!({"size": {"type": "integer"}}));
+    scene.publish([scene.bundle("1.0.0"), scene.bundle("1.1.0").replaces("1.0.0").crd_versions(&["v1", "v2"]), last]);
+    let extension = scene.install_at("1.0.0");
+    extension.pin("1.2.0");
+    // The last hop waits some seconds before it migrates.
+    until("the last hop", || extension.record().unwrap().release["pending"]["release"]["version"] == "1.2.0");
+    scene.widget("v2", "data", json!({"colour": "red"}));
+    extension.says("Progressing", &format!("^.spec.colour: {} would lose", scene.within("data")));
+    assert_eq!(scene.object(&scene.widget_kind("v2"), &scene.within("data"))["spec"]["colour"], "red");
+    scene.widget("v2", "data", json!({}));
+    extension.reaches("1.2.0");
+}

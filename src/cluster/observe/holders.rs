@@ -15,7 +15,8 @@ pub(super) async fn first_taken(applier: &Applier<'_>, step: &Step<'_>, live: &V
     let key = ObjectKey::of(new);
     let holders = step.holders.get(&key)?;
     let dropped = crd::first_dropped(live, new)?;
-    for holder in holders {
+    // Holders that all ask for this hop take it together.
+    for holder in holders.iter().filter(|holder| holder.asks_for.as_ref() != Some(&step.release.version)) {
         let Ok(Some(declared)) = declared_by(applier, &step.secret.namespace, &holder.name, &key).await else {
             return Some(dropped);
         };

@@ -9,13 +9,14 @@ use super::migrate::{self, Migrated};
 use super::requests::Writer;
 use super::{custom_objects, establish, send};
 use crate::cluster::index::SlimObject;
+use crate::cluster::observe::crd_safety;
 use crate::cluster::{self, Applier, Cluster, Kind};
 use crate::decide::api::marks;
 use crate::decide::base::object::{DEPLOYMENT, ObjectKey};
 use crate::decide::base::version::Version;
 use crate::decide::bundle::desired::Manifest;
 use crate::decide::change::{After, Attempt, Change, Effect, Failure, FailureKind, Op, Rights, Seen, Stage, Write};
-use crate::decide::check::crd::{self, Staleness};
+use crate::decide::check::crd::{self, Severity, Staleness};
 
 #[derive(Default)]
 pub struct Executed {
@@ -165,10 +166,16 @@ async fn replace_crd(
         let _turn = applier.crd_turn.lock().await;
         let Some(live) = reader.get::<Value>(&body.key).await? else { return apply(writer, body).await };
         let new = body.whole();
-        let refusals =
-            migrate::refresh(reader, writer, &live, &new, &Vec::from_iter(waived.iter().map(String::as_str))).await;
+        let waived = Vec::from_iter(waived.iter().map(String::as_str));
+        // Objects may have been written since the step's checks: during a migration, a pause or a restart.
+        let mut refusals = crd_safety::check(reader, &live, &new, &waived).await.refusals;
+        if refusals.is_empty() {
+            refusals = migrate::refresh(reader, writer, &live, &new, &waived).await;
+        }
         if !refusals.is_empty() {
-            return Err(Failure::new(FailureKind::Passing, crd::explain(&refusals, owner.extension, step)));
+            let may_pass = refusals.iter().all(|finding| finding.severity == Severity::Unchecked);
+            let kind = if may_pass { FailureKind::Passing } else { FailureKind::Loss };
+            return Err(Failure::new(kind, crd::explain(&refusals, owner.extension, step)));
         }
         Staleness::of(&live, &new).is_some_and(|it| it.drops_a_version()).then_some((live, new))
     };

@@ -75,10 +75,14 @@ pub async fn begin(
     if let Some(bundle) = hop {
         tracing::info!(bundle = bundle.name, "began a step");
         memory.fetcher.release(&bundle.image);
-        let (unchecked, notes): (Vec<_>, Vec<_>) = notes.into_iter().partition(|note| note.warning);
-        if !unchecked.is_empty() {
-            let message = format!("{} may hurt objects: {}", bundle.name, text::list(unchecked, "; ", 3));
-            notices.push(Notice::warning("CRDRulesUnchecked", message));
+        let (warnings, notes): (Vec<_>, Vec<_>) = notes.into_iter().partition(|note| note.warning);
+        if !warnings.is_empty() {
+            let message = format!(
+                "{} serves a version that objects do not suit yet: {}",
+                bundle.name,
+                text::list(warnings, "; ", 3)
+            );
+            notices.push(Notice::warning("ObjectsWillBeInvalid", message));
         }
         if !notes.is_empty() {
             let changes = text::list(notes, "; ", 5);

@@ -10,7 +10,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{hints, names, tidy};
+use super::{hints, tidy};
+use crate::decide::base::names::is_label;
 use crate::decide::base::text;
 use crate::decide::bundle::customize::{Ignore, Patches};
 
@@ -96,7 +97,7 @@ impl Check {
     fn namespace(&mut self, value: &Value) -> Option<String> {
         let problem = match value {
             Value::Null => return None,
-            Value::String(name) if name.is_empty() || names::is_label(name) => return Some(name.clone()),
+            Value::String(name) if name.is_empty() || is_label(name) => return Some(name.clone()),
             Value::String(name) if name.len() > 63 => {
                 format!("field \"watchNamespace\" must have maximum length of 63 (len={})", name.len())
             }
@@ -113,7 +114,7 @@ impl Check {
     /// `single` is the value of `watchNamespace`.
     fn namespaces(&mut self, value: &Value, single: Option<String>) -> Option<String> {
         let names = value.as_array().map_or(&[][..], Vec::as_slice);
-        let problem = match names.iter().find(|name| !name.as_str().is_some_and(names::is_label)) {
+        let problem = match names.iter().find(|name| !name.as_str().is_some_and(is_label)) {
             _ if value.is_null() => return single,
             _ if single.is_some() => "cannot stand beside \"watchNamespace\"; keep one".to_owned(),
             _ if names.is_empty() || names.len() > MAX_WATCHED => {

@@ -15,6 +15,7 @@ use super::metadata::Declaration;
 use super::permission::Permission;
 use super::webhook_definition::Webhook;
 use super::{names, tidy};
+use crate::decide::base::names::{MAX_SUBDOMAIN, is_subdomain};
 use crate::decide::base::object;
 use crate::decide::base::version::{self, Version};
 use crate::decide::fbc::{Gvk, Property};
@@ -128,7 +129,7 @@ impl Csv {
         let mut report = |defect: Defect| faults.add(&self.file, defect);
         if self.name.is_empty() {
             report(Defect::NoName("ClusterServiceVersion".to_owned()));
-        } else if self.name.len() > names::MAX_SUBDOMAIN {
+        } else if self.name.len() > MAX_SUBDOMAIN {
             report(Defect::InvalidName { what: "ClusterServiceVersion", name: self.name.clone() });
         }
         if !(self.modes.all || self.modes.own || self.modes.single || self.modes.multi) {
@@ -136,7 +137,7 @@ impl Csv {
         }
         let mut seen: BTreeSet<&str> = BTreeSet::new();
         for (index, Deployment { name, spec, .. }) in self.deployments.iter().enumerate() {
-            if !names::is_subdomain(name) {
+            if !is_subdomain(name) {
                 report(Defect::InvalidName { what: "deployment", name: name.clone() });
             } else if !seen.insert(name) {
                 report(Defect::DuplicateInCsv { what: "deployment", name: name.clone() });
@@ -146,7 +147,7 @@ impl Csv {
                 report(Defect::Field { path, cause: "expected a list of containers".to_owned() });
             }
         }
-        for account in self.accounts().into_iter().filter(|account| !names::is_subdomain(account)) {
+        for account in self.accounts().into_iter().filter(|account| !is_subdomain(account)) {
             report(Defect::InvalidName { what: "service account", name: account.to_owned() });
         }
         for crd in self.owned_names().into_iter().filter(|crd| manifests.complete && manifests.crd(crd).is_none()) {

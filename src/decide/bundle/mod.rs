@@ -39,6 +39,7 @@ use serde_json::Value;
 
 use crate::decide::base::document::Reader;
 use crate::decide::base::limits::Limits;
+use crate::decide::base::names::MAX_SUBDOMAIN;
 use crate::decide::base::object::{self, ObjectKey};
 use crate::decide::base::version::Version;
 use crate::decide::fbc::{Gvk, Property};
@@ -53,7 +54,7 @@ pub(crate) use hints::DEPLOYMENT_CONFIG;
 pub use kinds::{OPERATOR_CONDITION, Phase, applied_kinds, is_optional};
 use manifests::Manifests;
 use metadata::Metadata;
-pub(crate) use names::{is_certificate_of, is_label};
+pub(crate) use names::is_certificate_of;
 pub use outsiders::{OutsideGrant, leave_out_outsiders, outside_grants};
 pub use packed::Packed;
 use placement::Placement;
@@ -91,9 +92,8 @@ impl Rendering {
 
     /// With a suffix on the names of these objects, and in the bindings that refer to them.
     pub fn with_suffix(mut self, keys: &BTreeSet<ObjectKey>, suffix: &str) -> Self {
-        let renamed = |name: &str| {
-            format!("{}-{suffix}", &name[..name.floor_char_boundary(names::MAX_SUBDOMAIN - 1 - suffix.len())])
-        };
+        let renamed =
+            |name: &str| format!("{}-{suffix}", &name[..name.floor_char_boundary(MAX_SUBDOMAIN - 1 - suffix.len())]);
         for object in self.objects.iter_mut().filter(|_| !keys.is_empty()) {
             let (key, kind) = (ObjectKey::of(object), object::text(object, "/roleRef/kind"));
             let namespace = if kind == "Role" { &key.namespace } else { "" };

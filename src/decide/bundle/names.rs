@@ -4,7 +4,6 @@ use serde::Serialize;
 use sha2::{Digest, Sha224};
 
 use crate::decide::base::names::MAX_LABEL;
-pub(crate) use crate::decide::base::names::{MAX_SUBDOMAIN, is_label, is_subdomain};
 
 /// `base-suffix`, with `base` cut to fit. OLM does not count the dash when it decides whether to cut, so the
 /// result may have 64 bytes.

@@ -11,6 +11,7 @@ use super::manifests::Manifests;
 use super::placement::Placement;
 use super::webhook_definition::Type;
 use super::{names, tidy};
+use crate::decide::base::names::is_subdomain;
 use crate::decide::base::object::{self, DEPLOYMENT, ObjectKey};
 
 /// Annotations that ask cert-manager or OpenShift to write an object's `caBundle`, which ratline writes itself.
@@ -50,7 +51,7 @@ pub(super) fn check(csv: &Csv, manifests: &Manifests, faults: &mut Faults) {
     for definition in &csv.webhooks {
         let webhook = || definition.generate_name.clone();
         let deployment = definition.deployment_name.as_str();
-        if !names::is_subdomain(definition.name()) {
+        if !is_subdomain(definition.name()) {
             report(Defect::InvalidName { what: "webhook", name: webhook() });
         } else if !seen.insert((definition.r#type, definition.name())) {
             report(Defect::DuplicateInCsv { what: "webhook", name: webhook() });

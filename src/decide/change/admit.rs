@@ -155,7 +155,8 @@ fn check_crds(
     let is_below_pending =
         record.pending.as_ref().is_some_and(|it| version::compare(&release.version, &it.release.version).is_lt());
     let is_allowed_down = record.running().is_some_and(|it| step.spec.allows_downgrade(&it.version, &release.version));
-    let is_going_back = is_below_pending || is_allowed_down || record.releases().any(|kept| kept.image == release.image);
+    let is_going_back =
+        is_below_pending || is_allowed_down || record.releases().any(|kept| kept.image == release.image);
     let writes = set.changes().flat_map(|change| &change.writes);
     let checks = gather(writes.filter_map(|write| match &write.op {
         Op::ReplaceCrd { body, waived, .. } => {

@@ -99,7 +99,7 @@ pub enum FailureKind {
     Unauthorized,
     /// A webhook did not answer.
     Unanswered,
-    /// A migration would lose a value.
+    /// A migration or a new schema would hurt an object.
     Loss,
     /// Trying again may help.
     Passing,

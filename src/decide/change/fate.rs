@@ -46,9 +46,9 @@ impl<'a> Fates<'a> {
             _ if ownership::must_be_kept(live) => Some("it is annotated helm.sh/resource-policy: keep".to_owned()),
             Removal::Chart(_) if !is_operators => Some("it may hold data, or be in use".to_owned()),
             _ if key.kind == CRD => self.why_crd_stays(key)?,
+            _ if key.group == RBAC && !outsiders::is_binding(key) => self.why_role_stays(key)?,
             Removal::DeleteAll { .. } => None,
             _ if outsiders::is_binding(key) => self.why_binding_stays(key)?,
-            _ if key.group == RBAC => self.why_role_stays(key)?,
             _ if let Some(filled) = self.filled_keys(key)? => Some(format!("someone has filled in {filled}")),
             _ if NEEDED_BY_PODS.contains(&key.kind.as_str()) => {
                 outsiders::user_of(key, keys, context, facts)?.map(|user| format!("{user} uses it"))
@@ -136,6 +136,10 @@ impl<'a> Fates<'a> {
         for binding in outsiders::bindings(roles.map(|role| role.name.clone()).collect(), facts)? {
             let stays = match &binding.key {
                 named if outsiders::role(&binding.parts, named) != *key => false,
+                // Only what another uninstall or step has kept is out of its reach.
+                named if matches!(self.removal, Removal::DeleteAll { .. }) => {
+                    !keys.contains(named) && outsiders::is_released(&binding.metadata)
+                }
                 going if keys.contains(going) => match self.own(going)? {
                     Some(live) => facts.heir(going)?.is_some() || self.why_it_stays(going, live)?.is_some(),
                     None => facts.metadata(going)?.is_some(),

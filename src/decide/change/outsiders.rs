@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Value, json};
 
 use super::delete;
@@ -86,6 +87,10 @@ fn names(part: &Value, key: &ObjectKey) -> bool {
     }
 }
 
+pub(super) fn is_released(live: &ObjectMeta) -> bool {
+    ownership::annotation(live, marks::KEPT_FOR).is_some()
+}
+
 pub(super) fn is_binding(key: &ObjectKey) -> bool {
     key.group == RBAC && key.kind.ends_with("Binding")
 }
@@ -118,8 +123,9 @@ pub(super) fn bindings(naming: BTreeSet<String>, facts: &Facts) -> Result<Vec<&L
     }))
 }
 
-/// A step may take an account that it drops out of a binding that stays. If outsiders use the account, a copy of the
-/// binding keeps its rights, and is released from the start.
+/// A step may take an account out of a binding: one that it drops, or one that was released along with a binding which
+/// it adopts, as another tenant's. If outsiders use the account, a copy of the binding keeps its rights, and is released
+/// from the start.
 pub(super) fn copy_of_binding(
     manifest: &Manifest,
     apply: &Apply,
@@ -127,14 +133,18 @@ pub(super) fn copy_of_binding(
     facts: &Facts,
 ) -> Result<Option<Write>, Halt> {
     let key = &manifest.key;
-    let dropped = Vec::from_iter(context.inventory.stale().filter(|key| key.kind == ACCOUNT));
-    if !apply.is_stepping || !is_binding(key) || dropped.is_empty() {
+    if !apply.is_stepping || !is_binding(key) {
         return Ok(None);
     }
     let Some(live) = facts.object(key)? else { return Ok(None) };
+    let is_let_go = |account: &ObjectKey| match context.inventory.get(account) {
+        Some(item) => Ok(item.stale),
+        None => facts.metadata(account).map(|live| live.is_some_and(is_released)),
+    };
     let mut subjects = Vec::new();
     for subject in object::items(live, "/subjects") {
-        if let Some(account) = account(subject, key).filter(|account| dropped.contains(&account))
+        if let Some(account) = account(subject, key)
+            && is_let_go(&account)?
             && user_of(&account, &[], context, facts)?.is_some()
         {
             subjects.push(subject);

@@ -148,7 +148,8 @@ pub struct Write {
 pub enum Op {
     /// Server-side apply. The body has its precondition: a UID, or a resource version that fails if it exists.
     Apply(Manifest),
-    /// [`Op::Apply`] over a CRD, with the objects that it would leave stale written once more before and after.
+    /// [`Op::Apply`] over a CRD, provided that this is still safe for its objects. Those that it would leave stale are
+    /// written once more before and after.
     ReplaceCrd {
         body: Manifest,
         waived: Vec<String>,

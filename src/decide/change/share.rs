@@ -48,7 +48,9 @@ pub(super) fn held_for(key: &ObjectKey, dropped: &str, step: &Step) -> Problem {
     let ((names, topics), bundle) = (holders_of(key, step), &step.release.name);
     let cause =
         format!("{bundle} is held, because it drops {dropped} from {key}, which ClusterExtension {names} uses too");
-    Problem::new(ProblemKind::Held, cause).waiting_for(topics)
+    let cause = cause + ". It goes on once all its holders ask for this hop";
+    Problem::new(ProblemKind::Held, cause)
+        .waiting_for(topics.into_iter().chain([Topic::Package(step.spec.package().to_owned())]))
 }
 
 /// How an extension stands to one of its objects, as far as sharing goes.

@@ -7,6 +7,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use crate::decide::base::version::Version;
 use crate::decide::check::requirements::{self, ClusterFacts, Requirement};
 use crate::decide::record::{Offer, Record};
 
@@ -27,6 +28,8 @@ pub struct Member {
     pub awaited: Vec<Requirement>,
     /// [`Record::held`].
     pub held: Vec<Offer>,
+    /// [`Record::asks_for`].
+    pub asks_for: Option<Version>,
 }
 
 /// The extensions other than the one that is being planned.
@@ -55,6 +58,7 @@ impl Member {
             watched: running.watch_namespace.clone(),
             awaited: record.awaited.clone(),
             held: record.held.clone(),
+            asks_for: record.asks_for.clone(),
         })
     }
 

@@ -1,4 +1,4 @@
-//! The notes in a record by which a provider and its dependent free each other. [`crate::decide::fleet::neighbours`] reads them.
+//! The notes in a record by which extensions that wait for each other get free. [`crate::decide::fleet::neighbours`] reads them.
 
 use super::{Facts, Route, Situation};
 use crate::decide::check::ProblemKind;
@@ -18,5 +18,8 @@ pub(super) fn updated(route: &Route, situation: &Situation, facts: &Facts) -> Op
     };
     let hold = route.hold.as_ref().filter(|_| !spec.is_paused());
     let held = hold.map(|hold| hold.offers.clone()).unwrap_or_default();
-    (awaited != record.awaited || held != record.held).then(|| Record { awaited, held, ..(*record).clone() })
+    let is_held = facts.refused.hop.as_ref().is_some_and(|problem| problem.kind == ProblemKind::Held);
+    let asks_for = route.next().filter(|_| is_held).map(|hop| hop.bundle.version.clone());
+    let has_changed = awaited != record.awaited || held != record.held || asks_for != record.asks_for;
+    has_changed.then(|| Record { awaited, held, asks_for, ..(*record).clone() })
 }

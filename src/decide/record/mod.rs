@@ -61,6 +61,9 @@ pub struct Record {
     /// Where the next hops would lead, while dependents hold them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub held: Vec<Offer>,
+    /// The version of the next hop, while it waits for the other holders of a CRD.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub asks_for: Option<Version>,
     pub inventory: Inventory,
     /// The last steps, oldest first.
     #[serde(default)]
@@ -119,6 +122,7 @@ impl Record {
             taking_over: None,
             awaited: Vec::new(),
             held: Vec::new(),
+            asks_for: None,
             inventory: Inventory::default(),
             history: Vec::new(),
         }

@@ -223,3 +223,22 @@ fn a_chart_leaves_what_others_use_and_what_is_marked_to_be_kept() {
     world.pursue(&Goal::Remove(&keys, Removal::Chart(&chart)), || false).unwrap();
     assert_eq!(keys.map(|key| world.objects.contains_key(&key)), [true, false, true, false, false, true]);
 }
+
+#[test]
+fn a_tenant_that_adopts_anothers_released_binding_leaves_it_its_rights() {
+    let release = |account: &str| {
+        [
+            object("v1", "ServiceAccount", account, json!({})),
+            object(RBAC_V1, "ClusterRole", "r", json!({})),
+            binding("b", "r", &[account]),
+        ]
+    };
+    let mut world = World::of(&release("first"));
+    world.add(workload("StatefulSet", "database", json!({"serviceAccountName": "first"})));
+    world.uninstall(KEEP_DATA, || false).unwrap();
+    world.inventory = Default::default();
+    world.step(&release("second"));
+    world.uninstall(Removal::DeleteAll { watched: Some("other") }, || false).unwrap();
+    let bound = Vec::from_iter(world.objects.values().filter_map(|it| it["subjects"][0]["name"].as_str()));
+    assert!(bound == ["first"] && world.get("ClusterRole", "r").is_some(), "{bound:?}");
+}
