@@ -23,6 +23,7 @@ mod drift;
 mod failover;
 mod fuzz;
 mod health_gates;
+mod histories;
 mod images;
 mod independence;
 mod installing;
