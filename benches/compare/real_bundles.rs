@@ -17,13 +17,19 @@ const ARGOCD: [&str; 14] = [
 
 pub fn thirty(bench: &Bench) -> Vec<Line> {
     let mut at_rest = AtRest::new();
+    let mut so_far = Line::new("↳ requests until then, but for the Lease", Unit::Count, Target::None);
     let mut requests = Line::new("A restart with those at rest: requests", Unit::Count, Target::Under(100.0));
     let mut rendered = Line::new("↳ stored bundles read", Unit::Count, Target::Zero);
     let mut memory = Line::peak_memory();
     let installing = install(bench, 30, |mut turn| {
         at_rest.add(&turn);
         if let Side::Ratline = turn.side {
-            let before = turn.cluster.requests("").len();
+            let earlier = turn.cluster.requests("");
+            let before = earlier.len();
+            so_far.add(
+                turn.side,
+                earlier.iter().filter(|it| it.name != "ratline" || it.resource != "leases").count() as f64,
+            );
             turn.installer.restart();
             std::thread::sleep(AFTERMATH);
             let sent = turn.cluster.requests("").split_off(before);
@@ -34,7 +40,7 @@ pub fn thirty(bench: &Bench) -> Vec<Line> {
             memory.add(turn.side, turn.installer.peak_memory());
         }
     });
-    installing.into_iter().chain(at_rest.0).chain([requests, rendered, memory]).collect()
+    installing.into_iter().chain(at_rest.0).chain([so_far, requests, rendered, memory]).collect()
 }
 
 pub fn hundred(bench: &Bench) -> Vec<Line> {
