@@ -123,6 +123,7 @@ fn a_diff_shows_objects_rights_and_crd_findings_hop_by_hop() {
         op("1.0.0").config_map("old"),
         op("2.0.0").replaces("1.0.0").edit_csv(reads_secrets).crd_versions(&["v1", "v2"]),
         op("3.0.0").replaces("2.0.0").edit_csv(reads_secrets).crd_versions(&["v2"]),
+        op("4.0.0").replaces("3.0.0").edit_csv(reads_secrets).crd_versions(&["v3"]),
     ]);
     let plan = json_of(&folder, &format!("{PLAN} --installed 1.0.0 --diff --bundles bundles -n ops"));
     let (first, second) = (&plan["steps"][0], &plan["steps"][1]);
@@ -131,9 +132,10 @@ fn a_diff_shows_objects_rights_and_crd_findings_hop_by_hop() {
     assert!(rig::items(&deployment["fields"]).contains(&json!(".spec.template.spec.containers[0].image")));
     assert!(rig::items(&first["rbacGained"]).iter().any(|rule| rule["resources"] == json!(["secrets"])), "{first}");
     assert_eq!(second["rbacGained"], json!([]));
-    // The first hop stops storing v1, but objects may still lie at it.
+    // The first hop stops storing v1, but objects may still lie at it. The last leaves them no version to move to.
+    assert!(second["crdFindings"].to_string().contains("first migrated to v2"), "{second}");
     let refused = |step: &Value| rig::items(&step["crdFindings"]).iter().any(|finding| finding["effect"] == "refused");
-    assert_eq!((refused(first), refused(second)), (false, true), "{plan}");
+    assert_eq!([first, second, &plan["steps"][2]].map(refused), [false, false, true], "{plan}");
 }
 
 #[test]

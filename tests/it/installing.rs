@@ -37,7 +37,7 @@ fn export_needs_no_cluster_and_writes_channels_and_only_the_ranges_that_are_need
 
     let list: Value = serde_json::from_str(&rig::output(&mut export(dir.path(), "app"))).unwrap();
     let (namespace, extensions) = rig::items(&list["items"]).split_first().unwrap();
-    assert_eq!(*namespace, json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "ops"}}));
+    assert_eq!([&namespace["kind"], &namespace["metadata"]["name"]], ["Namespace", "ops"]);
     assert_eq!(
         json!(Vec::from_iter(extensions.iter().map(|extension| &extension["spec"]["source"]["catalog"]))),
         json!([

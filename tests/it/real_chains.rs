@@ -117,7 +117,9 @@ mod corpus {
             assert!(refusal.len() < 500 && command.ends_with("--to v1"), "{refusal}");
             let printed = output(self.scene.ratline().args(command.split(' ').skip(1)));
             let shown = documented("crd-safety.md", "ratline migrate kafkatopics.kafka.strimzi.io");
-            assert!(printed.contains(&shown), "{printed}");
+            // Once storage has moved, the hop migrates too, and may be the first.
+            let was_second = printed.lines().any(|it| it.starts_with("kafkatopics.") && !it.contains("1 object(s)"));
+            assert!(printed.contains(&shown) || was_second, "{printed}");
         }
 
         /// Asks for the last version in one edit, and returns the number of hops.

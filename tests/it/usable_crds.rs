@@ -38,7 +38,7 @@ fn a_patch_that_spoils_a_crd_is_refused_before_any_write() {
     let extension = scene.install_at("1.0.0");
     let before = scene.object(CRD, &scene.crd_name());
     for (path, value, words) in
-        [("/spec/names/shortName", json!("w"), "shortName"), ("/spec/names/shortNames", json!(["W_1"]), "W_1")]
+        [("/spec/names/shortName", json!("w"), "shortName"), ("/spec/names/shortNames", json!(["W_1"]), "DNS-1035")]
     {
         let patch = json!([{"op": "add", "path": path, "value": value}]).to_string();
         extension.edit(inline(json!({"patches": [{"target": {"kind": CRD}, "patch": patch}]})));
@@ -136,6 +136,6 @@ fn a_value_that_is_written_after_the_steps_checks_is_not_lost() {
     scene.widget("v2", "data", json!({"colour": "red"}));
     extension.says("Progressing", &format!("^.spec.colour: {} would lose", scene.within("data")));
     assert_eq!(scene.object(&scene.widget_kind("v2"), &scene.within("data"))["spec"]["colour"], "red");
-    scene.widget("v2", "data", json!({}));
+    scene.widget("v2", "data", json!({"size": 1}));
     extension.reaches("1.2.0");
 }

@@ -124,6 +124,8 @@ async fn send(applier: &Applier<'_>, writer: &Cluster, Write { key, op, .. }: &W
         Op::PassOn => return pass_on(applier, key).await,
         Op::Migrate { waived } => {
             let waived = Vec::from_iter(waived.iter().map(String::as_str));
+            migrate::let_storage_settle(reader, writer, key).await?;
+            let _turn = applier.crd_turn.lock().await;
             return Ok(Reply::Migrated(migrate::migrate(reader, writer, &key.name, &waived).await?));
         }
         Op::Create(object) => return Ok(Reply::Object(Writer::new(&writer.terse()).create(object).await?)),

@@ -13,6 +13,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::requests::Writer;
+use crate::cluster::index::SlimObject;
 use crate::cluster::{self, Cluster, Kind, Selection};
 use crate::decide::base::object::{self, ObjectKey};
 use crate::decide::base::text;
@@ -71,12 +72,7 @@ pub(super) async fn migrate(
     if dropped.is_empty() {
         return Ok(Migrated { storage, dropped, objects: 0 });
     }
-    if !writer.transport.dry_run {
-        // The storage version may have moved a moment ago.
-        tokio::time::sleep(SPREAD).await;
-    }
     let migration = Migration::new(cluster, writer, &live)?;
-    migration.check(&Waivers::new(waived_paths)).await?;
     let api_version = Kind::defined_by(&live, &storage).api_version();
     let renamed = |mut object: Value| {
         // Server-side apply fails on an object whose managers name a version that the CRD has dropped.
@@ -84,9 +80,33 @@ pub(super) async fn migrate(
         managers.into_iter().flatten().for_each(|manager| object::set(manager, &["apiVersion"], &*api_version));
         Some(object)
     };
-    let objects = migration.rewrite(&renamed).await?;
-    migration.trim().await?;
-    Ok(Migrated { storage, dropped, objects })
+    let mut objects = 0;
+    let run = async {
+        migration.check(&Waivers::new(waived_paths)).await?;
+        objects = migration.rewrite(&renamed).await?;
+        migration.trim().await
+    };
+    match run.await {
+        // A hop and the command line may migrate at once, and the hop then drops the old versions.
+        Err(error) if stored_versions(cluster, &ObjectKey::crd(name)).await? != json!([storage]) => Err(error),
+        _ => Ok(Migrated { storage, dropped, objects }),
+    }
+}
+
+async fn stored_versions(cluster: &Cluster, crd: &ObjectKey) -> Result<Value, cluster::Error> {
+    Ok(cluster.get::<SlimObject>(crd).await?.map(|it| it.status["storedVersions"].clone()).unwrap_or_default())
+}
+
+/// Waits before a migration, since the storage version may have moved a moment ago.
+pub(super) async fn let_storage_settle(
+    cluster: &Cluster,
+    writer: &Cluster,
+    crd: &ObjectKey,
+) -> Result<(), cluster::Error> {
+    if !writer.transport.dry_run && object::items(&stored_versions(cluster, crd).await?, "").len() > 1 {
+        tokio::time::sleep(SPREAD).await;
+    }
+    Ok(())
 }
 
 /// Writes once more, unchanged, the objects that would be stale once `new` replaces `live`; see [`Staleness`]. Returns

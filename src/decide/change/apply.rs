@@ -209,7 +209,9 @@ impl Applier<'_> {
                 existing(Action::Update, None)
             }
             // The step's checks have settled whose it is.
-            Ownership::Foreign(_) if self.step.is_some() => existing(Action::Update, Some(Value::Null)),
+            Ownership::Foreign(_) if self.step.is_some() => {
+                existing(if is_unlabelled { Action::Take } else { Action::Update }, Some(Value::Null))
+            }
             Ownership::Foreign(holder) => Err(ownership::refusal(&[Collision { key: key.clone(), holder }]).into()),
         }
     }

@@ -3,10 +3,10 @@
 use super::body;
 use super::facts::{Attempt, Facts, Failure, FailureKind, Halt};
 use super::goal::{Apply, Context, Step};
-use crate::decide::base::object::{self, ObjectKey};
+use crate::decide::base::object::{self, CRD, ObjectKey};
 use crate::decide::bundle::Config;
 use crate::decide::bundle::desired::Manifest;
-use crate::decide::check::{Problem, ProblemKind};
+use crate::decide::check::{Problem, ProblemKind, Topic};
 
 /// A way back is never refused by a dry run, and a write that depends on an earlier one cannot be tried.
 fn is_tried(manifest: &Manifest, step: &Step, context: &Context) -> bool {
@@ -63,7 +63,8 @@ pub(super) fn failure<'f>(
 pub(super) fn refusal(key: &ObjectKey, failure: &Failure, step: &Step) -> Problem {
     match last_patch(key, "", step) {
         Some(index) if failure.kind == FailureKind::Invalid => invalid_patch(index, key, &failure.message, step),
-        _ => Problem::stall(format!("refused in a dry run, so nothing was changed: {}", failure.message)),
+        _ => Problem::stall(format!("refused in a dry run, so nothing was changed: {}", failure.message))
+            .waiting_for(Some(key).filter(|key| key.kind == CRD).and_then(Topic::of_crd)),
     }
 }
 

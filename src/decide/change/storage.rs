@@ -20,10 +20,11 @@ pub(super) fn changes(migration: &Migration, facts: &Facts) -> Result<ChangeSet,
     let moves = crds.iter().filter_map(|(key, version)| Some(move_storage(key, version.as_ref()?, migration, facts)));
     set.then(gather(moves)?.into_iter().flatten().collect());
     if rewrites {
-        for (key, _) in crds {
-            let rewrite = Write::new(key, Op::Migrate { waived: waived.to_vec() });
-            set.then(vec![Change::new(Action::Update, key, Effect::Done).writing([rewrite])]);
-        }
+        let rewrite = |(key, _): &(ObjectKey, _)| {
+            Change::new(Action::Update, key, Effect::Done)
+                .writing([Write::new(key, Op::Migrate { waived: waived.to_vec() })])
+        };
+        set.then(crds.iter().map(rewrite).collect());
     }
     Ok(set)
 }

@@ -71,6 +71,7 @@ impl Storm {
     fn hang(&self, name: &str, group: &str, resource: &str, selector: Value) {
         let mut webhook = json!({
             "name": format!("{name}.example.com"), "admissionReviewVersions": ["v1"], "sideEffects": "None", "timeoutSeconds": 30,
+            "matchConditions": [{"name": "after-the-checks", "expression": "!request.dryRun"}],
             "clientConfig": {"url": format!("https://{}/", self.silent.local_addr().unwrap())},
             "rules": [{"apiGroups": [group], "apiVersions": ["*"], "operations": ["CREATE"], "resources": [resource]}],
         });

@@ -284,7 +284,8 @@ mod corpus {
         let olm = subscribe(&scene, &real("0.2.0"), "", json!({}));
         let extension = Extension::follow(&scene.cluster, &scene.name);
 
-        let printed = output(&mut adopt(&scene, &[])).replace(&scene.name, "argocd");
+        let printed =
+            output(&mut adopt(&scene, &["--plain-http", &scene.registry_proxy.address])).replace(&scene.name, "argocd");
         let shown = documented("migrating.md", "ratline adopt argocd/argocd");
         assert!(shown.split("...\n").all(|part| printed.contains(part)), "{printed}");
         output(&mut adopt(&scene, &["--yes"]));
