@@ -127,7 +127,9 @@ impl Storm {
         });
         self.checked.reaches("1.1.0");
         for extension in hanging {
-            until("a step to begin", || extension.record().is_some());
+            // They take turns in the memory that is set aside for them, and each turn lasts as long as the hang.
+            let is_in_line = || extension.condition("Progressing").message.contains("fill the memory");
+            until("a step to begin, or to wait for its turn", || extension.record().is_some() || is_in_line());
         }
         until("the writes that come before the ConfigMaps", || {
             scene.exists("ServiceAccount", &format!("{wide}/{wide}"))
