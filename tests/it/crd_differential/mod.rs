@@ -101,7 +101,7 @@ impl Case {
     }
 }
 
-/// In a resource's metadata, a field that is empty means the same as one that is absent.
+/// A resource's metadata, or a field in it, means the same if it is empty as if it is absent.
 fn without_empty_metadata(value: &Value) -> Value {
     let is_empty = |value: &Value| [json!(null), json!(""), json!([]), json!({})].contains(value);
     let mut value = match value {
@@ -109,10 +109,11 @@ fn without_empty_metadata(value: &Value) -> Value {
         Value::Object(fields) => fields.iter().map(|(name, field)| (name, without_empty_metadata(field))).collect(),
         _ => value.clone(),
     };
-    match value.get_mut("metadata") {
-        Some(Value::Object(metadata)) => metadata.retain(|_, field| !is_empty(field)),
-        Some(metadata @ Value::Null) => *metadata = json!({}),
-        _ => {}
+    if let Some(Value::Object(metadata)) = value.get_mut("metadata") {
+        metadata.retain(|_, field| !is_empty(field));
+    }
+    if [json!(null), json!({})].contains(&value["metadata"]) {
+        value.as_object_mut().map(|fields| fields.remove("metadata"));
     }
     value
 }
