@@ -536,6 +536,32 @@ spec:
                     - message: approvedVersion must be an exact version, such as 1.2.3
                       rule: >-
                         self.matches(r'^(0|[1-9][0-9]*)([.](0|[1-9][0-9]*)){2}(-(0|[1-9][0-9]*|[0-9]*[A-Za-z-][0-9A-Za-z-]*)([.](0|[1-9][0-9]*|[0-9]*[A-Za-z-][0-9A-Za-z-]*))*)?([+][0-9A-Za-z-]+([.][0-9A-Za-z-]+)*)?$')
+                  hooks:
+                    description: Jobs to run around each hop.
+                    properties:
+                      after:
+                        description: >-
+                          A CronJob in `spec.namespace`. A Job from its template must complete before
+                          each hop ends.
+                        maxLength: 52
+                        minLength: 1
+                        type: string
+                        x-kubernetes-validations:
+                        - message: after must be a valid DNS1123 subdomain
+                          rule: >-
+                            self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                      before:
+                        description: >-
+                          A CronJob in `spec.namespace`. A Job from its template must complete before
+                          each hop begins.
+                        maxLength: 52
+                        minLength: 1
+                        type: string
+                        x-kubernetes-validations:
+                        - message: before must be a valid DNS1123 subdomain
+                          rule: >-
+                            self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                    type: object
                   onFailure:
                     default: Hold
                     description: |-

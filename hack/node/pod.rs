@@ -69,11 +69,22 @@ impl Pod {
                 Ok(()) => json!({"reason": "CrashLoopBackOff", "message": self.supervise().await}),
                 Err(error) => json!({"reason": "ContainerCreating", "message": error.to_string()}),
             };
+            if let Some(code) = self.final_exit_code() {
+                self.report(false, json!({"terminated": {"exitCode": code}})).await;
+                return std::future::pending().await;
+            }
             self.restarts += u32::from(self.process.take().is_some());
             self.report(false, json!({"waiting": waiting})).await;
             sleep(delay).await;
             delay = MAX_RESTART_DELAY.min(delay * 2);
         }
+    }
+
+    /// The process's exit code, if it has ended and the pod's policy does not restart it.
+    fn final_exit_code(&mut self) -> Option<i32> {
+        let code = self.process.as_mut()?.0.try_wait().ok()??.code().unwrap_or(1);
+        let policy = text(&self.object, "/spec/restartPolicy");
+        (policy == "Never" || (policy == "OnFailure" && code == 0)).then_some(code)
     }
 
     async fn start(&mut self) -> Result<()> {
@@ -122,8 +133,13 @@ impl Pod {
                 "ready": ready, "restartCount": self.restarts, "state": state,
             })
         };
+        let phase = match state["terminated"]["exitCode"].as_i64() {
+            None => "Running",
+            Some(0) => "Succeeded",
+            Some(_) => "Failed",
+        };
         let patch = json!({"status": {
-            "phase": "Running", "podIP": self.container.address, "conditions": conditions,
+            "phase": phase, "podIP": self.container.address, "conditions": conditions,
             "containerStatuses": items(&self.object, "/spec/containers").iter().map(container).collect::<Value>(),
         }});
         let (namespace, name) = self.names();

@@ -9,7 +9,7 @@ use crate::cluster::Cluster;
 use crate::cluster::observe;
 use crate::decide::api::conditions::{Reason, Type};
 use crate::decide::api::{ClusterExtensionSpec, ClusterExtensionStatus};
-use crate::decide::base::version::Version;
+use crate::decide::fbc::Platform;
 use crate::decide::fleet::Fleet;
 use crate::decide::fleet::neighbours::Neighbours;
 use crate::decide::plan::{self, Facts, Health, Planner, Preview, Situation, Sources};
@@ -25,7 +25,9 @@ pub struct Case {
     pub neighbours: Neighbours,
     /// The selected catalogs, in which to look for what a bundle requires.
     pub catalogs: Vec<Opened>,
-    pub kubernetes: Option<Version>,
+    pub platform: Platform,
+    /// Nobody has named a namespace, so the spec has the package's name in its place.
+    pub lacks_namespace: bool,
     /// The record was made up from flags or a status, so it holds no stored bundle.
     pub is_assumed: bool,
     /// The installed bundle's watch scope is in the record.
@@ -50,7 +52,7 @@ impl Case {
             record: &self.record,
             sources: &self.sources,
             neighbours: &self.neighbours,
-            kubernetes: self.kubernetes.as_ref(),
+            kubernetes: self.platform.kubernetes.as_ref(),
         }
     }
 

@@ -17,16 +17,29 @@ const POD_TOKEN: &str = "/var/run/secrets/kubernetes.io/serviceaccount/token";
 pub struct Connection {
     /// The kubeconfig file [default: $KUBECONFIG, ~/.kube/config, or the pod's account]
     #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
+    pub kubeconfig: Option<PathBuf>,
     /// The kubeconfig context [default: the current one]
     #[arg(long, value_name = "NAME")]
-    context: Option<String>,
+    pub context: Option<String>,
 }
 
 impl Connection {
     /// Whether a flag names the cluster.
     pub fn is_named(&self) -> bool {
         self.kubeconfig.is_some() || self.context.is_some()
+    }
+
+    /// The names of all the kubeconfig's contexts, of which there must be one.
+    pub fn contexts(&self) -> Result<Vec<String>, Error> {
+        let names = Vec::from_iter(self.read()?.contexts.into_iter().map(|context| context.name));
+        if names.is_empty() { Err("the kubeconfig has no context".into()) } else { Ok(names) }
+    }
+
+    fn read(&self) -> Result<Kubeconfig, Error> {
+        match &self.kubeconfig {
+            Some(file) => Ok(Kubeconfig::read_from(file)?),
+            None => users_kubeconfig(),
+        }
     }
 
     pub async fn cluster(&self) -> Result<Cluster, Error> {
@@ -53,10 +66,7 @@ impl Connection {
 
     /// kube's own search would take a damaged kubeconfig for none, and go on to the pod's cluster.
     async fn find(&self) -> Result<Option<kube::Config>, Error> {
-        let kubeconfig = match &self.kubeconfig {
-            Some(file) => Kubeconfig::read_from(file)?,
-            None => users_kubeconfig()?,
-        };
+        let kubeconfig = self.read()?;
         let has_context = kubeconfig.current_context.as_ref().is_some_and(|name| !name.is_empty());
         let is_empty = !has_context && kubeconfig.contexts.is_empty() && kubeconfig.clusters.is_empty();
         if is_empty && !self.is_named() {

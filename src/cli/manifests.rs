@@ -71,9 +71,19 @@ pub(super) fn read(file: &Path, limits: &Limits) -> Result<Vec<Value>, Error> {
         if source.take(most.saturating_add(1)).read_to_end(&mut bytes)? as u64 > most {
             return Err(document::Cause::Size(most).into());
         }
-        Ok(document::parse_objects(&bytes, limits)?.into_iter().flat_map(document::unlist).collect())
+        let documents = document::parse_objects(&bytes, limits)
+            .map_err(|error| format!("{error}{}", template_hint(&bytes, error.line)))?;
+        Ok(documents.into_iter().flat_map(document::unlist).collect())
     };
     read().map_err(|error| format!("{}: {error}", file.display()).into())
+}
+
+/// Names the last `{{` up to the line at which a file could not be read.
+fn template_hint(bytes: &[u8], line: usize) -> String {
+    let lines = bytes.split(|byte| *byte == b'\n').zip(1..=line);
+    let last = lines.filter(|(text, _)| memchr::memmem::find(text, b"{{").is_some()).last();
+    last.map(|(_, line)| format!(". Line {line} has {{{{ }}}}: if this is a template, render it first"))
+        .unwrap_or_default()
 }
 
 /// Parses a `--namespace` flag.

@@ -22,6 +22,7 @@ mod mirror;
 pub mod output;
 mod permissions;
 mod plan;
+mod publish;
 mod pull;
 mod query;
 mod rehearsal;
@@ -70,6 +71,8 @@ enum Command {
     Status(status::Args),
     /// Copy what extensions need to a registry, or across an air gap in a folder
     Mirror(mirror::Args),
+    /// Push an operator's manifests as a bundle, and add it to your own catalog
+    Publish(publish::Args),
     /// Find the faults in a catalog
     Check(check::Args),
     /// Print the objects that the controller would apply for a bundle
@@ -102,6 +105,7 @@ impl Command {
             Self::Uninstall(args) => block_on(uninstall::run(args)),
             Self::Status(args) => block_on(status::run(args)),
             Self::Mirror(args) => block_on(mirror::run(args)),
+            Self::Publish(args) => block_on(publish::run(args)),
             Self::Check(args) => block_on(check::run(args)),
             Self::Render(args) => block_on(render::run(args)),
             Self::Convert(args) => convert::run(&args),

@@ -82,9 +82,21 @@ pub fn count(number: usize, noun: &str) -> String {
 
 /// Columns as kubectl aligns them.
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> io::Result<String> {
+    table_without(&[], header, rows.into_iter().collect())
+}
+
+/// [`table`] without those of the `optional` columns in which every row is empty.
+pub fn table_without<const N: usize>(
+    optional: &[&str],
+    header: [&str; N],
+    rows: Vec<[String; N]>,
+) -> io::Result<String> {
+    let is_shown =
+        |column: &usize| !optional.contains(&header[*column]) || rows.iter().any(|row| !row[*column].is_empty());
+    let shown = Vec::from_iter((0..N).filter(is_shown));
     let mut writer: TabWriter<Vec<u8>> = TabWriter::new(Vec::new()).padding(3);
     for row in std::iter::once(header.map(str::to_owned)).chain(rows) {
-        writeln!(writer, "{}", row.map(|cell| text::printable(&cell)).join("\t"))?;
+        writeln!(writer, "{}", Vec::from_iter(shown.iter().map(|column| text::printable(&row[*column]))).join("\t"))?;
     }
     let aligned = writer.into_inner().map_err(|error| io::Error::other(error.to_string()))?;
     Ok(String::from_utf8_lossy(&aligned).lines().flat_map(|line| [line.trim_end(), "\n"]).collect())

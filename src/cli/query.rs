@@ -13,12 +13,12 @@ use super::rehearsal::RenderArgs;
 use super::resources::Resources;
 use super::{Error, output};
 use crate::cluster::Cluster;
-use crate::cluster::observe::Watches;
+use crate::cluster::observe::{self, Watches};
 use crate::cluster::records;
 use crate::decide::api::{Approval, ClusterExtension, ClusterExtensionSpec, InstallStatus, UpgradeConstraintPolicy};
 use crate::decide::base::text;
 use crate::decide::base::version::{self, Range, Version};
-use crate::decide::fbc::Bundle;
+use crate::decide::fbc::{Bundle, Platform};
 use crate::decide::fleet::Fleet;
 use crate::decide::fleet::neighbours::Neighbours;
 use crate::decide::record::{Outsiders, Record, Release};
@@ -47,9 +47,12 @@ pub struct Query {
     /// Go no higher, as spec.upgrade.approvedVersion does
     #[arg(long, value_name = "VERSION", value_parser = exact)]
     approved_version: Option<Version>,
-    /// Leave out bundles that need a newer Kubernetes [default: the cluster's, if one is used]
+    /// Leave out bundles that need a newer Kubernetes, and warn if one supports only older ones [default: the cluster's, if one is used]
     #[arg(long, value_name = "VERSION", value_parser = kubernetes)]
     kubernetes_version: Option<Version>,
+    /// Warn if the bundle at the end does not support this OpenShift [default: the cluster's, if one is used]
+    #[arg(long, value_name = "VERSION", value_parser = kubernetes)]
+    openshift_version: Option<Version>,
     #[command(flatten)]
     pub catalogs: CatalogArgs,
     #[command(flatten)]
@@ -90,7 +93,10 @@ impl Query {
         }
         let catalogs = self.catalogs.list(&[]).await?;
         let on_cluster = cluster.as_ref().map(|cluster| (cluster, Some(&extension)));
-        self.case(&ClusterExtension { status: None, ..extension.clone() }, on_cluster, &catalogs, rendering).await
+        let case = self
+            .case(&ClusterExtension { status: None, ..extension.clone() }, on_cluster, &catalogs, rendering)
+            .await?;
+        Ok(Case { lacks_namespace: cluster.is_none() && rendering.namespace.is_none(), ..case })
     }
 
     /// The ClusterExtensions in files, as if those had been applied. The cluster is used if there is one, and under
@@ -114,6 +120,16 @@ impl Query {
             live.coming_namespaces.clone_from(&namespaces);
         }
         Ok(cases)
+    }
+
+    /// The extensions with no cluster, each from its own status if it has one.
+    pub async fn cases_offline(
+        &self,
+        extensions: &[ClusterExtension],
+        catalogs: &CatalogList<'_>,
+        rendering: &RenderArgs,
+    ) -> Result<Vec<Case>, Error> {
+        self.cases_on(None, extensions, catalogs, rendering).await
     }
 
     /// The extensions, each from its own status if it has one. That may be of another cluster than the one at hand.
@@ -191,7 +207,11 @@ impl Query {
             catalogs: catalogs.open(spec.source.catalog.selector.as_ref()).await?.unwrap_or_default(),
             fleet: Fleet::default(),
             neighbours: Neighbours::default(),
-            kubernetes: self.kubernetes_version.clone(),
+            platform: Platform {
+                kubernetes: self.kubernetes_version.clone(),
+                openshift: self.openshift_version.clone(),
+            },
+            lacks_namespace: false,
             is_assumed: false,
             is_scope_known: false,
             live: None,
@@ -200,7 +220,7 @@ impl Query {
             sources,
         };
         if let Some((cluster, existing)) = on_cluster {
-            existing.map(|existing| check_immutable(&existing.spec, &extension.spec)).transpose()?;
+            existing.map(|existing| check_immutable(&existing.spec, &extension.spec, "on the cluster")).transpose()?;
             self.read_cluster(&mut case, cluster, existing).await?;
         }
         self.assume_start(&mut case, reported(extension))?;
@@ -227,8 +247,12 @@ impl Query {
             // The checks of a step read the fleet again, and fail if they cannot.
             Err(error) => output::note("warning", &format!("planning without its neighbours: {error}")),
         }
-        if case.kubernetes.is_none() {
-            case.kubernetes = version::of_kubernetes(&cluster.version().await?);
+        if case.platform.kubernetes.is_none() {
+            case.platform.kubernetes = version::of_kubernetes(&cluster.version().await?);
+        }
+        if case.platform.openshift.is_none() {
+            // It is for a warning only, so a user who may not read it goes on without.
+            case.platform.openshift = observe::openshift(cluster).await.unwrap_or_default();
         }
         let status = existing.and_then(|it| it.status.clone());
         case.live = Some(Live {
@@ -327,14 +351,14 @@ fn start_of_status(InstallStatus { bundle, image, .. }: &InstallStatus) -> Resul
 }
 
 /// Fails if the API server would refuse to apply `wanted` over `live`.
-fn check_immutable(live: &ClusterExtensionSpec, wanted: &ClusterExtensionSpec) -> Result<(), String> {
+pub fn check_immutable(live: &ClusterExtensionSpec, wanted: &ClusterExtensionSpec, place: &str) -> Result<(), String> {
     let fields = [
         ("namespace", Some(live.namespace.as_str()), Some(wanted.namespace.as_str())),
         ("source.catalog.packageName", Some(live.package()), Some(wanted.package())),
         ("serviceAccount.name", live.account(), wanted.account()),
     ];
     match fields.into_iter().find_map(|(field, was, is)| (was? != is?).then_some((field, was?))) {
-        Some((field, was)) => Err(format!("spec.{field} is immutable, and is {was:?} on the cluster")),
+        Some((field, was)) => Err(format!("spec.{field} is immutable, and is {was:?} {place}")),
         None => Ok(()),
     }
 }

@@ -10,7 +10,7 @@ use super::case::{Case, Live};
 use super::pull::{self, Pull};
 use super::{Error, manifests, render};
 use crate::cluster::admit::{self, Depth, RestOfCluster};
-use crate::cluster::{Applier, records};
+use crate::cluster::{Applier, observe, records};
 use crate::decide::api::{ClusterExtensionSpec, ConfigType, ExtensionConfig};
 use crate::decide::base::limits::Limits;
 use crate::decide::base::object::ObjectKey;
@@ -21,8 +21,8 @@ use crate::decide::bundle::{self, Files};
 use crate::decide::change::ChangeSet;
 use crate::decide::check::Problem;
 use crate::decide::fleet::{self, Fleet};
-use crate::decide::plan::{self, Draft, Move, Prepared, Preview, RenderInput};
-use crate::decide::record::{Record, Release};
+use crate::decide::plan::{self, Draft, Move, Planner, Prepared, Preview, RenderInput, Rendered, Situation, detour};
+use crate::decide::record::{Detour, Record, Release};
 use crate::registry::image::Puller;
 
 #[derive(clap::Args, Default)]
@@ -105,9 +105,11 @@ impl<'a> Rehearsal<'a> {
     /// Renders the installed or the pending release. A record that was made up from flags learns its scope from it.
     pub async fn recorded(&mut self, release: &Release) -> Result<Recorded, Setback> {
         let (files, _) = self.read(release, !self.case.is_assumed).await?;
-        let mut input = RenderInput { any_scope: self.any_scope, ..RenderInput::of(release, &self.case.spec) };
+        let mut input = RenderInput::of(release, &self.case.spec);
         input.kept_scope.take_if(|_| !self.is_scope_known);
-        let rendered = plan::render(&files, &input, &self.limits)
+        let rendered = self
+            .render(&files, input)
+            .await
             .map_err(|it| Setback::Refused(it.about(&release.name, &release.version)))?;
         if let Some(installed) = self.record.installed.as_mut().filter(|_| self.case.is_assumed) {
             (installed.watch_namespace, installed.declared) = (rendered.watch_namespace, Some(rendered.declared));
@@ -123,11 +125,14 @@ impl<'a> Rehearsal<'a> {
         let draft = Draft::new(to.clone(), spec, &self.record, Timestamp::now());
         let mut draft = draft.ok_or_else(|| Setback::Unread("nothing is installed".to_owned()))?;
         draft.kept_scope.take_if(|_| !self.is_scope_known);
+        draft.trial.skips_hooks =
+            self.record.running().is_some_and(|it| spec.allows_downgrade(&it.version, &draft.step.release.version));
         let (files, image) = self.read(&draft.step.release, draft.hop().is_none() && !self.case.is_assumed).await?;
         draft.step.release.image = image;
-        let input = RenderInput { any_scope: self.any_scope, ..RenderInput::of_step(&draft, spec) };
+        let input = RenderInput::of_step(&draft, spec);
         let own_namespace = live.as_ref().map_or(super::live::CONTROLLER_NAMESPACE, |live| &live.controller_namespace);
-        plan::render(&files, &input, &self.limits)
+        self.render(&files, input)
+            .await
             .and_then(|rendered| {
                 let mut draft = draft.clone();
                 let is_held = |key: &_| self.suffixes_all || self.case.fleet.others(name, key).next().is_some();
@@ -135,6 +140,15 @@ impl<'a> Rehearsal<'a> {
                 plan::prepare(draft, rendered, (name, spec), &self.record, own_namespace)
             })
             .map_err(|problem| Setback::Refused(draft.explain(problem)))
+    }
+
+    async fn render(&self, files: &Files, input: RenderInput) -> Result<Rendered, Problem> {
+        let input = RenderInput { any_scope: self.any_scope, any_namespace: self.case.lacks_namespace, ..input };
+        let mut rendered = plan::render(files, &input, &self.limits)?;
+        if let Some(live) = &self.case.live {
+            observe::settle_scopes(&live.cluster, &mut rendered.rendering).await?;
+        }
+        Ok(rendered)
     }
 
     /// Makes the controller's checks on the cluster, and returns what the step would change.
@@ -173,6 +187,16 @@ impl<'a> Rehearsal<'a> {
             Ok(set)
         };
         checks.await.map_err(|problem| prepared.draft.explain(problem))
+    }
+
+    /// The detour that the controller would take on this refusal of the next hop.
+    pub fn detour(&self, refusal: &Problem) -> Option<Detour> {
+        detour::find(&Planner::new(Situation { record: &self.record, ..self.case.situation() }), refusal)
+    }
+
+    /// The release that runs after the steps so far.
+    pub fn running(&self) -> Option<&Release> {
+        self.record.running()
     }
 
     /// Takes a prepared step to have ended healthy.

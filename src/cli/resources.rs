@@ -27,13 +27,26 @@ pub fn read_of_clusters(
     paths: &[PathBuf],
     limits: &Limits,
 ) -> Result<(Vec<ClusterExtension>, Vec<ClusterCatalog>), Error> {
-    Resources::read_all(paths, limits, true).map(|found| (found.extensions, found.catalogs))
+    Resources::read_all(paths, limits, true)?.with_extension(paths).map(|found| (found.extensions, found.catalogs))
 }
 
 impl Resources {
     /// `paths` are files and folders, with at least one ClusterExtension among them.
     pub fn read(paths: &[PathBuf], limits: &Limits) -> Result<Self, Error> {
+        Self::read_all(paths, limits, false)?.with_extension(paths)
+    }
+
+    /// The same, but there may be none.
+    pub fn read_any(paths: &[PathBuf], limits: &Limits) -> Result<Self, Error> {
         Self::read_all(paths, limits, false)
+    }
+
+    fn with_extension(self, paths: &[PathBuf]) -> Result<Self, Error> {
+        if self.extensions.is_empty() {
+            let paths = text::list(paths.iter().map(|path| path.display()), ", ", 5);
+            return Err(format!("there is no ClusterExtension in {paths}").into());
+        }
+        Ok(self)
     }
 
     fn read_all(paths: &[PathBuf], limits: &Limits, may_repeat: bool) -> Result<Self, Error> {
@@ -61,10 +74,6 @@ impl Resources {
                     }
                 }
             }
-        }
-        if resources.extensions.is_empty() {
-            let paths = text::list(paths.iter().map(|path| path.display()), ", ", 5);
-            return Err(format!("there is no ClusterExtension in {paths}").into());
         }
         Ok(resources)
     }

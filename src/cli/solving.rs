@@ -92,6 +92,7 @@ async fn read(asked: &Asked<'_>, pull: &Pull, pick: &Pick) -> Result<Vec<Require
         }
     };
     let bundle = Bundle::parse(&files, &pull.limits)?;
+    bundle.check_namespace(asked.namespace)?;
     let (config, way_out) = match pick.because {
         None => (asked.config, "give it a config with --config FILE"),
         Some(_) => (None, "install it first, with --config FILE"),

@@ -1,7 +1,7 @@
 //! The checks that a step must pass before anything is written, in order. The command line makes the same ones.
 
 use super::observe::{self, Provider};
-use super::{Applier, pursue};
+use super::{Applier, hooks, pursue};
 use crate::decide::base::object::ObjectKey;
 use crate::decide::base::version::Version;
 use crate::decide::change::{ChangeSet, Goal, Step};
@@ -61,6 +61,9 @@ pub async fn admit(
     let set = pursue::look(applier, &Goal::Step(step), &record.inventory, depth == Depth::Preview).await?;
     if let Some(neighbours) = rest.neighbours {
         plan::check_neighbours(draft, (applier.spec, record), neighbours)?;
+    }
+    if draft.runs_hooks() {
+        hooks::check(applier).await?;
     }
     Ok(set)
 }

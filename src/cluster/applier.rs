@@ -100,6 +100,11 @@ impl<'a> Applier<'a> {
         matches!(self.others, Others::Controller(_))
     }
 
+    /// The namespace of the controller's records.
+    pub(super) fn home(&self) -> Option<&str> {
+        if let Others::Controller(store) = self.others { Some(store.namespace()) } else { None }
+    }
+
     /// Another holder of an object. If there is none and the extension `is_leaving` it, nobody may join it any more.
     pub(super) fn heir(&self, key: &ObjectKey, is_leaving: bool) -> Option<String> {
         let other = |fleet: &Fleet| fleet.others(self.owner.extension, key).next().map(str::to_owned);
@@ -116,7 +121,7 @@ impl<'a> Applier<'a> {
         }
     }
 
-    /// One of the extension's Deployments, as the watch last showed it.
+    /// One of the extension's workloads, as the watch last showed it.
     pub(super) fn workload(&self, key: &ObjectKey) -> Option<Arc<Workload>> {
         self.watches.own(key, self.owner.extension)?.workload
     }

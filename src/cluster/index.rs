@@ -52,6 +52,8 @@ pub struct SlimSpec {
     pub replicas: Value,
     #[serde(deserialize_with = "document::shallow")]
     pub selector: Value,
+    #[serde(deserialize_with = "document::shallow")]
+    pub update_strategy: Value,
 }
 
 /// Namespace and name.

@@ -9,6 +9,7 @@ mod applier;
 mod client;
 mod discovery;
 mod error;
+pub mod hooks;
 pub mod index;
 pub mod keys;
 mod kind;

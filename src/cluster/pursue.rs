@@ -46,7 +46,7 @@ pub struct Outcome {
     /// Nothing more is written until [`Pursuit::is_one_way`] is set.
     pub needs_one_way: bool,
     /// As in [`ChangeSet`].
-    pub storage_awaits: Vec<ObjectKey>,
+    pub awaited: Vec<ObjectKey>,
     pub unusable: Option<Problem>,
 }
 
@@ -124,12 +124,12 @@ async fn round(
     outcome: &mut Outcome,
 ) -> Result<bool, Problem> {
     let context = Context { is_overdue: pursuit.is_overdue, ..context(applier, pursuit.inventory, pursuit.history) };
-    let ChangeSet { stages, is_one_way, storage_awaits, unusable, .. } =
+    let ChangeSet { stages, is_one_way, awaited, unusable, .. } =
         observe::decide(applier, goal, &context, facts).await?;
     outcome.settled.clear();
     outcome.problem = None;
     outcome.is_rejected = false;
-    outcome.storage_awaits = storage_awaits;
+    outcome.awaited = awaited;
     outcome.unusable = unusable;
     if is_one_way && !pursuit.is_one_way {
         outcome.needs_one_way = true;
@@ -184,7 +184,7 @@ fn settle(made: Made, is_stepping: bool, pursuit: &mut Pursuit, facts: &mut Fact
             outcome.problem = Some(problem.clone());
         }
         Effect::Left => drop(outcome.left.insert(key.clone())),
-        Effect::Done | Effect::Skipped | Effect::Deferred | Effect::Uncorrected => {}
+        Effect::Done | Effect::Skipped | Effect::Deferred | Effect::Postponed | Effect::Uncorrected => {}
     }
     outcome.migrated.extend(migrated.map(|migrated| (key.clone(), migrated)));
     if !written.is_empty() {

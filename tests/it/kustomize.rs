@@ -142,7 +142,27 @@ mod corpus {
         let (key, object) = random.choice(candidates).unwrap_or(objects.first_key_value().unwrap());
         let exactly = json!({"group": key.group, "kind": key.kind, "name": regex::escape(&key.name)});
         let yaml = |patch: Value| document::to_yaml(&patch).unwrap();
-        match random.u8(0..6) {
+        let (label, value) =
+            random.choice(object["metadata"]["labels"].as_object().into_iter().flatten().collect::<Vec<_>>()).unzip();
+        let (label, value) = (label.map_or("app", String::as_str), value.and_then(Value::as_str).unwrap_or("x"));
+        let selector = [
+            format!("{label}={value}"),
+            format!("{label} in (x, {value}),!absent"),
+            format!("{label}!=x"),
+            format!("{label} notin (x)"),
+        ];
+        match random.u8(0..9) {
+            6.. => {
+                let narrowed = [
+                    json!({"kind": key.kind, "version": object::group_version(object).1}),
+                    json!({"namespace": "o.s"}),
+                    json!({"labelSelector": random.choice(selector)}),
+                    json!({"kind": key.kind, "annotationSelector": "!absent"}),
+                ];
+                let add =
+                    json!([{"op": "add", "path": format!("/metadata/annotations/example.com~1{new}"), "value": new}]);
+                json!({"target": one_of(random, narrowed), "patch": yaml(add)})
+            }
             0 | 1 if key.kind == "Deployment" => {
                 json!({"target": exactly, "patch": yaml(operations(random, object, new))})
             }

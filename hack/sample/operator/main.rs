@@ -2,6 +2,7 @@
 //!
 //! It is ready as soon as it serves its webhooks, but only the holder of its Lease looks after Widgets.
 
+mod hooks;
 mod lease;
 mod webhooks;
 mod widgets;
@@ -19,7 +20,7 @@ struct Args {
     #[command(flatten)]
     release: widgets::Release,
     /// Where to answer probes
-    #[arg(long)]
+    #[arg(long, default_value = "127.0.0.1:0")]
     health: SocketAddr,
     /// Where to serve the webhooks
     #[arg(long, requires = "certificates")]
@@ -33,6 +34,9 @@ struct Args {
     /// Be the server of a Widget, and not the operator
     #[arg(long)]
     operand: bool,
+    /// Be a hook, and not the operator
+    #[arg(long, value_enum)]
+    hook: Option<hooks::Hook>,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -40,6 +44,9 @@ async fn main() -> Result<()> {
     let args = Args::parse();
     let mut terminate = signal(SignalKind::terminate())?;
     let client = kube::Client::try_default().await?;
+    if let Some(hook) = args.hook {
+        return hooks::run(hook, &client, &args.release.group).await;
+    }
     if args.operand {
         widgets::require_gadgets(&client, &args.release.group).await?;
     }

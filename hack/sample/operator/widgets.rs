@@ -34,7 +34,7 @@ pub struct Release {
     watch: String,
 }
 
-fn api(client: &Client, group: &str, kind: &str, namespace: &str) -> Api<DynamicObject> {
+pub fn api(client: &Client, group: &str, kind: &str, namespace: &str) -> Api<DynamicObject> {
     let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", kind));
     match namespace {
         "" => Api::all_with(client.clone(), &resource),

@@ -1,6 +1,6 @@
 //! The step by which an extension that does not exist yet would take an operator over.
 
-use crate::cluster::{Applier, pursue, records};
+use crate::cluster::{Applier, Cluster, observe, pursue, records};
 use crate::decide::api::ClusterExtensionSpec;
 use crate::decide::base::limits::Limits;
 use crate::decide::base::version::Version;
@@ -23,9 +23,9 @@ pub struct FirstStep {
 }
 
 impl FirstStep {
-    pub fn render(
-        bundle: &str,
-        version: &Version,
+    pub async fn render(
+        cluster: &Cluster,
+        (bundle, version): (&str, &Version),
         files: &Files,
         (extension, spec): (&str, &ClusterExtensionSpec),
         fleet: &Fleet,
@@ -34,8 +34,9 @@ impl FirstStep {
         let outsiders = Some(Outsiders::allowed_by(spec));
         let mut release =
             Release { config: spec.inline_config().cloned(), outsiders, ..Release::new(bundle, version.clone(), "") };
-        let rendered =
+        let mut rendered =
             plan::render_packed(files, &RenderInput { kept_scope: None, ..RenderInput::of(&release, spec) }, limits)?;
+        observe::settle_scopes(cluster, &mut rendered.rendering).await?;
         let record = Record::new(spec.package(), &spec.namespace);
         plan::choose_names(&mut release, &rendered, &record, |key| fleet.others(extension, key).next().is_some());
         release.watch_namespace = rendered.watch_namespace;
@@ -54,6 +55,10 @@ impl FirstStep {
     ) -> Result<ChangeSet, Problem> {
         let Self { release, desired, holders, .. } = self;
         plan::refuse_own_namespace(&spec.namespace, &release.watch_namespace, controller_namespace)?;
+        plan::refuse_objects_in(
+            controller_namespace,
+            &Vec::from_iter(desired.manifests.iter().map(|it| it.object.clone())),
+        )?;
         let secret = &records::record_key(controller_namespace, &self.extension);
         let step = Step {
             desired,

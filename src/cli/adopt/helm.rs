@@ -24,7 +24,7 @@ use crate::decide::api::{self, ClusterExtension, ClusterExtensionSpec, marks};
 use crate::decide::base::object::{self, CRD, ObjectKey};
 use crate::decide::base::version::{self, Version};
 use crate::decide::base::{document, text};
-use crate::decide::bundle::{Config, Files};
+use crate::decide::bundle::{Bundle, Config, Files};
 use crate::decide::change::{Action, Change, Goal, Removal};
 use crate::decide::check::crd::{self, Crd, Waivers};
 use crate::decide::fleet::Fleet;
@@ -83,7 +83,7 @@ impl Handover<'_> {
         }
         let ready = wait::until_ready(cluster, &[self.name.to_owned()], self.patience).await;
         ready.map_err(|error| {
-            format!("{error}\nthe chart's operator is stopped; mend this, and run the command again")
+            format!("{error}\nHelm no longer has the release; mend this, and run the command again")
         })?;
         self.finish().await
     }
@@ -100,10 +100,17 @@ impl Handover<'_> {
             Some(file) => render::read_config(file, &self.catalogs.pull.limits)?.unwrap_or_default(),
             None => existing.and_then(|it| it.spec.inline_config().cloned()).unwrap_or_default(),
         };
-        let Values { mut config, lost } = Values::carry(&installed.release, given);
+        let Values { mut config, mut lost } = Values::carry(&installed.release, given.clone());
         let (pick, filter) = self.pick(&installed.release, &config).await?;
         let files = self.catalogs.pull.puller().bundle(&pick.bundle.image).await?.files;
-        self.keep_scope(&installed.release, &files, &mut config)?;
+        // A plain bundle is the chart itself, rendered with its values. So its objects are taken as they run.
+        let is_in_place = Bundle::parse(&files, &self.catalogs.pull.limits)?.is_plain();
+        if is_in_place {
+            config = given;
+            lost.clear();
+        } else {
+            self.keep_scope(&installed.release, &files, &mut config)?;
+        }
         let mut extension = filter.extension(self.name, &self.chart.namespace, Some(&config));
         object::set(&mut extension, &["spec", "install", "takeOver"], "All");
         let mut spec = existing.map_or_else(|| json!({}), |existing| json!(existing.spec));
@@ -112,8 +119,8 @@ impl Handover<'_> {
         let fleet = records::read_fleet(&self.cluster, &self.records.controller_namespace).await?;
         let applier = Applier::of_command(&self.cluster, &fleet, self.name, &spec);
         let limits = &self.catalogs.pull.limits;
-        let step =
-            FirstStep::render(&pick.bundle.name, &pick.bundle.version, &files, (self.name, &spec), &fleet, limits)?;
+        let bundle = (pick.bundle.name.as_str(), &pick.bundle.version);
+        let step = FirstStep::render(&self.cluster, bundle, &files, (self.name, &spec), &fleet, limits).await?;
         let changes = self.check(installed, &step, &applier, &spec).await?;
 
         let verb = if existing.is_some() { "Merge this into the existing" } else { "Create this" };
@@ -122,7 +129,11 @@ impl Handover<'_> {
         let watched = if watch.is_empty() { "all namespaces" } else { watch };
         say(&format!("It starts at version {}, and watches {watched}.", pick.bundle.version))?;
         output::changes(&changes)?;
-        say("Helm's Secrets are saved and removed first. The chart's operator stops before the bundle's starts.")?;
+        let operator = match is_in_place {
+            true => "The operator runs on. It gets the values that the bundle was rendered with.",
+            false => "The chart's operator stops before the bundle's starts.",
+        };
+        say(&format!("Helm's Secrets are saved and removed first. {operator}"))?;
         say(
             "Custom objects stay. Nothing but webhook configurations is deleted until the bundle's operator is healthy.",
         )?;
@@ -132,6 +143,9 @@ impl Handover<'_> {
 
         object::set(&mut extension, &["spec", "paused"], true);
         object::set(&mut extension, &["metadata", "annotations", marks::ADOPT_HELM], self.chart.to_string());
+        if is_in_place {
+            object::set(&mut extension, &["metadata", "annotations", marks::IN_PLACE], "true");
+        }
         let cluster = if self.yes { self.cluster.clone() } else { self.cluster.dry_run() };
         match existing {
             Some(_) => drop(Own::Extension.on(&cluster).patch::<IgnoredAny>(&self.key(), &extension).await?),
@@ -237,10 +251,15 @@ impl Handover<'_> {
         }
         let bundle = &Vec::from_iter(step.desired.manifests.iter().map(|manifest| manifest.object.clone()));
         let converting = &observe::list(cluster, &helm::crds_with_conversion(chart)).await?;
-        for warning in (helm::Handover { chart, installed, package, bundle, taken: &taken, converting }).check()? {
+        let is_in_place = step.desired.is_plain;
+        for warning in
+            (helm::Handover { chart, installed, package, bundle, taken: &taken, converting, is_in_place }).check()?
+        {
             output::note("warning", &warning);
         }
-        for crd in step.desired.manifests.iter().filter(|it| it.key.kind == CRD && taken.contains_key(&it.key)) {
+        for crd in
+            step.desired.manifests.iter().filter(|it| !is_in_place && it.key.kind == CRD && taken.contains_key(&it.key))
+        {
             self.check_conversion(
                 &crd.key,
                 &crd.whole(),
@@ -304,9 +323,12 @@ impl Handover<'_> {
         if !extension.spec.is_paused() {
             return Ok(());
         }
-        let objects = Vec::from_iter(installed.objects.keys().cloned());
-        self.reach(&Goal::LeaveHelm(chart, &objects), &extension, &Inventory::default()).await?;
-        output::note("stopped", "the chart's operator");
+        let is_in_place = ownership::annotation(&extension.metadata, marks::IN_PLACE).is_some();
+        let stopped = if is_in_place { Vec::new() } else { installed.objects.keys().cloned().collect() };
+        self.reach(&Goal::LeaveHelm(chart, &stopped), &extension, &Inventory::default()).await?;
+        if !is_in_place {
+            output::note("stopped", "the chart's operator");
+        }
         Own::Extension.on(cluster).patch::<IgnoredAny>(&self.key(), &json!({"spec": {"paused": null}})).await?;
         Ok(())
     }
@@ -336,7 +358,7 @@ impl Handover<'_> {
         let has_more =
             extension["spec"]["install"].as_object().is_some_and(|it| it.keys().any(|key| key != "takeOver"));
         let install = has_more.then(|| json!({"takeOver": null}));
-        let patch = json!({"metadata": {"annotations": {marks::ADOPT_HELM: null}}, "spec": {"install": install}});
+        let patch = json!({"metadata": {"annotations": {marks::ADOPT_HELM: null, marks::IN_PLACE: null}}, "spec": {"install": install}});
         Own::Extension.on(cluster).patch::<IgnoredAny>(&self.key(), &patch).await?;
         Ok(say(&format!("{} has taken over from Helm. To let it upgrade, remove or raise its version.", self.key()))?)
     }

@@ -208,13 +208,14 @@ async fn preview(
     let installed = installed.ok_or("the Subscription has installed nothing")?;
     let fleet = records::read_fleet(cluster, home).await?;
     let step = FirstStep::render(
-        &installed.name,
-        &installed.version,
+        cluster,
+        (&installed.name, &installed.version),
         files,
         (name, spec),
         &fleet,
         &args.catalogs.pull.limits,
-    )?;
+    )
+    .await?;
     let mut record = Record { installed: Some(step.release.clone()), taking_over: Some(origin), ..step.record.clone() };
     record.inventory.aim_at(objects);
     Ok(step.preview(&Applier::of_command(cluster, &fleet, name, spec), spec, &record, home).await?)

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use crate::cli::Error;
 use crate::cli::case::{Case, Live};
+use crate::cli::output::Colour;
 use crate::cluster::observe::crd_safety;
 use crate::decide::base::object::{self, CRD, ObjectKey};
 use crate::decide::base::version::Version;
@@ -20,6 +21,16 @@ pub enum Effect {
     /// On the objects that the cluster has by then.
     Depends,
     Allowed,
+}
+
+impl Effect {
+    pub fn label(self) -> (Colour, &'static str) {
+        match self {
+            Self::Refused => (Colour::Red, "refused"),
+            Self::Depends => (Colour::Yellow, "depends"),
+            Self::Allowed => (Colour::Green, "allowed"),
+        }
+    }
 }
 
 #[derive(Serialize)]

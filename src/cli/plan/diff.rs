@@ -10,7 +10,7 @@ use super::crds::{Effect, Judged};
 use crate::cli::case::Case;
 use crate::cli::output::{Colour, paint};
 use crate::decide::api::marks;
-use crate::decide::base::object::{CRD, ObjectKey};
+use crate::decide::base::object::{CRD, DEPLOYMENT, ObjectKey};
 use crate::decide::base::text;
 use crate::decide::bundle::customize::private::{self, MASK, PrivateValues};
 use crate::decide::bundle::{self, OutsideGrant};
@@ -22,6 +22,7 @@ use crate::decide::record::Release;
 const MOST_FIELDS: usize = 20;
 const MOST_ALLOWED: usize = 2;
 const MOST_VALUE_BYTES: usize = 100;
+const ANY_HOLDER: &str = "whoever holds its unbound or aggregated roles";
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -60,6 +61,8 @@ impl<'a> Setting<'a> {
 struct Changed {
     #[serde(flatten)]
     key: ObjectKey,
+    #[serde(rename = "renamedFrom", skip_serializing_if = "Option::is_none")]
+    renamed_from: Option<String>,
     /// Empty for a CRD, whose findings say more.
     fields: Vec<String>,
     /// One for each of the fields.
@@ -79,10 +82,19 @@ impl Diff {
         let mut old: BTreeMap<ObjectKey, &Value> =
             before.iter().map(|object| (ObjectKey::of(object), object)).collect();
         let (mut added, mut changed): (Vec<ObjectKey>, Vec<Changed>) = Default::default();
+        let kept: BTreeSet<ObjectKey> = after.iter().map(ObjectKey::of).collect();
+        let is_only_new =
+            after.iter().filter(|it| it["kind"] == DEPLOYMENT && !old.contains_key(&ObjectKey::of(it))).count() == 1;
         for new in after {
             let key = ObjectKey::of(new);
             match old.remove(&key) {
-                None => added.push(key),
+                None => match former_self(new, &old, &kept, is_only_new).and_then(|former| old.remove_entry(&former)) {
+                    Some((former, old)) => {
+                        let values = changes(old, new, false, &setting.private);
+                        changed.push(Changed { renamed_from: Some(former.name), ..Changed::new(key, values) });
+                    }
+                    None => added.push(key),
+                },
                 Some(old) if key.kind == CRD => changed.extend((old != new).then(|| Changed::new(key, Vec::new()))),
                 Some(old) => {
                     let values = changes(old, new, key.kind == "Secret", &setting.private);
@@ -103,19 +115,30 @@ impl Diff {
         }
     }
 
+    /// A line for each right that a subject gains, or would gain if it were allowed.
+    pub fn rights(&self) -> Vec<String> {
+        let gained = self.rbac_gained_by_subject.iter().flat_map(|Gain { subject, rules }| {
+            let who = subject.as_ref().map_or(ANY_HOLDER.to_owned(), ToString::to_string);
+            rules.iter().map(move |rule| format!("{who}: {rule}"))
+        });
+        gained.chain(self.left_out_subjects.iter().map(left_out)).collect()
+    }
+
+    /// A line for each finding, worst first.
+    pub fn findings(&self) -> Vec<String> {
+        self.crd_findings.iter().map(|Judged { effect, finding }| format!("{}: {finding}", effect.label().1)).collect()
+    }
+
     fn write_rights(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let is_quiet = self.rbac_gained.is_empty() && self.left_out_subjects.is_empty();
         writeln!(f, "  RBAC gained:{}", if is_quiet { " none" } else { "" })?;
         for Gain { subject, rules } in &self.rbac_gained_by_subject {
-            let who = subject
-                .as_ref()
-                .map_or("whoever holds its unbound or aggregated roles".to_owned(), ToString::to_string);
+            let who = subject.as_ref().map_or(ANY_HOLDER.to_owned(), ToString::to_string);
             writeln!(f, "    {}:", text::printable(&who))?;
             rules.iter().try_for_each(|rule| writeln!(f, "      {}", paint(Colour::Yellow, &rule.to_string())))?;
         }
-        for OutsideGrant { subject, binding, role, .. } in &self.left_out_subjects {
-            let line = format!("{subject}: left out of {binding}; with allowSubjects it would get {role}");
-            writeln!(f, "    {}", paint(Colour::Red, &line))?;
+        for grant in &self.left_out_subjects {
+            writeln!(f, "    {}", paint(Colour::Red, &left_out(grant)))?;
         }
         if !self.outsiders.is_empty() {
             writeln!(f, "  Outsiders:")?;
@@ -128,10 +151,35 @@ impl Diff {
     }
 }
 
+fn left_out(OutsideGrant { subject, binding, role, .. }: &OutsideGrant) -> String {
+    format!("{subject}: left out of {binding}; with allowSubjects it would get {role}")
+}
+
 impl Changed {
-    fn new(key: ObjectKey, values: Vec<Change>) -> Self {
-        Self { key, fields: values.iter().map(|change| change.path.clone()).collect(), values }
+    fn new(key: ObjectKey, mut values: Vec<Change>) -> Self {
+        // Only the first few are shown, and the image is what people look for.
+        values.sort_by_key(|change| !change.path.ends_with(".image"));
+        Self { key, renamed_from: None, fields: values.iter().map(|change| change.path.clone()).collect(), values }
     }
+}
+
+/// The Deployment that a new one replaces under another name: the one that goes and has a container of the same name
+/// or, if just one comes and one goes, that one.
+fn former_self(
+    new: &Value,
+    old: &BTreeMap<ObjectKey, &Value>,
+    kept: &BTreeSet<ObjectKey>,
+    is_only_new: bool,
+) -> Option<ObjectKey> {
+    if new["kind"] != DEPLOYMENT {
+        return None;
+    }
+    let mut going = Vec::from_iter(old.iter().filter(|(key, _)| key.kind == DEPLOYMENT && !kept.contains(key)));
+    if !is_only_new || going.len() > 1 {
+        let container = "/spec/template/spec/containers/0/name";
+        going.retain(|(_, old)| old.pointer(container) == new.pointer(container));
+    }
+    if let [(key, _)] = going[..] { Some(key.clone()) } else { None }
 }
 
 /// Where two values differ. Annotations count as one field, since a pod carries dozens from the CSV.
@@ -200,8 +248,9 @@ impl fmt::Display for Diff {
         for key in &self.added {
             writeln!(f, "  {}", paint(Colour::Green, &format!("+ {key}")))?;
         }
-        for Changed { key, values, .. } in &self.changed {
-            writeln!(f, "  {}", paint(Colour::Yellow, &format!("~ {key}")))?;
+        for Changed { key, renamed_from, values, .. } in &self.changed {
+            let former = renamed_from.as_ref().map(|name| format!(" (renamed from {name})")).unwrap_or_default();
+            writeln!(f, "  {}", paint(Colour::Yellow, &format!("~ {key}{former}")))?;
             if !values.is_empty() {
                 writeln!(f, "      {}", text::list(values, "\n      ", MOST_FIELDS))?;
             }
@@ -213,12 +262,8 @@ impl fmt::Display for Diff {
         writeln!(f, "  CRD findings:{}", if self.crd_findings.is_empty() { " none" } else { "" })?;
         let shown = self.crd_findings.partition_point(|judged| judged.effect != Effect::Allowed) + MOST_ALLOWED;
         for Judged { effect, finding } in self.crd_findings.iter().take(shown) {
-            let label = match effect {
-                Effect::Refused => paint(Colour::Red, "refused"),
-                Effect::Depends => paint(Colour::Yellow, "depends"),
-                Effect::Allowed => paint(Colour::Green, "allowed"),
-            };
-            writeln!(f, "    {label}: {}", text::printable(&finding.to_string()))?;
+            let (colour, label) = effect.label();
+            writeln!(f, "    {}: {}", paint(colour, label), text::printable(&finding.to_string()))?;
         }
         match self.crd_findings.len().saturating_sub(shown) {
             0 => Ok(()),
@@ -241,6 +286,19 @@ mod tests {
             Vec::from_iter(changes(&old, &new, false, &PrivateValues::default()).iter().map(ToString::to_string));
         let annotations = r#".metadata.annotations: {"a":1} -> {"b":1}"#;
         assert_eq!(lines, [".gone: 1 -> (none)", ".grown: [1] -> [1,2]", ".list[0].x: 1 -> 2", annotations]);
+    }
+
+    #[test]
+    fn a_renamed_deployment_is_one_changed_object_with_its_image_first() {
+        let deployment = |version: &str| {
+            let pod = json!({"spec": {"containers": [{"name": "op", "image": format!("op:{version}")}]}});
+            [
+                json!({"apiVersion": "apps/v1", "kind": DEPLOYMENT, "metadata": {"name": format!("op-{version}")}, "spec": {"template": pod}}),
+            ]
+        };
+        let diff = Diff::between(&deployment("1"), &deployment("2"), Vec::new(), &Setting::default());
+        let expected = "  ~ Deployment op-2 (renamed from op-1)\n      .spec.template.spec.containers[0].image: \"op:1\" -> \"op:2\"";
+        assert!(diff.to_string().starts_with(expected) && diff.added.is_empty() && diff.removed.is_empty(), "{diff}");
     }
 
     #[test]

@@ -17,7 +17,7 @@ use crate::decide::change;
 use crate::decide::check::requirements::{self, Requirement};
 use crate::decide::fbc::{Bundle, Gvk};
 use crate::decide::fleet::Fleet;
-use crate::decide::plan::{self, Move, Prepared, Preview, Previewed};
+use crate::decide::plan::{self, Move, Prepared, Preview, Previewed, cautions, detour};
 use crate::decide::record::{Release, StepKind};
 use crate::decide::resolve::mirror;
 use crate::decide::resolve::{self, Deprecations, Hop, Outlook, OutlookReason};
@@ -99,6 +99,13 @@ impl<'a> Examiner<'a> {
         let mut walk =
             Walk { case, rehearsal, crds: Crds::new(case), before: Vec::new(), plan: outline(case, preview) };
         if walk.plan.steps.is_empty() {
+            // A record that was made up learns from the bundle what that supports.
+            if let (Some(installed), true) = (&case.record.installed, case.is_assumed && (diff || strict))
+                && walk.rehearsal.can_read(installed)
+                && walk.recorded(installed).await.is_ok()
+            {
+                walk.note_ceiling();
+            }
             return walk.plan;
         }
         if let Err(setback) = self.start(&mut walk, preview).await {
@@ -119,10 +126,14 @@ impl<'a> Examiner<'a> {
             }
             let listed = offset + number;
             if let Err(setback) = self.rehearse(&mut walk, step, listed, check).await {
+                if let Setback::Refused(problem) = &setback {
+                    walk.plan.detour = walk.rehearsal.detour(problem);
+                }
                 walk.give_up(setback, Some(listed), is_needed);
                 break;
             }
         }
+        walk.note_ceiling();
         let mut plan = walk.plan;
         let refusal = plan.steps.iter().filter(|step| !step.needs_edit).find_map(|step| step.refused.clone());
         plan.failure = plan.failure.or(refusal.filter(|_| strict));
@@ -192,7 +203,10 @@ impl<'a> Examiner<'a> {
                         walk.plan.warnings.extend(set.admitted.warning());
                         changes = Some(set.shown());
                     }
-                    Err(problem) => refused = Some(problem),
+                    Err(problem) => {
+                        walk.plan.detour = walk.rehearsal.detour(&problem);
+                        refused = Some(problem);
+                    }
                 }
                 prepared.draft.step.release.requirements = all;
             }
@@ -267,6 +281,15 @@ impl Walk<'_> {
         Ok((recorded.desired.objects(), recorded.related_images))
     }
 
+    /// Adds what the bundle's own files say, if the rehearsal has reached the plan's end.
+    fn note_ceiling(&mut self) {
+        let end = self.plan.steps.iter().rfind(|step| !step.needs_edit);
+        if let Some(reached) = self.rehearsal.running().filter(|it| end.is_none_or(|end| end.bundle == it.name)) {
+            self.plan.outgrown =
+                cautions::ceiling(reached, &self.case.sources).warning(&reached.name, &self.case.platform);
+        }
+    }
+
     /// Takes these objects to be on the cluster.
     fn pass(&mut self, objects: &[Value]) {
         self.crds.assume(objects);
@@ -316,6 +339,14 @@ fn outline(case: &Case, preview: &Preview) -> Plan {
         ..Plan::default()
     };
     plan.warnings.extend(case.record.running().and_then(|release| plan::locks::difference(&case.spec, release)));
+    plan.warnings.extend(case.record.detours.iter().map(detour::explain));
+    let last = preview.steps.iter().filter(|step| !step.needs_edit).filter_map(Previewed::hop).next_back();
+    plan.outgrown = match last {
+        Some(hop) => hop.bundle.ceiling.warning(&hop.bundle.name, &case.platform),
+        None => {
+            case.record.running().and_then(|it| cautions::ceiling(it, &case.sources).warning(&it.name, &case.platform))
+        }
+    };
     let Ok(request) = plan::request_in(&case.situation(), case.record.running()) else { return plan };
     let hops = || preview.steps.iter().filter_map(Previewed::hop);
     if plan.obstacle.is_none() && (hops().next().is_none() || preview.steps.iter().any(|step| step.needs_edit)) {

@@ -8,7 +8,7 @@ use super::diff::Diff;
 use crate::decide::base::version::Version;
 use crate::decide::change::Change;
 use crate::decide::plan::Gate;
-use crate::decide::record::StepKind;
+use crate::decide::record::{Detour, StepKind};
 use crate::decide::resolve::Edge;
 
 /// The plan of one extension.
@@ -22,6 +22,10 @@ pub struct Plan {
     /// What keeps a newer version away, as `Reason: message`.
     pub outlook: Option<String>,
     pub warnings: Vec<String>,
+    /// Set if the cluster is newer than the bundle at the plan's end supports.
+    pub outgrown: Option<String>,
+    /// A refused hop that the controller would go round. The plan is then made again.
+    pub detour: Option<Detour>,
     pub images: BTreeSet<String>,
     /// Why the command exits with 1.
     pub failure: Option<String>,

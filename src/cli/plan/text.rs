@@ -61,7 +61,8 @@ fn kind(step: &Step) -> &'static str {
     if step.kind == Some(StepKind::Return) { "Way back" } else { "New config" }
 }
 
-fn row(number: Option<usize>, step: &Step) -> [String; 5] {
+/// What is particular about a step, in a few words.
+pub fn notes(step: &Step) -> String {
     let notes = [
         step.kind.map(|_| kind(step).to_lowercase()),
         step.pending.then(|| "under way".to_owned()),
@@ -71,13 +72,17 @@ fn row(number: Option<usize>, step: &Step) -> [String; 5] {
         step.catalog.as_ref().map(|catalog| format!("from {catalog}")),
         step.leaves_default_channel.as_ref().map(|channel| format!("not in the default channel, {channel}")),
     ];
+    text::list(notes.into_iter().flatten(), "; ", usize::MAX)
+}
+
+fn row(number: Option<usize>, step: &Step) -> [String; 5] {
     let or_dash = |cell: Option<String>| cell.unwrap_or_else(|| "-".to_owned());
     [
         or_dash(number.map(|number| number.to_string())),
         step.version.to_string(),
         or_dash(step.edge.map(|edge| edge.to_string())),
         step.bundle.clone(),
-        text::list(notes.into_iter().flatten(), "; ", usize::MAX),
+        notes(step),
     ]
 }
 

@@ -6,13 +6,13 @@ use serde_json::Value;
 
 use super::workload::{Workload, pod_reason};
 use crate::cluster::{Applier, Error, Selection};
-use crate::decide::base::object::{self, DEPLOYMENT, ObjectKey};
+use crate::decide::base::object::{self, JOB, ObjectKey, WORKLOADS};
 use crate::decide::base::text;
 use crate::decide::check::Problem;
 use crate::decide::plan::Health;
 use crate::decide::record::Inventory;
 
-/// The health of the inventory's Deployments. It costs a request only for the pods of an unhealthy one, `with_reasons`.
+/// The health of the inventory's workloads. It costs a request only for the pods of an unhealthy one, `with_reasons`.
 pub async fn health(
     applier: &Applier<'_>,
     inventory: &Inventory,
@@ -20,11 +20,16 @@ pub async fn health(
     step_age: Option<SignedDuration>,
     with_reasons: bool,
 ) -> Result<Health, Problem> {
-    applier.watches.of("apps", DEPLOYMENT).await?;
     let (mut causes, mut failed): (Vec<String>, bool) = (Vec::new(), false);
-    for key in inventory.wanted().map(|item| &item.key).filter(|key| key.kind == DEPLOYMENT) {
+    for key in inventory.wanted().map(|item| &item.key).filter(|key| WORKLOADS.contains(&key.kind.as_str())) {
+        // A Job counts only during a step, and one that has run may be gone.
+        let is_job = key.kind == JOB;
+        if is_job && step_age.is_none() {
+            continue;
+        }
+        applier.watches.of(&key.group, &key.kind).await?;
         let Some(workload) = applier.workload(key) else {
-            causes.push(format!("{key} does not exist"));
+            causes.extend((!is_job).then(|| format!("{key} does not exist")));
             continue;
         };
         if workload.replicas == 0 && needs_pods.contains(key) {
@@ -46,9 +51,9 @@ pub async fn health(
 }
 
 /// The reason of the newest pod that has one.
-async fn ask_pods(applier: &Applier<'_>, deployment: &ObjectKey, workload: &Workload) -> Result<Option<String>, Error> {
+async fn ask_pods(applier: &Applier<'_>, key: &ObjectKey, workload: &Workload) -> Result<Option<String>, Error> {
     let Some(pods) = applier.reader.kind("", "Pod").await? else { return Ok(None) };
-    let selection = Selection { namespace: &deployment.namespace, labels: &workload.selector, metadata_only: false };
+    let selection = Selection { namespace: &key.namespace, labels: &workload.selector, metadata_only: false };
     let newest = applier.reader.list::<Value>(&pods, selection).try_fold(None, async |newest, pod| {
         let created = object::text(&pod, "/metadata/creationTimestamp").to_owned();
         Ok(pod_reason(&pod).map(|reason| (created, reason)).max(newest))

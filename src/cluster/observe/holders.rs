@@ -1,10 +1,10 @@
-//! What the other holders of a shared CRD declare of it, by their stored bundles.
+//! What the other holders of a shared object declare of it, by their stored bundles.
 
 use serde_json::Value;
 
 use crate::cluster::{Applier, records};
 use crate::decide::base::limits::Limits;
-use crate::decide::base::object::ObjectKey;
+use crate::decide::base::object::{self, ObjectKey};
 use crate::decide::change::Step;
 use crate::decide::check::{Problem, crd};
 use crate::decide::plan::{self, RenderInput};
@@ -27,7 +27,13 @@ pub(super) async fn first_taken(applier: &Applier<'_>, step: &Step<'_>, live: &V
     None
 }
 
-/// The CRD as the extension's installed and pending releases have it; `None` if one of them is not stored.
+/// The rules that another extension's releases give a role; `None` if that cannot be told.
+pub(super) async fn rules_of(applier: &Applier<'_>, role: &ObjectKey, extension: &str) -> Option<Vec<Value>> {
+    let declared = declared_by(applier, applier.home()?, extension, role).await.ok()??;
+    Some(declared.iter().flat_map(|role| object::items(role, "/rules")).cloned().collect())
+}
+
+/// The object as the extension's installed and pending releases have it; `None` if one of them is not stored.
 async fn declared_by(
     applier: &Applier<'_>,
     home: &str,

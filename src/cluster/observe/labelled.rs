@@ -13,7 +13,7 @@ use crate::decide::fleet::ownership;
 pub async fn labelled(applier: &Applier<'_>) -> Result<Vec<ObjectKey>, cluster::Error> {
     let labels = format!("{}={}", marks::OWNER_NAME, applier.owner.extension);
     let mut keys: Vec<ObjectKey> = Vec::new();
-    for (group, kind) in bundle::applied_kinds() {
+    for (group, kind) in bundle::known_kinds() {
         let Some(served) = applier.reader.kind(group, kind).await? else { continue };
         let selection = Selection { namespace: "", labels: &labels, metadata_only: true };
         let found: Vec<Metadata> = match applier.reader.list(&served, selection).try_collect().await {

@@ -3,14 +3,15 @@
 use std::collections::BTreeSet;
 
 use futures::future::BoxFuture;
+use serde_json::Value;
 
 use crate::cluster::{self, Applier, Cluster};
 use crate::decide::api::marks;
-use crate::decide::base::object::ObjectKey;
+use crate::decide::base::object::{self, ObjectKey};
 use crate::decide::base::text;
-use crate::decide::base::version::Version;
+use crate::decide::base::version::{self, Version};
 use crate::decide::check::requirements::{self, ClusterFacts, Need, Requirement, explain};
-use crate::decide::check::{Problem, Topic};
+use crate::decide::check::{Flaw, Problem, Topic};
 use crate::decide::fbc::Gvk;
 use crate::decide::fleet::ownership;
 
@@ -65,7 +66,12 @@ pub async fn check_requirements(
         message +=
             &format!(". `ratline install {package} -n {namespace}` installs what is missing, or says why it cannot");
     }
-    Err(Problem::fault(message).waiting_for(Topic::of_requirements(requirements)).awaiting(requirements, &facts))
+    let problem =
+        Problem::fault(message).waiting_for(Topic::of_requirements(requirements)).awaiting(requirements, &facts);
+    let lacking =
+        requirements::packages(&Vec::from_iter(requirements::unmet(requirements, &facts).into_iter().cloned()));
+    let has_other_version = facts.packages.iter().any(|(package, _)| lacking.contains(package));
+    Err(if has_other_version { problem.flawed(Flaw::OtherProvider) } else { problem })
 }
 
 /// A CRD that an uninstall kept for its data is served, but no operator stands behind it.
@@ -76,4 +82,11 @@ pub async fn is_provided(cluster: &Cluster, api: &Gvk) -> Result<bool, cluster::
     let Some(kind) = cluster.kind(&api.group, &api.kind).await? else { return Ok(false) };
     let crd = cluster.metadata(&ObjectKey::crd(&format!("{}.{}", kind.plural, kind.group))).await?;
     Ok(crd.is_none_or(|crd| ownership::annotation(&crd, marks::KEPT_FOR).is_none()))
+}
+
+/// The version of OpenShift; `None` on any other cluster.
+pub async fn openshift(cluster: &Cluster) -> Result<Option<Version>, cluster::Error> {
+    let live: Option<Value> =
+        cluster.get(&ObjectKey::new("config.openshift.io", "ClusterVersion", "", "version")).await?;
+    Ok(live.and_then(|live| version::of_kubernetes(object::text(&live, "/status/desired/version"))))
 }

@@ -21,12 +21,18 @@ pub async fn missing(
     objects: &[Value],
     old: &[ObjectKey],
 ) -> Result<Vec<String>, cluster::Error> {
-    let (writes, grants) = (permissions::writes(objects.iter().map(ObjectKey::of), old), permissions::grants(objects));
+    let mut plurals = permissions::plurals(objects);
+    for ObjectKey { group, kind, .. } in objects.iter().map(ObjectKey::of).chain(old.iter().cloned()) {
+        if let Some(served) = cluster.kind(&group, &kind).await? {
+            plurals.insert((group, kind), served.plural.clone());
+        }
+    }
+    let writes = permissions::writes(objects.iter().map(ObjectKey::of), old, &plurals);
     let held: Held = Held::review(account, writes.0.iter().map(|right| right.namespace.as_str()).collect()).await?;
     let allowed = try_join_all(writes.0.iter().map(|right| held.allows(right))).await?;
     let mut lacking: Rights =
         Rights(writes.0.into_iter().zip(allowed).filter(|(_, yes)| !yes).map(|(r, _)| r).collect());
-    for grant in grants {
+    for grant in permissions::grants(objects) {
         let is_covered = |rights: &Rights| rights.0.iter().all(|right| held.rules.covers(right));
         if grant.rights.as_ref().is_some_and(is_covered) || held.allows(&grant.instead).await? {
             continue;

@@ -14,7 +14,7 @@ const UNREADY_PATIENCE: SignedDuration = SignedDuration::from_secs(30);
 /// Whether the pending step drops a Deployment that still runs, and each of its own is available or has run unready for
 /// long enough.
 pub async fn may_stop_dropped(applier: &Applier<'_>, record: &Record) -> Result<bool, Error> {
-    let runs = |key: &ObjectKey| applier.workload(key).is_some_and(|it| it.replicas > 0);
+    let runs = |key: &ObjectKey| key.kind == DEPLOYMENT && applier.workload(key).is_some_and(|it| it.replicas > 0);
     if record.pending.is_none() || !record.inventory.stale().any(runs) {
         return Ok(false);
     }

@@ -3,23 +3,24 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use super::rollout;
 use super::workload::Workload;
 use crate::cluster::index::{Index, SlimObject};
 use crate::cluster::{Cluster, Selection};
 use crate::decide::api::{ClusterExtensionSpec, marks};
-use crate::decide::base::object::{CRD, DEPLOYMENT, ObjectKey};
+use crate::decide::base::object::{CRD, DEPLOYMENT, JOB, ObjectKey};
 use crate::decide::base::version::Version;
 use crate::decide::bundle::Config;
 use crate::decide::bundle::OPERATOR_CONDITION;
 use crate::decide::change::{KeptMark, Seen};
 use crate::decide::check::Problem;
 use crate::decide::fleet::ownership;
+use crate::decide::plan::Health;
 
 /// What is known of a live object.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Watched {
     pub seen: Seen,
-    /// Of a Deployment.
     pub workload: Option<Arc<Workload>>,
     kept: Option<Box<Kept>>,
     /// The resource version of a CRD, an OperatorCondition or a Secret, of which any change matters.
@@ -39,9 +40,9 @@ impl Watched {
         Self { seen: Seen::of(&object.metadata), workload: None, kept: None, revision: None }
     }
 
-    fn of_deployment(deployment: &SlimObject) -> Self {
-        let workload = Workload::of(deployment);
-        let seen = Seen { scale: Some(workload.scale()), ..Seen::of(&deployment.metadata) };
+    fn of_workload(live: &SlimObject, judge: fn(&SlimObject) -> Health) -> Self {
+        let workload = Workload::of(live, judge(live));
+        let seen = Seen { scale: Some(workload.scale()), ..Seen::of(&live.metadata) };
         Self { seen, workload: Some(Arc::new(workload)), kept: None, revision: None }
     }
 
@@ -91,9 +92,13 @@ impl Watches {
         let id = (group.to_owned(), kind.to_owned());
         let start = || {
             let owned: Selection = Selection { namespace: "", labels: marks::OWNER_NAME, metadata_only: true };
+            // With their status, so that health costs no request either.
+            let workloads = Selection { metadata_only: false, ..owned };
             let (selection, summarize): (Selection, fn(&SlimObject) -> Watched) = match kind {
-                // With its status, so that health costs no request either.
-                DEPLOYMENT => (Selection { metadata_only: false, ..owned }, Watched::of_deployment),
+                DEPLOYMENT => (workloads, |live| Watched::of_workload(live, rollout::of_deployment)),
+                "StatefulSet" => (workloads, |live| Watched::of_workload(live, rollout::of_stateful_set)),
+                "DaemonSet" => (workloads, |live| Watched::of_workload(live, rollout::of_daemon_set)),
+                JOB => (workloads, |live| Watched::of_workload(live, rollout::of_job)),
                 // All of them, so that an API that someone else installs is noticed.
                 CRD => (Selection { labels: "", ..owned }, Watched::of_crd),
                 OPERATOR_CONDITION | "Secret" => (owned, Watched::of_revision),

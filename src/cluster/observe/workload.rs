@@ -1,11 +1,9 @@
-//! What the status of a Deployment, and of its pods, says of their health.
+//! What is known of a workload, and what its pods say of their health.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use k8s_openapi::jiff::SignedDuration;
-use kube::core::Selector;
-use serde::Deserialize;
 use serde_json::Value;
 
+use super::rollout::ROLLING_OUT;
 use crate::cluster::index::SlimObject;
 use crate::decide::api::marks;
 use crate::decide::base::version::Version;
@@ -14,9 +12,6 @@ use crate::decide::change::Scale;
 use crate::decide::fleet::ownership;
 use crate::decide::plan::Health;
 
-const ROLLING_OUT: &str = "is not yet updated and available";
-
-/// What is known of a live Deployment.
 #[derive(Debug, PartialEq)]
 pub struct Workload {
     pub bundle: Option<Version>,
@@ -31,17 +26,14 @@ pub struct Workload {
 }
 
 impl Workload {
-    pub(super) fn of(deployment: &SlimObject) -> Self {
-        let selector: Option<Selector> =
-            LabelSelector::deserialize(&deployment.spec.selector).ok().and_then(|selector| selector.try_into().ok());
+    pub(super) fn of(live: &SlimObject, health: Health) -> Self {
         Self {
-            bundle: ownership::annotation(&deployment.metadata, marks::BUNDLE_VERSION)
-                .and_then(|text| text.parse().ok()),
-            health: judge(deployment),
-            replicas: deployment.spec.replicas.as_i64().unwrap_or(1),
-            stopped_at: ownership::annotation(&deployment.metadata, marks::STOPPED).and_then(|text| text.parse().ok()),
-            deadline: deployment.spec.progress_deadline_seconds.as_i64().unwrap_or_default(),
-            selector: selector.map(|selector| selector.to_string()).unwrap_or_default(),
+            bundle: ownership::annotation(&live.metadata, marks::BUNDLE_VERSION).and_then(|text| text.parse().ok()),
+            health,
+            replicas: live.spec.replicas.as_i64().unwrap_or(1),
+            stopped_at: ownership::annotation(&live.metadata, marks::STOPPED).and_then(|text| text.parse().ok()),
+            deadline: live.spec.progress_deadline_seconds.as_i64().unwrap_or_default(),
+            selector: object::selector(&live.spec.selector).unwrap_or_default(),
         }
     }
 
@@ -62,26 +54,6 @@ impl Workload {
             }
             health => health.clone(),
         }
-    }
-}
-
-/// The messages hold no counts, so that a rollout does not rewrite the status for each pod.
-fn judge(SlimObject { metadata, spec, status }: &SlimObject) -> Health {
-    let count = |field: &str| status.get(field).and_then(Value::as_i64).unwrap_or_default();
-    let wanted = spec.replicas.as_i64().unwrap_or(1);
-    let observed = count("observedGeneration") >= metadata.generation.unwrap_or_default();
-    // An old replica would count as available, and so hide a new one that crashes.
-    let replaced = count("updatedReplicas") >= wanted && count("replicas") == count("updatedReplicas");
-    if observed && replaced && count("availableReplicas") >= wanted && metadata.deletion_timestamp.is_none() {
-        return Health::Healthy;
-    }
-    let conditions = || object::items(status, "/conditions").iter().filter(|_| observed);
-    let no_pods = conditions().find(|condition| object::text(condition, "/type") == "ReplicaFailure");
-    let detail = no_pods.map(|failure| format!(": {}", object::text(failure, "/message"))).unwrap_or_default();
-    if conditions().any(|condition| object::text(condition, "/reason") == "ProgressDeadlineExceeded") {
-        Health::Failed(format!("has passed its progress deadline{detail}"))
-    } else {
-        Health::Unhealthy(format!("{ROLLING_OUT}{detail}"))
     }
 }
 
@@ -117,36 +89,12 @@ mod tests {
 
     use super::*;
 
-    fn health(observed: i64, [replicas, updated, available]: [i64; 3], reason: &str) -> Health {
-        let status = json!({
-            "observedGeneration": observed, "replicas": replicas, "updatedReplicas": updated,
-            "availableReplicas": available, "conditions": [{"type": "Progressing", "reason": reason}],
-        });
-        judge(
-            &serde_json::from_value(json!({"metadata": {"generation": 2}, "spec": {"replicas": 1}, "status": status}))
-                .unwrap(),
-        )
-    }
-
-    #[test]
-    fn healthy_means_observed_updated_available_and_no_old_replica() {
-        assert_eq!(health(2, [1, 1, 1], ""), Health::Healthy);
-        for (observed, counts) in [(1, [1, 1, 1]), (2, [2, 1, 1]), (2, [1, 0, 1]), (2, [1, 1, 0]), (2, [0, 0, 0])] {
-            assert!(matches!(health(observed, counts, ""), Health::Unhealthy(_)), "{observed} {counts:?}");
-        }
-    }
-
-    #[test]
-    fn the_deadline_of_an_earlier_generation_does_not_count() {
-        assert!(matches!(health(2, [2, 1, 1], "ProgressDeadlineExceeded"), Health::Failed(_)));
-        assert!(matches!(health(1, [2, 1, 1], "ProgressDeadlineExceeded"), Health::Unhealthy(_)));
-    }
-
     #[test]
     fn a_step_younger_than_the_deadline_has_not_passed_it() {
         let status = json!({"conditions": [{"reason": "ProgressDeadlineExceeded"}]});
         let deployment = json!({"metadata": {}, "spec": {"progressDeadlineSeconds": 600}, "status": status});
-        let workload = Workload::of(&serde_json::from_value(deployment).unwrap());
+        let live = serde_json::from_value(deployment).unwrap();
+        let workload = Workload::of(&live, super::super::rollout::of_deployment(&live));
         let failed =
             |age: Option<i64>| matches!(workload.health(age.map(SignedDuration::from_secs)), Health::Failed(_));
         assert_eq!([Some(0), Some(598), Some(599), None].map(failed), [false, false, true, true]);

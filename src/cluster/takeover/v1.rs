@@ -155,7 +155,7 @@ pub async fn survey(
 async fn owned(cluster: &Cluster, extension: &str) -> Result<BTreeSet<ObjectKey>, Error> {
     let labels = format!("{}={}", marks::OWNER_NAME, extension);
     let mut objects: BTreeSet<ObjectKey> = BTreeSet::new();
-    for kind in bundle::applied_kinds().chain(ISSUANCE) {
+    for kind in bundle::olm_kinds().chain(ISSUANCE) {
         let is_owned = |metadata: &ObjectMeta| {
             metadata.owner_references.iter().flatten().any(|owner| owner.kind == "ClusterExtension")
         };

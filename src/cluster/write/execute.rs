@@ -12,7 +12,7 @@ use crate::cluster::index::SlimObject;
 use crate::cluster::observe::crd_safety;
 use crate::cluster::{self, Applier, Cluster, Kind};
 use crate::decide::api::marks;
-use crate::decide::base::object::{DEPLOYMENT, ObjectKey};
+use crate::decide::base::object::{ObjectKey, WORKLOADS};
 use crate::decide::base::version::Version;
 use crate::decide::bundle::desired::Manifest;
 use crate::decide::change::{After, Attempt, Change, Effect, Failure, FailureKind, Op, Rights, Seen, Stage, Write};
@@ -151,8 +151,8 @@ async fn apply(writer: &Cluster, body: &Manifest) -> Result<Reply, Failure> {
 }
 
 async fn patch(writer: &Cluster, key: &ObjectKey, patch: &Value) -> Result<Reply, Failure> {
-    // Only a Deployment's status is needed.
-    let writer = if key.kind == DEPLOYMENT { writer } else { &writer.terse() };
+    // Only a workload's status is needed.
+    let writer = if WORKLOADS.contains(&key.kind.as_str()) { writer } else { &writer.terse() };
     Ok(Writer::new(writer).patch(key, patch).await?.map_or(Reply::Nothing, Reply::Object))
 }
 

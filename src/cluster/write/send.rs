@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::requests::Writer;
 use crate::cluster::index::SlimObject;
 use crate::cluster::{Cluster, Error};
-use crate::decide::base::object::DEPLOYMENT;
+use crate::decide::base::object::WORKLOADS;
 use crate::decide::bundle;
 use crate::decide::bundle::desired::Manifest;
 
@@ -18,8 +18,8 @@ pub(super) async fn apply(
     body: &Manifest,
     undeclared: &mut Vec<String>,
 ) -> Result<SlimObject, Error> {
-    // Only a Deployment's status is needed.
-    let cluster = if body.key.kind == DEPLOYMENT { cluster } else { &cluster.terse() };
+    // Only a workload's status is needed.
+    let cluster = if WORKLOADS.contains(&body.key.kind.as_str()) { cluster } else { &cluster.terse() };
     let mut body = Cow::Borrowed(body);
     loop {
         let reply = Writer::new(cluster).apply_json(&body.object, body.json()).await;

@@ -3,18 +3,20 @@
 use k8s_openapi::jiff::Timestamp;
 
 use super::attachment::Attachment;
-use super::begin::begin;
+use super::begin::{Begun, begin};
+use super::cautions::caution;
 use super::fetch::Fetcher;
 use super::memory::Memory;
 use super::subject::Subject;
-use crate::cluster::observe;
 use crate::cluster::records::RecordHandle;
+use crate::cluster::{hooks, observe};
 use crate::decide::api::marks;
 use crate::decide::base::version::Version;
 use crate::decide::check::Problem;
 use crate::decide::fleet::ownership;
+use crate::decide::plan::hooks::Job;
 use crate::decide::plan::notice::Notice;
-use crate::decide::plan::{Action, Advanced, Facts, Maintained, Planner, Situation, Sources, Standing};
+use crate::decide::plan::{Action, Advanced, Facts, Maintained, Planner, Situation, Sources, Standing, detour};
 use crate::decide::record::Record;
 
 pub enum Progress {
@@ -51,6 +53,9 @@ pub async fn advance(
         if let Some(reference) = planner.image_to_check() {
             facts.checked_image = memory.fetcher.pin(&subject.context.shared, reference).await;
         }
+        if known.open_hooks().any(|run| !facts.jobs.contains_key(&run.job)) {
+            facts.jobs = hooks::read(&subject.applier, &known).await;
+        }
         facts.now = Timestamp::now();
         if planner.awaits_default_operands(&facts) {
             facts.program.default_operands = observe::read_default_operands(subject.applier.reader(), &known).await;
@@ -60,7 +65,8 @@ pub async fn advance(
                 Standing::RollingOut(format!("upgrading to {}", draft.step.release.name), Some(facts.now))
             }
             Action::Begin(draft) => match begin(subject, attachment, record, memory, (*draft).clone()).await {
-                Ok(()) => return Progress::Stepped { began_hop: draft.hop().is_some() },
+                Ok(Begun::Step) => return Progress::Stepped { began_hop: draft.hop().is_some() },
+                Ok(Begun::Hook) => continue,
                 Err(problem) if record.is_in_doubt() => return stopped(draft.explain(problem)),
                 Err(problem) => {
                     record.drop_claims();
@@ -83,9 +89,33 @@ pub async fn advance(
                 Ok(()) => continue,
                 Err(error) => return stopped(error.into()),
             },
+            Action::StartHook(run) => {
+                let job = match hooks::start(&subject.applier, &run).await {
+                    Ok(()) => {
+                        subject.tell(Notice::of_hook(&run, &spec.namespace));
+                        Job::Running
+                    }
+                    Err(problem) => Job::Unavailable(Box::new(problem)),
+                };
+                facts.jobs.insert(run.job, job);
+                continue;
+            }
+            Action::GoRound(round) => {
+                let notice = Notice::warning("BundleSkipped", detour::explain(&round));
+                let mut amended = known.clone();
+                amended.detours.push(round);
+                if let Err(error) = record.save(amended).await {
+                    return stopped(error.into());
+                }
+                subject.tell(notice);
+                facts.refused.hop = None;
+                continue;
+            }
             Action::Stay(standing) => standing,
         };
-        return Progress::Stayed(Box::new(stay(subject, standing, &planner, &facts, &mut memory.fetcher)));
+        let mut advanced = stay(subject, standing, &planner, &facts, &mut memory.fetcher);
+        caution(subject, &planner.situation, &mut advanced).await;
+        return Progress::Stayed(Box::new(advanced));
     }
 }
 

@@ -21,13 +21,20 @@ use crate::decide::plan::notice::Notice;
 use crate::decide::plan::{self, Draft, Prepared, RenderInput};
 use crate::decide::record::Record;
 
+/// What has begun.
+pub enum Begun {
+    Step,
+    /// The hook that the step has to wait for is recorded.
+    Hook,
+}
+
 pub async fn begin(
     subject: &Subject<'_>,
     attachment: &mut Attachment<'_>,
     record: &mut RecordHandle,
     memory: &mut Memory,
     mut draft: Draft,
-) -> Result<(), Problem> {
+) -> Result<Begun, Problem> {
     let (context, spec) = (subject.context, subject.spec);
     plan::refuse_own_namespace(&spec.namespace, "", &context.shared.namespace)?;
     let files = match draft.hop() {
@@ -53,6 +60,13 @@ pub async fn begin(
             Ok(set) => ChangeSet { stages: Vec::new(), ..set },
         };
     let Admitted { held_crds, notes, to_take, leftovers, .. } = admitted;
+    if let Some(run) = prepared.draft.hook.take() {
+        if subject.is_outdated() {
+            return Err(Problem::outdated());
+        }
+        record.save(Record { before_hook: Some(run), ..record.clone() }).await?;
+        return Ok(Begun::Hook);
+    }
     let trial = observe::note_trial(&subject.applier, &prepared, spec.operands(), record).await?;
     let Prepared { mut draft, desired, mut notices, .. } = prepared;
     subject.claim(&desired.keys(), &holders)?;
@@ -92,7 +106,7 @@ pub async fn begin(
     }
     notices.into_iter().for_each(|notice| subject.tell(notice));
     memory.upkeep = Upkeep { desired: Some((desired, room)), ..Upkeep::default() };
-    Ok(())
+    Ok(Begun::Step)
 }
 
 async fn admit(

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 use super::certificates;
-use super::converged::{circumstances, digest_of_live_stamps, is_in_place};
+use super::converged::{circumstances, digest_of_live_stamps, is_in_place, other_tenants};
 use super::memory::{Converged, Memory, Upkeep};
 use super::render::{Occasion, Room};
 use super::subject::Subject;
@@ -14,8 +14,10 @@ use crate::decide::base::object::ObjectKey;
 use crate::decide::base::text;
 use crate::decide::bundle::customize::drift::Repair;
 use crate::decide::bundle::desired::Desired;
+use crate::decide::bundle::{self, Rendering};
 use crate::decide::change::{Action, Apply, Change, Effect, Goal, History, Mended};
 use crate::decide::check::Problem;
+use crate::decide::fleet::sharing;
 use crate::decide::plan::notice::Notice;
 use crate::decide::plan::program::operands;
 use crate::decide::plan::{self, RenderInput};
@@ -53,6 +55,7 @@ pub async fn converge(
         paused_at = Some(digest_of_live_stamps(subject, record));
     }
     let certificates = certificates::keep_current(subject, &mut desired).await?;
+    let tenants = other_tenants(subject, record);
     let stamps_before = record.inventory.clone();
     let mut outcome = Outcome::default();
     if paused_at.is_none() {
@@ -75,7 +78,7 @@ pub async fn converge(
     let uncorrected = outcome.with_effect(|effect| matches!(effect, Effect::Uncorrected));
     let is_deferred = !outcome.with_effect(|effect| matches!(effect, Effect::Deferred)).is_empty();
     let certificate = certificates.iter().map(|it| (it.material.expires(), it.material.renews())).min();
-    if paused_at.is_none() && uncorrected.is_empty() && !is_deferred && outcome.storage_awaits.is_empty() {
+    if paused_at.is_none() && uncorrected.is_empty() && !is_deferred && outcome.awaited.is_empty() {
         let secrets = Vec::from_iter(certificates.iter().map(|it| it.service.secret_in(&desired.namespace)));
         let valid_for = circumstances(subject, record, &secrets).await;
         record.receipt = valid_for.zip(upkeep.kinds.clone()).map(|(valid_for, kinds)| Receipt {
@@ -93,8 +96,10 @@ pub async fn converge(
         record.save(record.clone()).await?;
     }
     let account = subject.spec.account().map(str::to_owned);
-    let storage_awaits = outcome.storage_awaits.clone();
-    upkeep.converged = Some(Converged { account, paused_at, skipped, uncorrected, certificate, at, storage_awaits });
+    let awaited = outcome.awaited.clone();
+    let postponed = outcome.with_effect(|effect| matches!(effect, Effect::Postponed));
+    upkeep.converged =
+        Some(Converged { account, paused_at, skipped, uncorrected, certificate, at, awaited, postponed, tenants });
     Ok(outcome)
 }
 
@@ -133,7 +138,36 @@ async fn render(
 ) -> Result<(Desired, Room), Problem> {
     let files = subject.stored_files(release, record, &mut memory.fetcher).await?;
     let (rendered, room) = subject.render(files, RenderInput::of(release, subject.spec), occasion).await?;
-    Ok((plan::desired(rendered.rendering, release, subject.name, &subject.spec.namespace), room))
+    let mut release = release.clone();
+    if record.inventory.keys().next().is_none() {
+        release.suffixed = recover_names(subject, &rendered.rendering, record).await?;
+    }
+    Ok((plan::desired(rendered.rendering, &release, subject.name, &subject.spec.namespace), room))
+}
+
+/// A record that was rebuilt does not say which generated names have a suffix. The live objects and the fleet do.
+async fn recover_names(
+    subject: &Subject<'_>,
+    rendering: &Rendering,
+    record: &mut RecordHandle,
+) -> Result<BTreeSet<ObjectKey>, Problem> {
+    let watches = &subject.context.watches;
+    let mut suffixed = BTreeSet::new();
+    for key in &rendering.renamable {
+        watches.of(&key.group, &key.kind).await?;
+        let renamed = ObjectKey { name: bundle::suffixed(&key.name, &sharing::suffix(subject.name)), ..key.clone() };
+        if watches.own(&renamed, subject.name).is_some()
+            || subject.context.fleet().others(subject.name, key).next().is_some()
+        {
+            suffixed.insert(key.clone());
+        }
+    }
+    let mut mended = record.clone();
+    mended.releases_mut().for_each(|release| release.suffixed.clone_from(&suffixed));
+    if mended != **record {
+        record.save(mended).await?;
+    }
+    Ok(suffixed)
 }
 
 enum Part<'a> {
@@ -211,6 +245,11 @@ async fn widen_inventory(subject: &Subject<'_>, record: &mut RecordHandle, desir
     let wanted: BTreeSet<&ObjectKey> = record.inventory.wanted().map(|item| &item.key).collect();
     if wanted == objects.iter().collect() {
         return Ok(());
+    }
+    for (group, kind) in
+        BTreeSet::from_iter(objects.iter().filter(|key| key.namespace.is_empty()).map(|key| (&key.group, &key.kind)))
+    {
+        subject.context.watches.of(group, kind).await?;
     }
     let shared =
         objects.iter().filter(|key| subject.context.watches.anyones(key).is_some_and(|watched| watched.seen.is_shared));

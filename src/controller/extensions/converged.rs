@@ -9,8 +9,10 @@ use super::memory::{Converged, Upkeep};
 use super::subject::Subject;
 use crate::cluster::records::RecordHandle;
 use crate::controller::dispatcher::RESYNC;
-use crate::decide::base::object::{self, ObjectKey};
+use crate::decide::base::object::{self, JOB, ObjectKey};
+use crate::decide::base::version::Version;
 use crate::decide::check::Topic;
+use crate::decide::fleet::sharing;
 use crate::decide::record::{Circumstances, Item, Receipt, Record};
 
 fn live_stamp(subject: &Subject, item: &Item) -> Option<String> {
@@ -18,14 +20,28 @@ fn live_stamp(subject: &Subject, item: &Item) -> Option<String> {
     (!seen.deleting).then_some(seen.stamp)
 }
 
-/// Whether an object is as it was when it was last applied.
+/// Whether an object is as it was when it was last applied. A Job is never repaired.
 pub fn is_in_place(subject: &Subject, item: &Item) -> bool {
-    live_stamp(subject, item).is_some_and(|live| Some(live) == item.stamp)
+    item.key.kind == JOB || live_stamp(subject, item).is_some_and(|live| Some(live) == item.stamp)
 }
 
-fn is_rolled_out(subject: &Subject, deployment: &ObjectKey) -> bool {
-    let scale = subject.context.watches.own(deployment, subject.name).and_then(|watched| watched.seen.scale);
-    scale.is_some_and(|scale| scale.is_rolled_out)
+fn is_under_way(subject: &Subject, workload: &ObjectKey) -> bool {
+    subject.context.watches.own(workload, subject.name).is_some_and(|watched| !watched.seen.is_rolled_out())
+}
+
+/// The shared roles that the extension writes.
+pub fn shared_roles<'a>(subject: &Subject, record: &'a Record) -> Vec<&'a ObjectKey> {
+    let roles = record.inventory.wanted().map(|item| &item.key).filter(|key| key.kind == "ClusterRole");
+    roles.filter(|key| subject.context.watches.own(key, subject.name).is_some_and(|it| it.seen.is_shared)).collect()
+}
+
+/// The other versions of the package that hold one of the [`shared_roles`].
+pub fn other_tenants(subject: &Subject, record: &Record) -> BTreeSet<Version> {
+    let Some(running) = record.running() else { return BTreeSet::new() };
+    let roles = shared_roles(subject, record);
+    let holders = subject.context.fleet().holders(subject.name, roles);
+    let others = holders.values().flat_map(|all| sharing::at_other_versions(all, &record.package, &running.version));
+    others.map(|holder| holder.offer.version.clone()).collect()
 }
 
 pub fn digest_of_live_stamps(subject: &Subject, record: &Record) -> String {
@@ -41,7 +57,7 @@ pub async fn is_converged(subject: &Subject<'_>, record: &RecordHandle, upkeep: 
     if upkeep.converged.is_none() && upkeep.desired.is_none() && !upkeep.has_tried {
         honour_receipt(subject, record, upkeep).await;
     }
-    let Some(Converged { paused_at, skipped, uncorrected, certificate, at, account, storage_awaits }) =
+    let Some(Converged { paused_at, skipped, uncorrected, certificate, at, account, awaited, postponed, tenants }) =
         &mut upkeep.converged
     else {
         return false;
@@ -56,11 +72,11 @@ pub async fn is_converged(subject: &Subject<'_>, record: &RecordHandle, upkeep: 
     let is_left_out = |key: &ObjectKey| {
         let seen = subject.context.watches.anyones(key).map(|watched| watched.seen);
         let is_guest = seen.is_some_and(|seen| seen.is_guest_of(subject.name) && !seen.deleting);
-        skipped.contains(key) || uncorrected.contains(key) || is_guest
+        skipped.contains(key) || uncorrected.contains(key) || postponed.contains(key) || is_guest
     };
-    let may_move_storage = storage_awaits.iter().any(|deployment| is_rolled_out(subject, deployment));
     certificate.is_none_or(|(_, renews)| Timestamp::now() < renews)
-        && !may_move_storage
+        && awaited.iter().all(|workload| is_under_way(subject, workload))
+        && *tenants == other_tenants(subject, record)
         && account.as_deref() == subject.spec.account()
         && match paused_at {
             Some(digest) => subject.spec.is_paused() && *digest == digest_of_live_stamps(subject, record),
@@ -96,7 +112,9 @@ async fn honour_receipt(subject: &Subject<'_>, record: &RecordHandle, upkeep: &m
             uncorrected: vec![],
             certificate,
             at,
-            storage_awaits: vec![],
+            awaited: vec![],
+            postponed: vec![],
+            tenants: BTreeSet::new(),
         });
     }
     Some(())

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
 use super::converge::{converge, repair_installed};
-use super::converged::{groups, is_converged};
+use super::converged::{groups, is_converged, shared_roles};
 use super::memory::{Converged, Memory, Upkeep};
 use super::subject::Subject;
 use crate::cluster::observe;
@@ -18,11 +18,11 @@ use crate::decide::api::WayOut;
 use crate::decide::base::object::ObjectKey;
 use crate::decide::base::text;
 use crate::decide::change::{Action, Goal, Removal};
-use crate::decide::check::Problem;
+use crate::decide::check::{Problem, Topic};
 use crate::decide::plan::{Health, Maintained, Wake};
 use crate::decide::record::{Record, Release};
 
-/// Pods are not watched, so those of an unhealthy Deployment are asked this often.
+/// Pods are not watched, so those of an unhealthy workload are asked this often.
 const POD_INTERVAL: Duration = Duration::from_secs(5);
 /// A step's pods have nothing to say before this.
 const POD_GRACE: SignedDuration = SignedDuration::from_secs(2);
@@ -54,8 +54,11 @@ pub async fn maintain(subject: &Subject<'_>, record: &mut RecordHandle, memory: 
     // Between steps, an object that cannot be put back makes the release unusable. A CRD that is being deleted is one.
     let stuck = if record.pending.is_none() { waiting.as_ref().map(Problem::fault) } else { None };
     let problem = problem.or(stuck).or(unusable);
-    let awaits_storage = memory.upkeep.converged.as_ref().is_some_and(|it| !it.storage_awaits.is_empty());
-    if waiting.is_some() || awaits_storage {
+    if !shared_roles(subject, record).is_empty() {
+        wake.topics.push(Topic::Package(record.package.clone()));
+    }
+    let awaited = memory.upkeep.converged.as_ref().and_then(|converged| converged.awaited.first());
+    if waiting.is_some() || awaited.is_some() {
         wake.within(WAIT_INTERVAL);
     }
     let health = match (&problem, &workloads, waiting) {
@@ -65,8 +68,8 @@ pub async fn maintain(subject: &Subject<'_>, record: &mut RecordHandle, memory: 
             notes = vec![waiting.clone()];
             Health::Unhealthy(waiting)
         }
-        (_, Ok(Health::Healthy), None) if awaits_storage => {
-            Health::Unhealthy("a storage version has yet to move".to_owned())
+        (_, Ok(Health::Healthy), None) if let Some(workload) = awaited => {
+            Health::Unhealthy(format!("what waited for {workload} has yet to be written"))
         }
         (_, Ok(health), None) => health.clone(),
     };

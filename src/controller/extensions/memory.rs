@@ -1,5 +1,6 @@
 //! What an extension's task remembers between reconciles. All of it can be lost: it only saves requests and paces retries.
 
+use std::collections::BTreeSet;
 use std::time::Instant;
 
 use k8s_openapi::jiff::Timestamp;
@@ -10,6 +11,7 @@ use super::render::Room;
 use crate::cluster::records::RecordHandle;
 use crate::controller::backoff::Backoff;
 use crate::decide::base::object::ObjectKey;
+use crate::decide::base::version::Version;
 use crate::decide::bundle::desired::Desired;
 use crate::decide::change::History;
 
@@ -36,7 +38,7 @@ pub struct Upkeep {
     pub has_tried: bool,
     pub flaps: Flaps,
     pub history: History,
-    /// The Deployments that it does not declare with zero replicas.
+    /// The workloads that it does not declare with zero replicas.
     pub needs_pods: Vec<ObjectKey>,
     /// The group and kind of each of its CRDs, once it has been rendered.
     pub kinds: Option<Vec<(String, String)>>,
@@ -64,6 +66,10 @@ pub struct Converged {
     pub at: Instant,
     /// `spec.serviceAccount`, which webhooks exempt.
     pub account: Option<String>,
-    /// The Deployments that must roll out before the step moves a storage version.
-    pub storage_awaits: Vec<ObjectKey>,
+    /// The workloads and Jobs after which the step has more to write.
+    pub awaited: Vec<ObjectKey>,
+    /// The objects that wait for those.
+    pub postponed: Vec<ObjectKey>,
+    /// The versions of the other tenants whose rules are in a role that the extension writes.
+    pub tenants: BTreeSet<Version>,
 }

@@ -6,6 +6,7 @@ mod advance;
 mod anchors;
 mod attachment;
 mod begin;
+mod cautions;
 mod certificates;
 mod context;
 mod converge;

@@ -7,7 +7,7 @@ use super::events;
 use super::fetch::{Fetched, Fetcher};
 use super::render::{Occasion, Occupant, Room};
 use crate::cluster::records::{self, RecordHandle};
-use crate::cluster::{Applier, Cluster};
+use crate::cluster::{Applier, Cluster, observe};
 use crate::controller::inbox::Inbox;
 use crate::decide::api::{ClusterExtension, ClusterExtensionSpec, InstallStatus};
 use crate::decide::base::object::ObjectKey;
@@ -98,12 +98,13 @@ impl<'a> Subject<'a> {
         occasion: Occasion,
     ) -> Result<(Rendered, Room), Problem> {
         let (mut rendered, room) = self.context.renderer.render(files, input, occasion, self.occupant).await?;
-        let objects = &mut rendered.rendering.objects;
-        if bundle::guards_other_kinds(objects) {
+        let rendering = &mut rendered.rendering;
+        observe::settle_scopes(self.applier.reader(), rendering).await?;
+        if bundle::guards_other_kinds(rendering) {
             let account =
                 self.spec.account().map(|name| format!("system:serviceaccount:{}:{name}", self.spec.namespace));
             let users = [self.context.user().await?].into_iter().chain(account).collect();
-            bundle::exempt_installer(objects, &Installer { users, namespace: self.context.shared.namespace.clone() });
+            bundle::exempt_installer(rendering, &Installer { users, namespace: self.context.shared.namespace.clone() });
         }
         Ok((rendered, room))
     }

@@ -53,6 +53,8 @@ pub enum Reason {
     Upgrading,
     AwaitingApproval,
     AwaitingWindow,
+    AwaitingHook,
+    HookFailed,
     HeldByOperator,
     HeldByDependent,
     NeedsNewerKubernetes,

@@ -306,6 +306,23 @@ pub struct UpgradeConfig {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64))]
     pub operands: Option<Vec<Operand>>,
+    /// Jobs to run around each hop.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hooks: Option<Hooks>,
+}
+
+#[derive(KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Hooks {
+    /// A CronJob in `spec.namespace`. A Job from its template must complete before each hop begins.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 52))]
+    #[x_kube(validation = rules::dns_subdomain("before"))]
+    pub before: Option<String>,
+    /// A CronJob in `spec.namespace`. A Job from its template must complete before each hop ends.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 52))]
+    #[x_kube(validation = rules::dns_subdomain("after"))]
+    pub after: Option<String>,
 }
 
 #[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -409,6 +426,10 @@ impl ClusterExtensionSpec {
 
     pub fn has_default_operands(&self) -> bool {
         self.upgrade.as_ref().is_none_or(|upgrade| upgrade.operands.is_none())
+    }
+
+    pub fn hooks(&self) -> Hooks {
+        self.upgrade.as_ref().and_then(|upgrade| upgrade.hooks.clone()).unwrap_or_default()
     }
 
     pub fn is_paused(&self) -> bool {

@@ -16,7 +16,7 @@ pub use catalog::{
 };
 pub use extension::{
     Approval, CatalogFilter, ClusterExtension, ClusterExtensionSpec, ConfigType, CrdUpgradeSafety, Enforcement,
-    ExtensionConfig, InstallConfig, OnFailure, Operand, PreflightConfig, RbacSubject, ServiceAccountReference,
+    ExtensionConfig, Hooks, InstallConfig, OnFailure, Operand, PreflightConfig, RbacSubject, ServiceAccountReference,
     SourceConfig, SourceType, TakeOver, UninstallConfig, UninstallPolicy, UpgradeConfig, UpgradeConstraintPolicy,
     Waiver, Window,
 };
@@ -65,6 +65,14 @@ pub mod marks {
     pub const DECLARED: &str = "ratline/declared";
     /// Annotation on a Secret: the keys that the spec's patches set, joined with commas.
     pub const PATCHED_KEYS: &str = "ratline/patched-keys";
+    /// Annotation on an extension whose Helm release has the very workloads of its bundle, which so keep running.
+    pub const IN_PLACE: &str = "ratline/in-place";
+    /// Label on a hook's Job: `before` or `after`.
+    pub const HOOK: &str = "ratline/hook";
+    /// Finalizer on a StatefulSet, a DaemonSet or a Job that is being deleted, until its pods are.
+    pub const PODS: &str = "ratline/pods";
+    /// Annotation on an object of one of a plain bundle's own CRDs. It is applied last, and counts as data.
+    pub const DATA: &str = "ratline/data";
     /// Finalizer on an extension.
     pub const UNINSTALL: &str = "ratline/uninstall";
     /// The field manager of every write.

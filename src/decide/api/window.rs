@@ -79,6 +79,21 @@ impl Windows {
         let opening = |window: &Window| window.opening_after(now.saturating_sub(window.duration).ok()?);
         self.0.iter().map(|window| opening(window).unwrap_or(Timestamp::MAX)).min().filter(|opens| *opens > now)
     }
+
+    /// Whether both are open at some moment in the year from `now`. If that takes too long to tell, they may be.
+    pub fn meets(&self, other: &Self, now: Timestamp) -> bool {
+        const MOST_OPENINGS: usize = 2000;
+        let end = now.saturating_add(SignedDuration::from_hours(366 * 24)).unwrap_or(Timestamp::MAX);
+        let mut at = now;
+        for _ in 0..MOST_OPENINGS {
+            match self.closed_until(at).max(other.closed_until(at)) {
+                None => return true,
+                Some(opens) if opens > end => return false,
+                Some(opens) => at = opens,
+            }
+        }
+        true
+    }
 }
 
 /// The zones are compiled in, because the image has no files.

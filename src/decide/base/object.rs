@@ -2,13 +2,18 @@
 
 use std::fmt;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
+use kube::core::Selector;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 
 pub const CRD: &str = "CustomResourceDefinition";
 pub const DEPLOYMENT: &str = "Deployment";
+pub const JOB: &str = "Job";
+pub const NAMESPACE: &str = "Namespace";
+/// The kinds whose status says whether a release is healthy.
+pub const WORKLOADS: [&str; 4] = [DEPLOYMENT, "StatefulSet", "DaemonSet", JOB];
 /// The API group of roles and bindings.
 pub const RBAC: &str = "rbac.authorization.k8s.io";
 
@@ -73,6 +78,12 @@ pub fn items<'a>(value: &'a Value, pointer: &str) -> &'a [Value] {
 /// Whether a condition of this type is `True` in an object's status.
 pub fn holds(status: &Value, condition: &str) -> bool {
     items(status, "/conditions").iter().any(|found| found["type"] == condition && found["status"] == "True")
+}
+
+/// A workload's `spec.selector` as a list takes it. `None` if it is invalid, or would select everything.
+pub fn selector(written: &Value) -> Option<String> {
+    let selector: Selector = LabelSelector::deserialize(written).ok()?.try_into().ok()?;
+    (!selector.selects_all()).then(|| selector.to_string())
 }
 
 /// Sets a nested field. Whatever lies on the way and is not a map becomes one.

@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use serde_json::{Map, Value, json};
 
 use super::csv::Deployment;
+use super::customize::ignore;
 use super::placement::Placement;
 use super::tidy::{self, edit};
 use crate::decide::base::object::{self, DEPLOYMENT};
@@ -68,6 +69,24 @@ pub(super) fn render(
         tidy::pod(pod);
     }
     deployment
+}
+
+/// Lays `deploymentConfig` over a Deployment of a plain bundle. Its own annotations win, as a ClusterServiceVersion's do.
+pub(super) fn configure_plain(deployment: &mut Value, config: &Value) {
+    if config.is_null() {
+        return;
+    }
+    for (name, value) in config["annotations"].as_object().into_iter().flatten() {
+        for path in [&["metadata", "annotations", name][..], &["spec", "template", "metadata", "annotations", name]] {
+            if path.iter().fold(&*deployment, |at, field| &at[field]).is_null() && !ignore::is_mark(name) {
+                object::set(deployment, path, value.clone());
+            }
+        }
+    }
+    if let Some(pod) = deployment.pointer_mut("/spec/template/spec") {
+        configure(pod, config);
+        tidy::pod(pod);
+    }
 }
 
 /// Replaces whatever the bundle mounts where the certificate goes, which is usually a Secret from cert-manager.

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::decide::api::marks;
-use crate::decide::base::object::{self, CRD, DEPLOYMENT, ObjectKey};
+use crate::decide::base::object::{self, CRD, DEPLOYMENT, JOB, ObjectKey, WORKLOADS};
 use crate::decide::base::version::Version;
 use crate::decide::bundle::customize::ignore;
 use crate::decide::bundle::{self, Packed, Phase, Rendering, WebhookService};
@@ -26,6 +26,8 @@ pub struct Desired {
     pub services: Vec<WebhookService>,
     pub namespace: String,
     pub version: Version,
+    /// See [`Rendering::is_plain`].
+    pub is_plain: bool,
 }
 
 impl Manifest {
@@ -56,7 +58,18 @@ impl Manifest {
     /// Objects of one wave are written at once. Bindings follow the roles, because the API server looks a role up to
     /// decide whether an account may bind it.
     pub fn wave(&self) -> (Phase, bool) {
-        (Phase::of(&self.key.kind), self.key.kind.ends_with("RoleBinding"))
+        let phase = if self.is_data() { Phase::Data } else { Phase::of(&self.key.kind) };
+        (phase, self.key.kind.ends_with("RoleBinding"))
+    }
+
+    /// Whether it is an object of one of a plain bundle's own CRDs.
+    pub fn is_data(&self) -> bool {
+        self.object["metadata"]["annotations"][marks::DATA].is_string()
+    }
+
+    /// Whether it is a workload that is to keep pods running.
+    pub fn needs_pods(&self) -> bool {
+        WORKLOADS.contains(&self.key.kind.as_str()) && self.key.kind != JOB && self.object["spec"]["replicas"] != 0
     }
 
     pub fn whole(&self) -> Value {
@@ -122,6 +135,7 @@ impl Desired {
             services: rendering.webhook_services,
             namespace: namespace.to_owned(),
             version: version.clone(),
+            is_plain: rendering.is_plain,
         }
     }
 
@@ -133,10 +147,8 @@ impl Desired {
         self.manifests.iter().map(Manifest::whole).collect()
     }
 
-    /// The Deployments that are not declared with zero replicas.
     pub fn needing_pods(&self) -> Vec<ObjectKey> {
-        let needs_pods = |it: &&Manifest| it.key.kind == DEPLOYMENT && it.object["spec"]["replicas"] != 0;
-        self.manifests.iter().filter(needs_pods).map(|manifest| manifest.key.clone()).collect()
+        self.manifests.iter().filter(|manifest| manifest.needs_pods()).map(|manifest| manifest.key.clone()).collect()
     }
 
     pub fn keys(&self) -> Vec<ObjectKey> {

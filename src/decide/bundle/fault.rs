@@ -26,6 +26,21 @@ pub(super) enum Defect {
     Subdirectory,
     #[error("no ClusterServiceVersion was found; a registry+v1 bundle needs one")]
     NoCsv,
+    #[error("there are no objects; a plain bundle needs at least one")]
+    NoObjects,
+    #[error("{0} has no apiVersion; give it one")]
+    NoApiVersion(ObjectKey),
+    #[error("{0} and {1} are in different namespaces; put all workloads in one, or make a package for each")]
+    Scattered(ObjectKey, ObjectKey),
+    #[error("{key} still has the template {template:?}; render the chart first, with `helm template`")]
+    Template { key: ObjectKey, template: String },
+    #[error(
+        "{0} has values, which anyone who may pull the bundle could read, and which `helm template` may have \
+         generated; remove them, or pass --allow-secret {name}", name = .0.name
+    )]
+    SecretValues(ObjectKey),
+    #[error("this is a ClusterServiceVersion; publish its bundle's folder with --bundle")]
+    CsvInPlain,
     #[error("document {0} is not a Kubernetes object, as it has no kind; add one or remove it")]
     NoKind(usize),
     #[error("a {0} has no metadata.name; give it one")]
@@ -87,6 +102,11 @@ impl Faults {
 
     pub(super) fn add(&mut self, file: &str, defect: Defect) {
         self.0.push((file.to_owned(), defect));
+    }
+
+    /// With each file under the name that `rename` gives it.
+    pub(super) fn renamed(self, rename: impl Fn(&str) -> String) -> Self {
+        Self(self.0.into_iter().map(|(file, defect)| (rename(&file), defect)).collect())
     }
 
     /// `value`, unless there are faults.

@@ -1,22 +1,30 @@
 //! The `metadata/` folder: the package's name, and the properties and dependencies declared beside the manifests.
 
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::fault::{Defect, Faults};
 use super::files::{Files, typed};
 use crate::decide::base::document::Reader;
+use crate::decide::base::object::NAMESPACE;
 use crate::decide::fbc::Property;
 
-const ANNOTATIONS: &str = "metadata/annotations.yaml";
+pub(super) const ANNOTATIONS: &str = "metadata/annotations.yaml";
 const PROPERTIES: &str = "metadata/properties.yaml";
 const DEPENDENCIES: &str = "metadata/dependencies.yaml";
 const KNOWN: [&str; 3] = [ANNOTATIONS, PROPERTIES, DEPENDENCIES];
-const PACKAGE: &str = "operators.operatorframework.io.bundle.package.v1";
+pub(super) const PACKAGE: &str = "operators.operatorframework.io.bundle.package.v1";
+pub(super) const MEDIA_TYPE: &str = "operators.operatorframework.io.bundle.mediatype.v1";
+pub(super) const PLAIN: &str = "plain+v0";
+/// A plain bundle has no ClusterServiceVersion to declare its version in.
+pub(super) const VERSION: &str = "ratline.version";
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Metadata {
     pub(super) package: String,
+    pub(super) annotations: Map<String, Value>,
+    /// The Namespace that a plain bundle's authors install it in.
+    pub(super) namespace: Option<Value>,
     /// The list in `properties.yaml`, if there is such a file.
     pub(super) properties: Option<Vec<Property>>,
     /// Properties and dependencies, spelled as a catalog would, each with its file.
@@ -67,14 +75,24 @@ impl Metadata {
         metadata
     }
 
+    pub(super) fn is_plain(&self) -> bool {
+        self.annotations.get(MEDIA_TYPE).is_some_and(|kind| kind == PLAIN)
+    }
+
     fn add(&mut self, file: &str, documents: Vec<Value>, faults: &mut Faults) {
         if file == ANNOTATIONS {
+            let annotations = documents.iter().filter_map(|document| document["annotations"].as_object());
+            self.annotations.extend(annotations.flat_map(Map::clone));
             match documents.iter().find_map(|document| document["annotations"][PACKAGE].as_str()) {
                 None | Some("") => faults.add(file, Defect::NoPackage(PACKAGE)),
                 Some(package) => package.clone_into(&mut self.package),
             }
         }
         for mut document in documents {
+            if document["kind"] == NAMESPACE {
+                self.namespace = Some(document);
+                continue;
+            }
             let mut list = |pointer: &str| {
                 let counts = KNOWN.contains(&file) || document.pointer(pointer).is_some_and(Value::is_array);
                 let list: Vec<Declaration> =

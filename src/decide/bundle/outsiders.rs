@@ -1,6 +1,6 @@
 //! The rights that a bundle gives to others than its own accounts, and which of those need the admin's consent.
 //!
-//! An **outsider** is a user, a group, or an account of another namespace. A role is **powerful** if it lets its holder
+//! An **outsider** is a user, a group, or an account of another namespace that is not the bundle's. A role is **powerful** if it lets its holder
 //! gain further rights, or if its rules are not in the bundle.
 
 use std::collections::{BTreeSet, HashSet};
@@ -43,8 +43,8 @@ impl fmt::Display for OutsideGrant {
 
 /// Each outsider that a binding among `objects` names. `namespace` is the install's.
 pub fn outside_grants(objects: &[Value], namespace: &str) -> Vec<OutsideGrant> {
-    let harmless = harmless_roles(objects);
-    objects.iter().flat_map(|binding| grants_of(binding, namespace, &harmless)).collect()
+    let known = accounts_and_harmless_roles(objects);
+    objects.iter().flat_map(|binding| grants_of(binding, namespace, &known)).collect()
 }
 
 /// Takes each outsider that is not `allowed` out of the bindings of powerful roles, and returns what it would have got.
@@ -56,10 +56,10 @@ pub fn leave_out_outsiders(
     namespace: &str,
     allowed: &BTreeSet<RbacSubject>,
 ) -> Vec<OutsideGrant> {
-    let harmless = harmless_roles(objects);
+    let known = accounts_and_harmless_roles(objects);
     let mut left_out: Vec<OutsideGrant> = Vec::new();
     for binding in objects {
-        let mut refused = grants_of(binding, namespace, &harmless);
+        let mut refused = grants_of(binding, namespace, &known);
         refused.retain(|grant| grant.powerful && !allowed.contains(&grant.subject));
         let unwanted: BTreeSet<&RbacSubject> = refused.iter().map(|grant| &grant.subject).collect();
         let place = object::text(binding, "/metadata/namespace").to_owned();
@@ -71,22 +71,26 @@ pub fn leave_out_outsiders(
     left_out
 }
 
-fn grants_of(object: &Value, namespace: &str, harmless: &HashSet<ObjectKey>) -> Vec<OutsideGrant> {
+fn grants_of(object: &Value, namespace: &str, known: &HashSet<ObjectKey>) -> Vec<OutsideGrant> {
     let binding = ObjectKey::of(object);
     let kind = object::text(object, "/roleRef/kind");
     let place = if kind == "Role" { &binding.namespace } else { "" };
     let role = ObjectKey::new(RBAC, kind, place, object::text(object, "/roleRef/name"));
-    let powerful = !harmless.contains(&role);
-    let outsiders = subjects::subjects_of(object).filter(|subject| subject.namespace.as_deref() != Some(namespace));
+    let powerful = !known.contains(&role);
+    let is_own = |RbacSubject { kind, name, namespace: place }: &RbacSubject| {
+        place.as_ref().is_some_and(|place| place == namespace || known.contains(&ObjectKey::new("", kind, place, name)))
+    };
+    let outsiders = subjects::subjects_of(object).filter(|subject| !is_own(subject));
     outsiders.map(|subject| OutsideGrant { subject, binding: binding.clone(), role: role.clone(), powerful }).collect()
 }
 
 /// The cluster fills an aggregated role with the rules of others, so what it grants is not known.
-fn harmless_roles(objects: &[Value]) -> HashSet<ObjectKey> {
+fn accounts_and_harmless_roles(objects: &[Value]) -> HashSet<ObjectKey> {
     let roles = objects.iter().filter(|object| object["kind"] == "Role" || object["kind"] == "ClusterRole");
     let is_harmless =
         |role: &&Value| role["aggregationRule"].is_null() && !object::items(role, "/rules").iter().any(is_powerful);
-    roles.filter(is_harmless).map(ObjectKey::of).collect()
+    let accounts = objects.iter().filter(|object| object["kind"] == "ServiceAccount");
+    roles.filter(is_harmless).chain(accounts).map(ObjectKey::of).collect()
 }
 
 fn is_powerful(rule: &Value) -> bool {

@@ -1,23 +1,32 @@
 //! The last stage of rendering: the admin's patches, then the bundle's own checks again on what they changed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
 use super::config::Config;
-use super::csv::Csv;
 use super::fault::{Defect, Faults};
 use super::packed::Packed;
 use super::webhooks::WebhookService;
 use super::{tidy, webhook_definition};
 use crate::decide::api::marks;
-use crate::decide::base::object::{self, CRD, DEPLOYMENT, ObjectKey};
+use crate::decide::base::object::{self, CRD, DEPLOYMENT, ObjectKey, WORKLOADS};
 use crate::decide::bundle::customize::{Refusal, ignore};
+
+/// What the patches of one bundle are judged by.
+pub(super) struct Rules<'a> {
+    /// For messages.
+    pub(super) bundle: &'a str,
+    /// The names of the CRDs that no patch may delete.
+    pub(super) owned: BTreeSet<&'a str>,
+    pub(super) services: &'a [WebhookService],
+    /// Webhooks may cover every kind, since ratline's own are exempted afterwards.
+    pub(super) allows_wildcards: bool,
+}
 
 pub(super) fn apply(
     config: &Config,
-    csv: &Csv,
-    services: &[WebhookService],
+    rules: &Rules,
     objects: &mut BTreeMap<ObjectKey, Value>,
     packed: &mut BTreeMap<ObjectKey, Packed>,
 ) -> Result<(), Faults> {
@@ -29,7 +38,7 @@ pub(super) fn apply(
         objects.entry(key).and_modify(|crd| versions.put_back(crd));
     }
     let refuse =
-        |Refusal { index, cause }| Faults::one(&csv.file, Defect::Patch { index, bundle: csv.name.clone(), cause });
+        |Refusal { index, cause }| Faults::one("", Defect::Patch { index, bundle: rules.bundle.to_owned(), cause });
     let secrets = objects.iter().filter(|(key, _)| key.kind == "Secret");
     let unpatched: BTreeMap<ObjectKey, Value> =
         secrets.map(|(key, secret)| (key.clone(), secret["data"].clone())).collect();
@@ -40,9 +49,9 @@ pub(super) fn apply(
                 if let Some(data) = unpatched.get(&key) {
                     note_patched_keys(object, data);
                 }
-                unfit(object, &key.kind)
+                unfit(object, &key.kind, rules)
             }
-            None => needed(&key, csv, services).map(|why| format!("it cannot be deleted, as {why}")),
+            None => needed(&key, rules).map(|why| format!("it cannot be deleted, as {why}")),
         };
         if let Some(cause) = cause {
             return Err(refuse(Refusal { index, cause: format!("{key}: {cause}") }));
@@ -65,9 +74,9 @@ fn note_patched_keys(secret: &mut Value, before: &Value) {
 }
 
 /// Why a bundle that came with this object would be refused.
-fn unfit(object: &Value, kind: &str) -> Option<String> {
+fn unfit(object: &Value, kind: &str, rules: &Rules) -> Option<String> {
     match kind {
-        DEPLOYMENT => {
+        _ if WORKLOADS.contains(&kind) => {
             let containers = object::items(object, "/spec/template/spec/containers");
             match containers.iter().find(|container| container["image"].is_null()) {
                 Some(new) => {
@@ -79,6 +88,7 @@ fn unfit(object: &Value, kind: &str) -> Option<String> {
         CRD => (object["spec"]["preserveUnknownFields"] == true
             && object["spec"]["conversion"]["strategy"] == "Webhook")
             .then(|| "spec.preserveUnknownFields must be false beside a conversion webhook".to_owned()),
+        _ if rules.allows_wildcards => None,
         _ => object::items(object, "/webhooks")
             .iter()
             .flat_map(webhook_definition::forbidden)
@@ -88,10 +98,10 @@ fn unfit(object: &Value, kind: &str) -> Option<String> {
 }
 
 /// Why the rest of the bundle cannot do without this object.
-fn needed(key: &ObjectKey, csv: &Csv, services: &[WebhookService]) -> Option<&'static str> {
+fn needed(key: &ObjectKey, Rules { owned, services, .. }: &Rules) -> Option<&'static str> {
     let serves = |name: fn(&WebhookService) -> &String| services.iter().any(|service| *name(service) == key.name);
     match key.kind.as_str() {
-        CRD if csv.owned_names().contains(key.name.as_str()) => Some("the bundle owns it"),
+        CRD if owned.contains(key.name.as_str()) => Some("the bundle owns it"),
         DEPLOYMENT if serves(|it| &it.deployment) => Some("it serves the bundle's webhooks"),
         "Service" if serves(|it| &it.service) => Some("it leads to the bundle's webhooks"),
         _ => None,

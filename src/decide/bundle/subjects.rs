@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::csv::Csv;
 use super::tidy;
 use crate::decide::api::RbacSubject;
 use crate::decide::base::object::{self, ObjectKey};
@@ -40,12 +39,17 @@ pub fn subjects_of(binding: &Value) -> impl Iterator<Item = RbacSubject> {
         .map(|subject| read(subject, object::text(binding, "/metadata/namespace")))
 }
 
-/// Moves each subject that names one of the bundle's own accounts to the install namespace.
-pub(super) fn bring_home(csv: &Csv, manifests: &mut BTreeMap<ObjectKey, Value>, namespace: &str) {
-    let shipped = manifests.keys().filter(|key| key.kind == "ServiceAccount").map(|key| key.name.as_str());
-    // `default` is in every namespace, so it is the bundle's own only if the bundle gives it rights.
-    let running = csv.pod_accounts().into_iter().filter(|name| *name != "default");
-    let own: BTreeSet<String> = shipped.chain(running).chain(csv.accounts()).map(str::to_owned).collect();
+/// The API server refuses a ClusterRoleBinding's account that has no namespace. The install namespace is what is meant.
+pub(super) fn complete(binding: &mut Value, namespace: &str) {
+    for subject in tidy::items_mut(binding, "/subjects") {
+        if subject["kind"] == "ServiceAccount" && object::text(subject, "/namespace").is_empty() {
+            object::set(subject, &["namespace"], namespace);
+        }
+    }
+}
+
+/// Moves each subject that names one of the bundle's `own` accounts to the install namespace.
+pub(super) fn bring_home(own: &BTreeSet<String>, manifests: &mut BTreeMap<ObjectKey, Value>, namespace: &str) {
     for subject in manifests.values_mut().flat_map(|binding| tidy::items_mut(binding, "/subjects")) {
         let RbacSubject { name, namespace: written, .. } = read(subject, "");
         if written.is_none_or(|written| written.is_empty()) || !own.contains(&name) {

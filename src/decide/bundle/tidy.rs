@@ -11,7 +11,7 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::{Map, Value, json};
 
 use super::kinds::{Kind, Origin};
-use crate::decide::base::object::{self, CRD, DEPLOYMENT, remove};
+use crate::decide::base::object::{self, CRD, WORKLOADS, remove};
 use crate::decide::bundle::customize::ignore;
 
 const STRING_MAPS: [&str; 5] = ["annotations", "label", "labels", "matchLabels", "nodeSelector"];
@@ -44,6 +44,35 @@ pub(super) fn manifest(object: &mut Value, kind: &Kind) {
     }
 }
 
+/// An object of a plain bundle, with its kind if ratline knows that.
+pub(super) fn plain(object: &mut Value, kind: Option<&Kind>) {
+    let Some(kind) = kind.filter(|kind| kind.origin != Origin::Addon) else {
+        // What its fields mean is not known, so only what kubectl would drop goes.
+        remove(object, "", "status");
+        null_fields(object);
+        object.get_mut("metadata").map(nulls);
+        return metadata(object);
+    };
+    manifest(object, kind);
+    if kind.origin != Origin::Core {
+        empty_lists(object);
+    }
+    for pod in ["/spec/template/spec", "/spec/jobTemplate/spec/template/spec"] {
+        object.pointer_mut(pod).map(unique_keys);
+    }
+}
+
+fn null_fields(value: &mut Value) {
+    match value {
+        Value::Object(fields) => fields.retain(|_, field| {
+            null_fields(field);
+            !field.is_null()
+        }),
+        Value::Array(items) => items.iter_mut().for_each(null_fields),
+        _ => {}
+    }
+}
+
 /// After a patch. An empty list stays, since the admin asked for it.
 pub(super) fn patched(object: &mut Value, kind: &str) {
     match kind {
@@ -52,7 +81,7 @@ pub(super) fn patched(object: &mut Value, kind: &str) {
             secret(object);
             remove(object, "", "stringData");
         }
-        DEPLOYMENT => {
+        _ if WORKLOADS.contains(&kind) => {
             nulls(object);
             object.pointer_mut("/spec/template/spec").map(unique_keys);
         }

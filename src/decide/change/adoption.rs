@@ -38,7 +38,10 @@ fn is_kubernetes(key: &ObjectKey, live: &ObjectMeta) -> bool {
     };
     let marks = ["kubernetes.io/bootstrapping", "addonmanager.kubernetes.io/mode"];
     let is_in_system = ["kube-system", "kube-public", "kube-node-lease"].contains(&key.namespace.as_str());
-    is_built_in || marks.iter().any(|mark| label(live, mark).is_some()) || (is_in_system && release(live).is_none())
+    let mut managers = live.managed_fields.iter().flatten().filter_map(|entry| entry.manager.as_deref());
+    let is_users =
+        release(live).is_some() || managers.any(|name| ["kubectl", "kubectl-client-side-apply"].contains(&name));
+    is_built_in || marks.iter().any(|mark| label(live, mark).is_some()) || (is_in_system && !is_users)
 }
 
 /// The Helm release that has marked an object, as `NAMESPACE/NAME`.

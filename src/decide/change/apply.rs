@@ -4,12 +4,13 @@ use serde_json::{Value, json};
 
 use super::facts::{Attempt, Facts, Failure, FailureKind, Halt, Presence, attempt, gather, metadata_of};
 use super::goal::{Apply, Context, Step};
+use super::jobs::{self, Due};
 use super::need::{self, Decision, KnownObject, Live, Purpose, Role};
 use super::seen::Seen;
 use super::set::{Action, After, Change, ChangeSet, Effect, Mended, Op, Stage, Write};
 use super::{body, certificates, claim, conversion, crd_names, delete, dry_run, fields, outsiders, share};
 use crate::decide::api::WayOut;
-use crate::decide::base::object::{self, CRD, DEPLOYMENT, ObjectKey};
+use crate::decide::base::object::{self, CRD, DEPLOYMENT, JOB, ObjectKey, WORKLOADS};
 use crate::decide::bundle::customize::drift;
 use crate::decide::bundle::desired::Manifest;
 use crate::decide::bundle::{self, Phase};
@@ -19,8 +20,20 @@ use crate::decide::fbc::Gvk;
 use crate::decide::fleet::ownership::{self, Collision, Ownership};
 
 /// Kinds that hold nothing but what the bundle says, so that one can be replaced where it cannot be updated.
-const STATELESS: [&str; 6] =
-    ["Deployment", "Service", "RoleBinding", "ClusterRoleBinding", "PriorityClass", "ConfigMap"];
+const STATELESS: [&str; 12] = [
+    "Deployment",
+    "StatefulSet",
+    "DaemonSet",
+    JOB,
+    "StorageClass",
+    "CSIDriver",
+    "IngressClass",
+    "Service",
+    "RoleBinding",
+    "ClusterRoleBinding",
+    "PriorityClass",
+    "ConfigMap",
+];
 
 /// With a `step` that has not begun, each write is first tried in a dry run.
 pub(super) fn changes(apply: &Apply, step: Option<&Step>, context: &Context, facts: &Facts) -> Result<ChangeSet, Halt> {
@@ -41,8 +54,8 @@ pub(super) fn changes(apply: &Apply, step: Option<&Step>, context: &Context, fac
     let unusable = conversion::unserved(apply.held_crds, apply.desired, facts)?;
     let mut set = ChangeSet { unusable, ..ChangeSet::default() };
     let mut last_wave = None;
-    for (manifest, Decided { change, storage_awaits, moves_storage }) in manifests.into_iter().zip(decided) {
-        set.storage_awaits.extend(storage_awaits);
+    for (manifest, Decided { change, awaited, moves_storage }) in manifests.into_iter().zip(decided) {
+        set.awaited.extend(awaited);
         set.is_one_way |= moves_storage;
         if last_wave.replace(manifest.wave()) != last_wave {
             let after = match manifest.wave().0 {
@@ -70,13 +83,13 @@ struct Applier<'a> {
 
 struct Decided {
     change: Change,
-    storage_awaits: Vec<ObjectKey>,
+    awaited: Vec<ObjectKey>,
     moves_storage: bool,
 }
 
 impl From<Change> for Decided {
     fn from(change: Change) -> Self {
-        Self { change, storage_awaits: Vec::new(), moves_storage: false }
+        Self { change, awaited: Vec::new(), moves_storage: false }
     }
 }
 
@@ -96,6 +109,7 @@ impl Applier<'_> {
         let key = &manifest.key;
         let keep = |effect| Ok(Change::new(Action::Keep, key, effect).into());
         let seen = match facts.presence(key)? {
+            Presence::Unserved if manifest.is_data() => return self.before_its_crd(manifest),
             Presence::Unserved if bundle::is_optional(&key.kind) => return keep(Effect::Skipped),
             Presence::Unserved => return Err(unserved(key).into()),
             Presence::Unseen => None,
@@ -103,8 +117,11 @@ impl Applier<'_> {
         };
         let sharing = share::standing(manifest, apply, context, facts)?;
         if seen.is_some_and(|seen| seen.deleting) && (manifest.is_crd() || !sharing.is_guest) {
-            let holders = facts.metadata(key)?.map(delete::awaited_finalizers).unwrap_or_default();
-            return keep(Effect::Unfinished(format!("{key} is being deleted{holders}")));
+            let (writes, awaited) = match facts.metadata(key)?.filter(|live| live.deletion_timestamp.is_some()) {
+                Some(live) => delete::next_writes(key, live, &delete::Scope::of_one(key), context, facts)?,
+                None => (Vec::new(), format!("{key} is being deleted")),
+            };
+            return Ok(Change::unfinished(Action::Keep, key, awaited).writing(writes).into());
         }
         if let (Some(mark), None) = (sharing.mark, self.step) {
             return Ok(first(Action::Update, key, mark).into());
@@ -113,19 +130,64 @@ impl Applier<'_> {
             return keep(Effect::Done);
         }
         let seen = seen.filter(|seen| seen.extension == context.owner.extension);
+        if key.kind == JOB {
+            return self.job(manifest, seen);
+        }
+        if let Some(postponed) = self.postpone(manifest, seen)? {
+            return Ok(postponed);
+        }
+        if self.step.is_none()
+            && let Some(united) = share::with_all_rules(manifest, apply, context, facts)?
+        {
+            return Ok(self.write(&united, seen, false)?.into());
+        }
         let is_held = manifest.is_crd() && (sharing.is_held || apply.held_crds.contains(&key.name));
         let is_current = self.known(manifest, seen, is_held).is_current();
         let may_change = manifest.is_crd() && apply.is_stepping && !is_held && !is_current;
         let live = if may_change && self.exists(key)? { facts.object(key)? } else { None };
         let Some(live) = live else { return Ok(self.write(manifest, seen, is_held)?.into()) };
 
-        let storage_awaits = conversion::awaited(manifest, live, apply.desired, facts)?;
-        let change = match storage_awaits.is_empty() || self.step.is_some() {
+        let awaited = conversion::awaited(manifest, live, apply.desired, facts)?;
+        let change = match awaited.is_empty() || self.step.is_some() {
             true => self.write(manifest, seen, false)?,
             false => self.write(&conversion::with_old_storage(manifest, live), seen, false)?,
         };
-        let moves_storage = storage_awaits.is_empty() && Crd(live).storage() != Crd(&manifest.object).storage();
-        Ok(Decided { change, storage_awaits, moves_storage })
+        let moves_storage = awaited.is_empty() && Crd(live).storage() != Crd(&manifest.object).storage();
+        Ok(Decided { change, awaited, moves_storage })
+    }
+
+    fn job(&self, job: &Manifest, seen: Option<&Seen>) -> Result<Decided, Halt> {
+        let keep = Change::new(Action::Keep, &job.key, Effect::Done);
+        let change = match jobs::due(job, seen, self.apply, self.context) {
+            Due::Nothing => return Ok(keep.into()),
+            Due::Stamp(seen) => return Ok(self.in_place(Action::Keep, job, Some(seen), None).into()),
+            Due::Wait => keep,
+            Due::Replace => self.recreate(job, None)?.because("it changes, and so runs again"),
+            Due::Write => self.write(job, seen, false)?,
+        };
+        Ok(Decided { awaited: vec![job.key.clone()], ..change.into() })
+    }
+
+    /// A step writes the objects of a plain bundle's own CRDs once its operator, and so its webhooks, can answer.
+    fn postpone(&self, manifest: &Manifest, seen: Option<&Seen>) -> Result<Option<Decided>, Halt> {
+        let is_due = manifest.is_data() && self.apply.is_stepping && self.step.is_none();
+        if !is_due || self.known(manifest, seen, false).is_current() {
+            return Ok(None);
+        }
+        let workloads = self.apply.desired.manifests.iter().filter(|manifest| manifest.needs_pods());
+        let awaited = conversion::not_rolled_out(workloads, self.facts)?;
+        let change = Change::new(Action::Keep, &manifest.key, Effect::Postponed);
+        Ok((!awaited.is_empty()).then(|| Decided { awaited, ..change.into() }))
+    }
+
+    /// An object whose CRD the same release brings.
+    fn before_its_crd(&self, manifest: &Manifest) -> Result<Decided, Halt> {
+        let key = &manifest.key;
+        let change = match self.step {
+            Some(_) => Change::new(Action::Create, key, Effect::Done),
+            None => Change::unfinished(Action::Create, key, format!("waiting for the kind of {key} to be served")),
+        };
+        Ok(self.postpone(manifest, None)?.unwrap_or(change.into()))
     }
 
     /// Whether a CRD is there. The watch shows all of them, but a conflict may be ahead of it.
@@ -143,7 +205,7 @@ impl Applier<'_> {
             role: match key.kind.as_str() {
                 CRD if is_held => Role::HeldCrd,
                 CRD => Role::Crd,
-                DEPLOYMENT => Role::Deployment,
+                kind if WORKLOADS.contains(&kind) => Role::Workload,
                 _ => Role::Other,
             },
             in_step: self.apply.is_stepping,
@@ -200,7 +262,7 @@ impl Applier<'_> {
         let is_unlabelled = ownership::extension(live).is_none();
         match context.owner.judge(live, true) {
             _ if is_unlabelled && to_take.is_some() && to_take == live.uid.as_ref() => {
-                existing(Action::Take, claim::take(manifest, live, context.owner.extension, facts)?)
+                existing(Action::Take, claim::take(manifest, live, self.apply.desired, context.owner.extension, facts)?)
             }
             Ownership::Ours => existing(Action::Update, None),
             Ownership::Adoptable => existing(Action::Take, Some(claim::adopt(live, context.owner.extension))),
@@ -231,7 +293,7 @@ impl Applier<'_> {
             return Ok(self.failed(Action::Create, &body, failure, purpose));
         }
         let mended = match purpose {
-            Purpose::Repair if !was_replaced => Some(Mended::Deletion),
+            Purpose::Repair if !was_replaced && manifest.key.kind != JOB => Some(Mended::Deletion),
             Purpose::Correct => Some(Mended::Rendering),
             _ => None,
         };
@@ -247,8 +309,9 @@ impl Applier<'_> {
             Purpose::Repair => Some(Mended::Edit(
                 facts.object(key)?.map(|live| drift::differences(&body.object, live)).unwrap_or_default(),
             )),
-            Purpose::Correct => Some(Mended::Rendering),
-            Purpose::Apply => None,
+            // A shared role changes with its holders, which is no correction.
+            Purpose::Correct if !apply.holders.contains_key(key) => Some(Mended::Rendering),
+            Purpose::Correct | Purpose::Apply => None,
         };
         let kept_binding = outsiders::copy_of_binding(manifest, apply, context, facts)?;
         let mut migration = None;

@@ -57,7 +57,10 @@ pub(super) fn to_update(
         secrets::spare_values(&mut body.object, Some(live));
     }
     carry_ignored(&mut body.object, live);
-    certificates::spare_foreign_cas(&mut body.object, live);
+    // The CA that a plain bundle has declared is replaced by its next one, until someone else writes theirs.
+    if !apply.desired.is_plain || !certificates::has_applied(live, "caBundle") {
+        certificates::spare_foreign_cas(&mut body.object, live);
+    }
     if is_webhooks {
         platform_terms::keep(&mut body.object, live, certificates::has_applied(live, "namespaceSelector"));
     }

@@ -9,8 +9,8 @@ use serde_json::{Map, Value, json};
 use super::certificates::client_configs;
 use super::facts::{Facts, Halt};
 use crate::decide::api::marks::{self, MANAGER, OWNER_KIND, OWNER_NAME};
-use crate::decide::base::object;
-use crate::decide::bundle::desired::Manifest;
+use crate::decide::base::object::{self, JOB};
+use crate::decide::bundle::desired::{Desired, Manifest};
 
 /// OLM's field managers, which are named for its binaries. Whoever wrote one of its labels counts too.
 const MANAGERS: [&str; 4] = ["operator-controller", "olm", "olm.install", "catalog"];
@@ -65,15 +65,19 @@ pub(super) fn adopt(metadata: &ObjectMeta, extension: &str) -> Value {
 }
 
 /// The next patch that takes an object under `spec.install.takeOver`. The former webhook server's CA goes first: it
-/// would be taken for one that the operator manages, and kept in place of ours.
+/// would be taken for one that the operator manages, and kept in place of ours. A plain bundle's operator keeps its own.
 pub(super) fn take(
     manifest: &Manifest,
     live: &ObjectMeta,
+    desired: &Desired,
     extension: &str,
     facts: &Facts,
 ) -> Result<Option<Value>, Halt> {
     let has_clients = client_configs(&manifest.object).any(|at| manifest.object.pointer(&at).is_some());
-    if has_clients && let Some(whole) = facts.object(&manifest.key)? {
+    if has_clients
+        && !desired.is_plain
+        && let Some(whole) = facts.object(&manifest.key)?
+    {
         let cas = client_configs(whole).map(|at| at + "/caBundle").filter(|at| !object::text(whole, at).is_empty());
         let mut patch = Vec::from_iter(cas.map(|path| json!({"op": "remove", "path": path})));
         if !patch.is_empty() {
@@ -81,15 +85,17 @@ pub(super) fn take(
             return Ok(Some(patch.into()));
         }
     }
-    Ok(seize(&manifest.key.kind, live, extension))
+    Ok(seize(manifest, live, extension))
 }
 
 /// For an object of anyone's. Who set its fields is not known, so all but those of its metadata become ours.
 ///
-/// Kinds that hold data are the exception: what the bundle does not set in them stays.
-fn seize(kind: &str, metadata: &ObjectMeta, extension: &str) -> Option<Value> {
+/// What the bundle does not set stays in kinds that hold data, and in those that Kubernetes completes by itself.
+fn seize(manifest: &Manifest, metadata: &ObjectMeta, extension: &str) -> Option<Value> {
+    let kind = manifest.key.kind.as_str();
     let managers = match kind {
-        "Secret" | "ConfigMap" | "ServiceAccount" => None,
+        "Secret" | "ConfigMap" | "ServiceAccount" | "PersistentVolumeClaim" | "PersistentVolume" | "Pod" | JOB => None,
+        _ if manifest.is_data() => None,
         _ => inherit_bodies(metadata.managed_fields.clone().unwrap_or_default()),
     };
     let mut patch = relabel(metadata, extension, managers)?;
@@ -162,8 +168,17 @@ fn inherit_bodies(mut entries: Vec<ManagedFieldsEntry>) -> Option<Vec<ManagedFie
         *set = left;
     }
     entries.retain(|entry| entry.fields_v1.as_ref().is_some_and(|fields| fields.0 != json!({})));
+    forget_cas(&mut fields);
     entries.push(ours(fields, &first));
     Some(entries)
+}
+
+/// An apply would remove a `caBundle` that was ours, and the operator may write its own only as it starts.
+fn forget_cas(fields: &mut Value) {
+    if let Value::Object(fields) = fields {
+        fields.remove("f:caBundle");
+        fields.values_mut().for_each(forget_cas);
+    }
 }
 
 fn is_ours(entry: &ManagedFieldsEntry) -> bool {

@@ -16,26 +16,36 @@ pub(super) fn service(crd: &Value) -> Option<ObjectKey> {
     Some(ObjectKey::new("", "Service", object::text(service, "/namespace"), object::text(service, "/name")))
 }
 
-/// The Deployments that serve a CRD's conversion. If the bundle does not say which do, all count.
+/// The workloads that serve a CRD's conversion. If the bundle does not say which do, all count.
 fn servers<'a>(crd: &Manifest, desired: &'a Desired) -> impl Iterator<Item = &'a Manifest> {
     let named = service(&crd.object).and_then(|key| desired.services.iter().find(|it| it.service == key.name));
-    let deployments = desired.manifests.iter().filter(|manifest| manifest.key.kind == DEPLOYMENT);
-    deployments.filter(move |manifest| named.is_none_or(|service| service.deployment == manifest.key.name))
+    desired.manifests.iter().filter(move |manifest| match named {
+        Some(service) => manifest.key.kind == DEPLOYMENT && manifest.key.name == service.deployment,
+        None => manifest.needs_pods(),
+    })
 }
 
-/// The Deployments that must roll out before a step may move the storage of a `live` CRD to where `crd` has it.
+/// The workloads that must roll out before a step may move the storage of a `live` CRD to where `crd` has it.
 pub(super) fn awaited(crd: &Manifest, live: &Value, desired: &Desired, facts: &Facts) -> Result<Vec<ObjectKey>, Halt> {
     let stored = Crd(live).storage();
     let can_stay = object::items(&crd.object, "/spec/versions").iter().any(|it| it["name"].as_str() == stored);
     if !Crd(&crd.object).converts() || Crd(&crd.object).storage() == stored || !can_stay {
         return Ok(Vec::new());
     }
-    let is_awaited = |server: &Manifest| {
-        let scale = facts.seen(&server.key)?.filter(|seen| seen.manifest == server.digest).and_then(|seen| seen.scale);
-        let is_up = scale.is_some_and(|scale| scale.is_rolled_out && scale.stopped_at.is_none());
-        Ok((!is_up).then(|| server.key.clone()))
+    not_rolled_out(servers(crd, desired), facts)
+}
+
+/// Those of these workloads that do not run as their manifests say yet.
+pub(super) fn not_rolled_out<'a>(
+    workloads: impl Iterator<Item = &'a Manifest>,
+    facts: &Facts,
+) -> Result<Vec<ObjectKey>, Halt> {
+    let is_awaited = |workload: &Manifest| {
+        let is_up =
+            facts.seen(&workload.key)?.is_some_and(|seen| seen.manifest == workload.digest && seen.is_rolled_out());
+        Ok((!is_up).then(|| workload.key.clone()))
     };
-    Ok(gather(servers(crd, desired).map(is_awaited))?.into_iter().flatten().collect())
+    Ok(gather(workloads.map(is_awaited))?.into_iter().flatten().collect())
 }
 
 /// The CRD with the storage version that `live` has. Its digest differs, so the step writes it again later.

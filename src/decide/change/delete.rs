@@ -8,10 +8,10 @@ use std::collections::BTreeSet;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Value, json};
 
-use super::data;
 use super::facts::{Facts, Halt, Listed, Listing, attempt, gather};
 use super::goal::Context;
 use super::set::{Op, Rights, Write};
+use super::{data, pods};
 use crate::decide::api::marks;
 use crate::decide::base::object::{self, CRD, DEPLOYMENT, ObjectKey};
 use crate::decide::bundle::Phase;
@@ -38,7 +38,8 @@ pub(super) fn next_writes(
     facts: &Facts,
 ) -> Result<(Vec<Write>, String), Halt> {
     if live.deletion_timestamp.is_some() {
-        return Ok((Vec::new(), format!("{key} is being deleted{}", awaited_finalizers(live))));
+        let writes = if pods::holds(live) { pods::next_writes(key, live, facts)? } else { Vec::new() };
+        return Ok((writes, format!("{key} is being deleted{}", awaited_finalizers(live))));
     }
     let cascades = scope.cascades && !key.namespace.is_empty();
     let mut writes = Vec::new();
@@ -66,9 +67,11 @@ pub(super) fn next_writes(
         let advice = "stop that, or scale the operator to zero";
         return Ok((disowning, format!("something keeps making {key} the owner of custom objects; {advice}")));
     }
-    if key.kind == CRD {
-        // The API server ignores the propagation policy for a CRD, but the garbage collector obeys the finalizer.
-        let finalizers = live.finalizers.iter().flatten().map(String::as_str).chain(["orphan"]);
+    // The API server ignores the propagation policy for a CRD, but the garbage collector obeys the finalizer.
+    let finalizer =
+        if key.kind == CRD { Some("orphan") } else { (pods::has_pods(key) && !cascades).then_some(marks::PODS) };
+    if let Some(finalizer) = finalizer {
+        let finalizers = live.finalizers.iter().flatten().map(String::as_str).chain([finalizer]);
         let finalizers: BTreeSet<&str> = finalizers.collect();
         writes.push(Write::patch(
             key,
@@ -80,7 +83,7 @@ pub(super) fn next_writes(
 }
 
 /// What holds an object that is being deleted, to follow its name in a sentence.
-pub(super) fn awaited_finalizers(live: &ObjectMeta) -> String {
+fn awaited_finalizers(live: &ObjectMeta) -> String {
     let named = live.finalizers.iter().flatten().map(|finalizer| match finalizer.as_str() {
         "orphan" => "orphan (Kubernetes' garbage collector has yet to release its dependents)",
         other => other,
@@ -142,8 +145,10 @@ pub(super) fn remains(deployment: &Value, context: &Context, facts: &Facts) -> R
     Ok(Some(writes))
 }
 
-pub(super) fn has_ended(pod: &Listed) -> bool {
-    ["Failed", "Succeeded"].contains(&object::text(&pod.parts, "/status/phase"))
+/// For a pod or a Job.
+pub(super) fn has_ended(Listed { parts, .. }: &Listed) -> bool {
+    ["Failed", "Succeeded"].contains(&object::text(parts, "/status/phase"))
+        || ["Failed", "Complete"].iter().any(|condition| object::holds(&parts["status"], condition))
 }
 
 /// The deletions of the EndpointSlices that Kubernetes had made for a Service which is gone.
@@ -157,7 +162,7 @@ pub(super) fn endpoints_of(service: &ObjectKey, facts: &Facts) -> Result<Vec<Wri
     Ok(slices.iter().map(|slice| delete_listed(slice, false)).collect())
 }
 
-fn delete_listed(listed: &Listed, cascades: bool) -> Write {
+pub(super) fn delete_listed(listed: &Listed, cascades: bool) -> Write {
     let uid = listed.metadata.uid.clone().unwrap_or_default();
     Write::new(&listed.key, Op::Delete { uid, cascades }).by(Rights::AccountOrOwn)
 }

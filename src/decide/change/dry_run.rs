@@ -3,7 +3,7 @@
 use super::body;
 use super::facts::{Attempt, Facts, Failure, FailureKind, Halt};
 use super::goal::{Apply, Context, Step};
-use crate::decide::base::object::{self, CRD, ObjectKey};
+use crate::decide::base::object::{self, CRD, NAMESPACE, ObjectKey};
 use crate::decide::bundle::Config;
 use crate::decide::bundle::desired::Manifest;
 use crate::decide::check::{Problem, ProblemKind, Topic};
@@ -17,7 +17,12 @@ fn is_tried(manifest: &Manifest, step: &Step, context: &Context) -> bool {
     let role = object::text(&manifest.object, "/roleRef/name");
     let awaits_role =
         context.has_account && !role.is_empty() && step.desired.manifests.iter().any(|it| it.key.name == role);
+    let awaits_namespace = step.desired.get(&ObjectKey::new("", NAMESPACE, "", &key.namespace)).is_some();
+    // A pod needs its account, and a custom object its CRD and its operator's webhooks.
+    let awaits_others = key.kind == "Pod" || manifest.is_data();
     !step.is_return
+        && !awaits_namespace
+        && !awaits_others
         && !step.is_later
         && !step.coming_namespaces.contains(&key.namespace)
         && !is_certificate

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::seen::Seen;
-use crate::decide::base::object::{self, DEPLOYMENT, ObjectKey};
+use crate::decide::base::object::{self, ObjectKey, WORKLOADS};
 use crate::decide::bundle::desired::Manifest;
 use crate::decide::check::Problem;
 use crate::decide::check::crd::Verdict;
@@ -30,6 +30,8 @@ pub enum Question {
     Names(String),
     /// Which other extension holds an object.
     Heir(ObjectKey),
+    /// The rules that this other extension's bundles give a shared role.
+    RulesOf(ObjectKey, String),
     /// The rights that the extension's account lacks for the step.
     MissingRights,
     DryRun(ObjectKey, Attempt),
@@ -56,6 +58,8 @@ pub enum Answer {
     List(Vec<Listed>),
     Names(BTreeMap<String, BTreeSet<String>>),
     Heir(Option<String>),
+    /// `None` if the bundles cannot be read.
+    Rules(Option<Vec<Value>>),
     MissingRights(Option<Problem>),
     DryRun(Tried),
     CrdSafety(CrdCheck),
@@ -273,7 +277,7 @@ impl Facts {
             | Question::Heir(key) => key != changed,
             Question::List(Listing { kind, .. }) => {
                 let is_its_crd = changed.kind == object::CRD && changed.name.ends_with(&format!(".{}", kind.group));
-                changed.kind != DEPLOYMENT && kind.kind != changed.kind && !is_its_crd
+                !WORKLOADS.contains(&changed.kind.as_str()) && kind.kind != changed.kind && !is_its_crd
             }
             Question::Names(_) => changed.kind != object::CRD,
             _ => true,
@@ -331,6 +335,10 @@ impl Facts {
 
     pub(super) fn heir(&self, key: &ObjectKey) -> Result<Option<&str>, Halt> {
         read!(self, Question::Heir(key.clone()), None, Heir).map(Option::as_deref)
+    }
+
+    pub(super) fn rules_of(&self, role: &ObjectKey, extension: &str) -> Result<Option<&[Value]>, Halt> {
+        read!(self, Question::RulesOf(role.clone(), extension.to_owned()), None, Rules).map(Option::as_deref)
     }
 
     pub(super) fn missing_rights(&self) -> Result<&Option<Problem>, Halt> {

@@ -7,7 +7,8 @@ use super::facts::{Facts, Halt, gather};
 use super::goal::{Context, Removal};
 use super::outsiders::{self, ACCOUNT, NEEDED_BY_PODS};
 use super::{conversion, data, secrets};
-use crate::decide::base::object::{self, CRD, DEPLOYMENT, ObjectKey, RBAC};
+use crate::decide::api::marks;
+use crate::decide::base::object::{self, CRD, DEPLOYMENT, NAMESPACE, ObjectKey, RBAC};
 use crate::decide::base::text;
 use crate::decide::bundle::{self, Phase};
 use crate::decide::check::crd::Crd;
@@ -44,10 +45,16 @@ impl<'a> Fates<'a> {
         let why = match removal {
             _ if live.deletion_timestamp.is_some() => None,
             _ if ownership::must_be_kept(live) => Some("it is annotated helm.sh/resource-policy: keep".to_owned()),
+            _ if [NAMESPACE, "PersistentVolume"].contains(&key.kind.as_str()) => {
+                Some("ratline never deletes one".to_owned())
+            }
             Removal::Chart(_) if !is_operators => Some("it may hold data, or be in use".to_owned()),
             _ if key.kind == CRD => self.why_crd_stays(key)?,
             _ if key.group == RBAC && !outsiders::is_binding(key) => self.why_role_stays(key)?,
             Removal::DeleteAll { .. } => None,
+            _ if key.kind == "PersistentVolumeClaim" || ownership::annotation(live, marks::DATA).is_some() => {
+                Some("it counts as data".to_owned())
+            }
             _ if outsiders::is_binding(key) => self.why_binding_stays(key)?,
             _ if let Some(filled) = self.filled_keys(key)? => Some(format!("someone has filled in {filled}")),
             _ if NEEDED_BY_PODS.contains(&key.kind.as_str()) => {

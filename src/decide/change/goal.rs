@@ -12,7 +12,7 @@ use crate::decide::bundle::certs::Material;
 use crate::decide::bundle::desired::Desired;
 use crate::decide::fleet::ownership::{Chart, Owner};
 use crate::decide::fleet::sharing::Holders;
-use crate::decide::record::{Inventory, Origin, Record, Release};
+use crate::decide::record::{HookRun, Inventory, Origin, Record, Release};
 
 /// What every goal is decided with.
 #[derive(Clone, Copy)]
@@ -59,6 +59,11 @@ pub enum Goal<'a> {
     /// Ends Helm's hold on these objects of a release, and stops its operator.
     LeaveHelm(&'a Chart, &'a [ObjectKey]),
     Migrate(Migration<'a>),
+    /// Makes the Job of a hook.
+    Hook {
+        run: &'a HookRun,
+        namespace: &'a str,
+    },
 }
 
 #[derive(Clone, Copy)]

@@ -25,11 +25,14 @@ mod facts;
 mod fate;
 mod fields;
 mod goal;
+mod hook;
+mod jobs;
 mod kept;
 pub mod need;
 pub mod olm;
 mod outsiders;
 pub mod platform_terms;
+mod pods;
 mod remove;
 mod secrets;
 mod seen;
@@ -69,6 +72,7 @@ pub fn decide(goal: &Goal, context: &Context, facts: &Facts) -> Result<ChangeSet
         Goal::Remove(keys, removal) => remove::changes(keys, *removal, context, facts),
         Goal::LeaveOlm { namespace, origin } => olm::changes(namespace, origin, context, facts),
         Goal::LeaveHelm(chart, objects) => chart::changes(chart, objects, context, facts),
+        Goal::Hook { run, namespace } => hook::changes(run, namespace, context, facts),
         Goal::Migrate(migration) => storage::changes(migration, facts),
     }
 }

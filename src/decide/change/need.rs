@@ -30,7 +30,7 @@ pub enum Role {
     Crd,
     /// A CRD that stays as a later bundle left it.
     HeldCrd,
-    Deployment,
+    Workload,
     #[default]
     Other,
 }
@@ -69,8 +69,8 @@ pub fn decide(known: &KnownObject) -> Decision {
     let is_first_write = known.in_step && !known.is_current();
     // Operators edit their own CRDs, so only a step changes a live schema.
     let keep_schema = known.role == Role::HeldCrd || (known.role == Role::Crd && !is_first_write);
-    // A new rendering of a Deployment could restart the operator, so it waits for the next step.
-    let keeps_pods = known.role == Role::Deployment && !known.in_step;
+    // A new rendering of a workload could restart the operator, so it waits for the next step.
+    let keeps_pods = known.role == Role::Workload && !known.in_step;
     let purpose = match known.live {
         _ if is_untouched && (known.is_current() || keep_schema || keeps_pods) => return Decision::InPlace,
         // A step's first write is never deferred, or the old bundle's health would pass for the new one's.
@@ -118,7 +118,7 @@ mod tests {
             is_contested: true,
             ..KnownObject::default()
         };
-        for role in [Role::Crd, Role::Deployment, Role::Other] {
+        for role in [Role::Crd, Role::Workload, Role::Other] {
             assert_eq!(decide(&KnownObject { role, ..step }), write(Purpose::Apply, false));
         }
         assert_eq!(decide(&KnownObject { role: Role::HeldCrd, ..step }), Decision::InPlace);
@@ -129,7 +129,7 @@ mod tests {
         let outdated = KnownObject { wanted: "b", live: live("a", "1"), stamp: Some("1"), ..KnownObject::default() };
         assert_eq!(decide(&outdated), write(Purpose::Correct, false));
         assert_eq!(decide(&KnownObject { live: None, stamp: None, ..outdated }), write(Purpose::Correct, false));
-        assert_eq!(decide(&KnownObject { role: Role::Deployment, ..outdated }), Decision::InPlace);
+        assert_eq!(decide(&KnownObject { role: Role::Workload, ..outdated }), Decision::InPlace);
         assert_eq!(decide(&KnownObject { role: Role::Crd, ..outdated }), Decision::InPlace);
     }
 }

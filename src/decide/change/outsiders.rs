@@ -10,7 +10,7 @@ use super::facts::{Facts, Halt, Listed, Listing, gather};
 use super::goal::{Apply, Context, Step};
 use super::set::{Action, ChangeSet, Op, Write};
 use crate::decide::api::marks;
-use crate::decide::base::object::{self, DEPLOYMENT, ObjectKey, RBAC};
+use crate::decide::base::object::{self, DEPLOYMENT, JOB, ObjectKey, RBAC};
 use crate::decide::bundle::desired::Manifest;
 use crate::decide::fleet::ownership::{self, Ownership};
 
@@ -25,7 +25,7 @@ const WORKLOADS: [(&str, &str, &[&str]); 8] = [
     ("apps", DEPLOYMENT, TEMPLATE),
     ("apps", "DaemonSet", TEMPLATE),
     ("batch", "CronJob", &["/spec/jobTemplate/spec/template/spec"]),
-    ("batch", "Job", TEMPLATE),
+    ("batch", JOB, &["/spec/template/spec", "/status/conditions"]),
     ("apps", "ReplicaSet", TEMPLATE),
     ("", "ReplicationController", TEMPLATE),
     ("", "Pod", &["/spec", "/status/phase"]),
@@ -43,30 +43,31 @@ pub(super) fn user_of(
     // With all their names at once, the same lists answer for every object of the release.
     let named = release().chain([key]).filter(|own| NEEDED_BY_PODS.contains(&own.kind.as_str()));
     let naming: BTreeSet<String> = named.map(|own| own.name.clone()).collect();
-    let deployments: BTreeSet<&str> =
-        release().filter(|own| own.kind == DEPLOYMENT).map(|own| own.name.as_str()).collect();
+    let own: BTreeSet<(&str, &str)> = release().map(|own| (own.kind.as_str(), own.name.as_str())).collect();
     let users = WORKLOADS.map(|(group, kind, parts)| {
         let listed =
             facts.list(Listing { parts, naming: naming.clone(), ..Listing::of(group, kind, &key.namespace) })?;
         let uses =
             |it: &&Listed| parts.first().and_then(|spec| it.parts.pointer(spec)).is_some_and(|pod| names(pod, key));
         let is_alive = |it: &&Listed| it.metadata.deletion_timestamp.is_none() && !delete::has_ended(it);
-        Ok(listed.iter().filter(uses).filter(is_alive).find(|it| !is_of(&deployments, it)).map(|it| it.key.clone()))
+        Ok(listed.iter().filter(uses).filter(is_alive).find(|it| !is_of(&own, it)).map(|it| it.key.clone()))
     });
     Ok(gather(users)?.into_iter().flatten().next())
 }
 
-/// Whether it is one of these Deployments, a ReplicaSet of one, or a pod of such a ReplicaSet.
-fn is_of(deployments: &BTreeSet<&str>, Listed { key, metadata, .. }: &Listed) -> bool {
+/// Whether it is one of the release's `own` objects, by kind and name, or Kubernetes has made it for one.
+fn is_of(own: &BTreeSet<(&str, &str)>, Listed { key, metadata, .. }: &Listed) -> bool {
     let hash = ownership::label(metadata, "pod-template-hash").unwrap_or_default();
     let controller = metadata.owner_references.iter().flatten().find(|owner| owner.controller == Some(true));
-    let deployment = match (key.kind.as_str(), controller) {
-        (DEPLOYMENT, _) => Some(key.name.as_str()),
-        ("ReplicaSet", Some(owner)) if owner.kind == DEPLOYMENT && !hash.is_empty() => Some(owner.name.as_str()),
-        ("Pod", Some(owner)) if owner.kind == "ReplicaSet" => owner.name.strip_suffix(&format!("-{hash}")),
+    let maker = controller.and_then(|owner| match (key.kind.as_str(), owner.kind.as_str()) {
+        ("ReplicaSet", DEPLOYMENT) if !hash.is_empty() => Some((DEPLOYMENT, owner.name.as_str())),
+        ("Pod", "ReplicaSet") => Some((DEPLOYMENT, owner.name.strip_suffix(&format!("-{hash}"))?)),
+        ("Pod", "StatefulSet" | "DaemonSet" | JOB) | (JOB, "CronJob") => {
+            Some((owner.kind.as_str(), owner.name.as_str()))
+        }
         _ => None,
-    };
-    deployment.is_some_and(|name| deployments.contains(name))
+    });
+    own.contains(&(key.kind.as_str(), key.name.as_str())) || maker.is_some_and(|maker| own.contains(&maker))
 }
 
 /// Whether a pod's spec, or any part of it, refers to the object.

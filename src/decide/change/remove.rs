@@ -10,7 +10,7 @@ use super::facts::{Attempt, Facts, FailureKind, Halt, Listed, Listing, gather};
 use super::fate::Fates;
 use super::goal::{Context, Removal};
 use super::set::{Action, Change, ChangeSet, Effect, Op, Rights, Write};
-use super::{data, kept, outsiders};
+use super::{data, kept, outsiders, pods};
 use crate::decide::api::marks;
 use crate::decide::base::object::{self, CRD, ObjectKey};
 use crate::decide::bundle::Phase;
@@ -182,7 +182,7 @@ impl<'a> Remover<'a> {
             return Ok(Change::new(Action::Delete, key, Effect::Left));
         }
         // A namespace that is being deleted takes its objects along, however long their finalizers need.
-        if live.deletion_timestamp.is_some() && !key.namespace.is_empty() {
+        if live.deletion_timestamp.is_some() && !key.namespace.is_empty() && !pods::holds(live) {
             let namespace = facts.metadata(&ObjectKey::new("", "Namespace", "", &key.namespace))?;
             if namespace.is_none_or(|namespace| namespace.deletion_timestamp.is_some()) {
                 return Ok(Change::new(Action::Delete, key, Effect::Left));

@@ -26,7 +26,7 @@ pub struct Seen {
     pub is_shared: bool,
     /// Another field manager holds some of our fields too, as after a restore.
     pub is_comanaged: bool,
-    /// Of a Deployment.
+    /// Of a workload.
     pub scale: Option<Scale>,
 }
 
@@ -61,6 +61,11 @@ impl Seen {
             is_comanaged: fields::is_comanaged(metadata),
             scale: None,
         }
+    }
+
+    /// Whether it is a workload whose pods all run its present template, or a Job that is complete.
+    pub fn is_rolled_out(&self) -> bool {
+        self.scale.is_some_and(|scale| scale.is_rolled_out && scale.stopped_at.is_none())
     }
 
     /// Whether it is shared, and another extension writes it.

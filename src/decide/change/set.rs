@@ -20,8 +20,8 @@ pub struct ChangeSet {
     pub stages: Vec<Stage>,
     /// It moves a CRD's storage version, which the record must say before the first write.
     pub is_one_way: bool,
-    /// The Deployments that must roll out before a CRD's storage version moves.
-    pub storage_awaits: Vec<ObjectKey>,
+    /// The workloads that must roll out, and the Jobs that must complete, before all can be written and stamped.
+    pub awaited: Vec<ObjectKey>,
     /// Why the extension is not Ready even when all has been written.
     pub unusable: Option<Problem>,
     pub admitted: Admitted,
@@ -115,6 +115,8 @@ pub enum Effect {
     Skipped,
     /// It is contested, and its turn has not come.
     Deferred,
+    /// It is written once the [awaited](ChangeSet::awaited) workloads have rolled out.
+    Postponed,
     /// An earlier release of ratline rendered it otherwise, and the extension's account may not write it.
     Uncorrected,
     /// It is gone, or is no longer the extension's.

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::facts::{Facts, Halt, gather};
 use super::goal::{Apply, Context, Step};
 use crate::decide::api::marks;
-use crate::decide::base::object::ObjectKey;
+use crate::decide::base::object::{self, ObjectKey};
 use crate::decide::base::text;
 use crate::decide::bundle::desired::Manifest;
 use crate::decide::check::crd::Crd;
@@ -73,9 +73,10 @@ pub(super) fn standing(manifest: &Manifest, apply: &Apply, context: &Context, fa
     }
     let Some(live) = facts.metadata(key)? else { return Ok(Standing::default()) };
     let version = &apply.desired.version;
-    let order = sharing::compare_schemas((context.owner.package, version), manifest, Some(live), holders);
+    let order = sharing::compare_versions((context.owner.package, version), manifest, Some(live), holders);
     // Also where the schemas are alike, so that no version between the two can replace this one's later.
-    let moves_up = apply.is_stepping && order == Some(Ordering::Greater);
+    let is_writer = !manifest.is_crd() && ownership::extension(live) == Some(name);
+    let moves_up = apply.is_stepping && order == Some(Ordering::Greater) && !is_writer;
     let mark = (moves_up || ownership::annotation(live, marks::SHARED).is_none()).then(|| {
         let kept = if moves_up { None } else { sharing::schema_version(Some(live), holders) };
         let annotations = json!({marks::SHARED: kept.as_ref().unwrap_or(version)});
@@ -87,4 +88,38 @@ pub(super) fn standing(manifest: &Manifest, apply: &Apply, context: &Context, fa
     });
     let is_guest = !moves_up && ownership::extension(live).is_some_and(|writer| writer != name);
     Ok(Standing { mark, is_guest, is_held: order == Some(Ordering::Less) })
+}
+
+/// A shared role with the rules of all its holders, if the others have any beyond the manifest's.
+pub(super) fn with_all_rules(
+    role: &Manifest,
+    apply: &Apply,
+    context: &Context,
+    facts: &Facts,
+) -> Result<Option<Manifest>, Halt> {
+    let Some(holders) = apply.holders.get(&role.key) else { return Ok(None) };
+    if role.key.kind != "ClusterRole" || !role.object["aggregationRule"].is_null() {
+        return Ok(None);
+    }
+    let others = sharing::at_other_versions(holders, context.owner.package, &apply.desired.version);
+    let theirs = gather(others.iter().map(|holder| match facts.rules_of(&role.key, &holder.name)? {
+        Some(rules) => Ok(rules),
+        // A holder whose bundle cannot be read may need any rule that the role has now.
+        None => Ok(facts.object(&role.key)?.map_or(&[][..], |live| object::items(live, "/rules"))),
+    }))?;
+    let own = object::items(&role.object, "/rules");
+    let mut rules = own.to_vec();
+    for rule in theirs.into_iter().flatten() {
+        if !rules.contains(rule) {
+            rules.push(rule.clone());
+        }
+    }
+    if rules.len() == own.len() {
+        return Ok(None);
+    }
+    let mut united = role.clone();
+    united.digest = object::digest(format!("{} {}", role.digest, json!(rules)));
+    object::set(&mut united.object, &["metadata", "annotations", marks::MANIFEST], united.digest.as_str());
+    object::set(&mut united.object, &["rules"], rules);
+    Ok(Some(united))
 }

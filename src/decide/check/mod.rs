@@ -7,5 +7,5 @@ pub mod requirements;
 mod topic;
 pub mod trust;
 
-pub use problem::{Problem, ProblemKind};
+pub use problem::{Flaw, Problem, ProblemKind};
 pub use topic::Topic;

@@ -16,6 +16,8 @@ pub struct Problem {
     pub cause: String,
     /// It is tried again, but only a person's act can make that succeed.
     is_stall: bool,
+    /// Set if the bundle itself is the reason, so that another may do.
+    pub flaw: Option<Flaw>,
     /// The name and version of the bundle that it is about.
     bundle: Option<Box<(String, String)>>,
     /// Edits that are particular to this problem.
@@ -24,6 +26,14 @@ pub struct Problem {
     pub topics: Vec<Topic>,
     /// If unmet requirements are all that is wrong: each of the bundle's requirements, with whether it is met.
     pub awaited: Box<[(Requirement, bool)]>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Flaw {
+    /// Its files are at fault, or it does not support the operator's scope.
+    InBundle,
+    /// It needs another version of a package than the installed one.
+    OtherProvider,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -39,6 +49,8 @@ pub enum ProblemKind {
     Blocked,
     /// The hop would break another extension. That is a gate, and no failure.
     Held,
+    /// A hook of the hop cannot be run.
+    Hook,
     /// What is installed is not known.
     UnusableRecord,
 }
@@ -49,6 +61,7 @@ impl Problem {
             kind,
             cause: cause.to_string(),
             is_stall: false,
+            flaw: None,
             bundle: None,
             ways_out: Vec::new(),
             topics: Vec::new(),
@@ -77,6 +90,10 @@ impl Problem {
         self
     }
 
+    pub fn flawed(self, flaw: Flaw) -> Self {
+        Self { flaw: Some(flaw), ..self }
+    }
+
     pub fn with_way_out(mut self, way_out: WayOut) -> Self {
         self.ways_out.push(way_out);
         self
@@ -95,7 +112,9 @@ impl Problem {
     /// What the condition `Progressing` says of it.
     pub fn progressing(&self) -> (Status, Reason) {
         match self.kind {
-            ProblemKind::Fault | ProblemKind::Held | ProblemKind::UnusableRecord => (Status::True, Reason::Retrying),
+            ProblemKind::Fault | ProblemKind::Held | ProblemKind::Hook | ProblemKind::UnusableRecord => {
+                (Status::True, Reason::Retrying)
+            }
             ProblemKind::Pulling | ProblemKind::Outdated => (Status::True, Reason::RollingOut),
             ProblemKind::InvalidConfiguration => (Status::False, Reason::InvalidConfiguration),
             ProblemKind::Blocked => (Status::False, Reason::Blocked),
@@ -106,7 +125,10 @@ impl Problem {
         self.is_stall
             || matches!(
                 self.kind,
-                ProblemKind::InvalidConfiguration | ProblemKind::Blocked | ProblemKind::UnusableRecord
+                ProblemKind::InvalidConfiguration
+                    | ProblemKind::Blocked
+                    | ProblemKind::Hook
+                    | ProblemKind::UnusableRecord
             )
     }
 
@@ -130,7 +152,11 @@ impl std::error::Error for Problem {}
 
 impl From<bundle::Faults> for Problem {
     fn from(faults: bundle::Faults) -> Self {
-        if faults.lie_in_config() { Self::new(ProblemKind::InvalidConfiguration, faults) } else { Self::stall(faults) }
+        if faults.lie_in_config() {
+            Self::new(ProblemKind::InvalidConfiguration, faults)
+        } else {
+            Self::stall(faults).flawed(Flaw::InBundle)
+        }
     }
 }
 
@@ -142,7 +168,7 @@ impl From<bundle::ConfigError> for Problem {
 
 impl From<requirements::Error> for Problem {
     fn from(error: requirements::Error) -> Self {
-        Self::stall(error)
+        Self::stall(error).flawed(Flaw::InBundle)
     }
 }
 

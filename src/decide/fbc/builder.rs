@@ -10,10 +10,11 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::Deserialize;
+use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::nullable::nullable;
-use super::{Bundle, Channel, Entry, Gvk, Package, Property, Summary};
+use super::{Bundle, Ceiling, Channel, Entry, Gvk, MAX_KUBERNETES, MAX_OPENSHIFT, Package, Property, Summary};
 use crate::decide::base::version::{self, Version};
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -132,6 +133,8 @@ fn read_bundle(name: &str, document: &[u8], apis: &mut HashSet<Arc<Gvk>>) -> Res
     let mut provides = Vec::new();
     let mut summary: Option<Summary> = None;
     let mut min_kubernetes: Option<Version> = None;
+    let mut max_kubernetes = Value::Null;
+    let mut max_openshift = Value::Null;
     for RawProperty { kind, value } in read.properties {
         let value = value.map_or("null", RawValue::get).as_bytes();
         let malformed = |cause: String| -> String { format!("has a malformed {kind} property: {cause}") };
@@ -147,7 +150,12 @@ fn read_bundle(name: &str, document: &[u8], apis: &mut HashSet<Arc<Gvk>>) -> Res
             "olm.csv.metadata" => {
                 summary = Summary::from_metadata(value);
                 min_kubernetes = min_kube_version::<CsvSpec>(value).and_then(CsvSpec::version);
+                if memchr::memmem::find(value, MAX_KUBERNETES.as_bytes()).is_some() {
+                    max_kubernetes = parse::<Value>(value).unwrap_or_default()["annotations"][MAX_KUBERNETES].clone();
+                }
             }
+            // As text, since the number 4.10 is not 4.1.
+            MAX_OPENSHIFT => max_openshift = String::from_utf8_lossy(value).trim_matches('"').into(),
             "olm.bundle.object" if min_kubernetes.is_none() => min_kubernetes = embedded_min_kube_version(value),
             _ => {}
         }
@@ -162,6 +170,7 @@ fn read_bundle(name: &str, document: &[u8], apis: &mut HashSet<Arc<Gvk>>) -> Res
         provides: provides.into(),
         summary,
         min_kubernetes,
+        ceiling: Ceiling::of(&max_kubernetes, &max_openshift),
     })
 }
 

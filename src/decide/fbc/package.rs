@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Summary;
+use super::{Ceiling, Summary};
 use crate::decide::base::version::{self, SkipRange, Version};
 
 /// An API that a bundle provides or requires.
@@ -47,6 +47,7 @@ pub struct Bundle {
     pub summary: Option<Summary>,
     /// Its `minKubeVersion`, if the catalog tells it.
     pub min_kubernetes: Option<Version>,
+    pub ceiling: Ceiling,
 }
 
 impl Bundle {
@@ -62,6 +63,7 @@ impl Bundle {
             provides: Box::default(),
             summary: None,
             min_kubernetes: None,
+            ceiling: Ceiling::default(),
         }
     }
 }

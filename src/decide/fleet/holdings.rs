@@ -2,6 +2,7 @@
 //!
 //! An extension claims its objects here before its first write, so of two that race for one, the loser writes nothing.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
@@ -72,9 +73,11 @@ impl Fleet {
         keys.into_iter().map(of).filter(|(_, members)| !members.is_empty()).collect()
     }
 
-    /// Who gets an object that the extension lets go of. If nobody does, nobody may join it while it is being removed.
+    /// The highest other holder, who gets an object that the extension lets go of. If there is none, nobody may join it
+    /// while it is being removed.
     pub fn heir(&mut self, extension: &str, key: &ObjectKey) -> Option<String> {
-        let heir = self.others(extension, key).next().map(str::to_owned);
+        let version = |name: &&str| Some(&self.extensions.get(*name)?.member.as_ref()?.offer.version);
+        let heir = self.others(extension, key).min_by_key(|name| Reverse(version(name))).map(str::to_owned);
         if let Some(entry) = self.extensions.get_mut(extension).filter(|_| heir.is_none()) {
             entry.closed.insert(self.hasher.hash_one(key));
         }

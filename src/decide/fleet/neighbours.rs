@@ -7,6 +7,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use crate::decide::api::Window;
 use crate::decide::base::version::Version;
 use crate::decide::check::requirements::{self, ClusterFacts, Requirement};
 use crate::decide::record::{Offer, Record};
@@ -30,6 +31,8 @@ pub struct Member {
     pub held: Vec<Offer>,
     /// [`Record::asks_for`].
     pub asks_for: Option<Version>,
+    /// [`Record::windows`].
+    pub windows: Vec<Window>,
 }
 
 /// The extensions other than the one that is being planned.
@@ -59,6 +62,7 @@ impl Member {
             awaited: record.awaited.clone(),
             held: record.held.clone(),
             asks_for: record.asks_for.clone(),
+            windows: record.windows.clone(),
         })
     }
 

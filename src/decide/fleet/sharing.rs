@@ -13,7 +13,7 @@ use crate::decide::api::marks;
 use crate::decide::base::object::ObjectKey;
 use crate::decide::base::version::{self, Version};
 use crate::decide::bundle::desired::Manifest;
-use crate::decide::bundle::watched;
+use crate::decide::bundle::{self, watched};
 use crate::decide::check::crd::Crd;
 use crate::decide::check::{Problem, Topic};
 use crate::decide::fleet::neighbours::Member;
@@ -28,7 +28,7 @@ pub type Holders = BTreeMap<ObjectKey, Vec<Arc<Member>>>;
 pub enum Share {
     /// It stays as it is.
     Use,
-    /// It is a CRD, and the step's bundle is the highest that has held it, so it gets that bundle's schema.
+    /// The step's bundle is the highest that holds it, so it becomes as that bundle has it.
     MoveUp,
 }
 
@@ -69,26 +69,41 @@ pub fn judge(
     if is_alike {
         return Ok(Share::Use);
     }
-    match compare_schemas((package, version), manifest, live, holders) {
+    match compare_versions((package, version), manifest, live, holders) {
         Some(Ordering::Greater) => Ok(Share::MoveUp),
         Some(_) => Ok(Share::Use),
         None => {
-            let holder = holders.iter().find(|holder| manifest.is_crd() && holder.package != package).unwrap_or(first);
+            let holder = holders.iter().find(|holder| holder.package != package).unwrap_or(first);
             refuse(holder, "which declares it otherwise. It can be shared only while both declare it alike")
         }
     }
 }
 
-/// How a bundle's version compares with that of the bundle whose schema a shared CRD has. It is greater if that is not
-/// known. `None` if versions cannot settle it: the object is no CRD, or another package holds it too.
-pub fn compare_schemas(
+/// How a bundle's version compares with the one that a shared object follows. For a CRD that is the bundle whose schema
+/// it has, and for any other object its highest holder. It is greater if that is not known.
+///
+/// `None` if versions cannot settle it: another package holds it too, or it binds an account, which only one tenant has.
+pub fn compare_versions(
     (package, version): (&str, &Version),
     manifest: &Manifest,
     live: Option<&ObjectMeta>,
     holders: &[Arc<Member>],
 ) -> Option<Ordering> {
-    let is_comparable = manifest.is_crd() && holders.iter().all(|holder| holder.package == package);
-    is_comparable.then(|| schema_version(live, holders).map_or(Ordering::Greater, |it| version::compare(version, &it)))
+    let binds_account = bundle::subjects_of(&manifest.object).any(|subject| subject.namespace.is_some());
+    if binds_account || holders.iter().any(|holder| holder.package != package) {
+        return None;
+    }
+    let followed = match manifest.is_crd() {
+        true => schema_version(live, holders),
+        false => holders.iter().map(|holder| holder.offer.version.clone()).max_by(version::compare),
+    };
+    Some(followed.map_or(Ordering::Greater, |followed| version::compare(version, &followed)))
+}
+
+/// One holder for each other version of the package. A shared role has their rules too.
+pub fn at_other_versions<'a>(holders: &'a [Arc<Member>], package: &str, version: &Version) -> Vec<&'a Member> {
+    let others = holders.iter().filter(|holder| holder.package == package && holder.offer.version != *version);
+    BTreeMap::from_iter(others.map(|holder| (&holder.offer.version, &**holder))).into_values().collect()
 }
 
 /// The version of the bundle whose schema a shared CRD has: by its mark, or else that of the extension that writes it.

@@ -8,7 +8,9 @@ use crate::decide::api::ClusterExtensionSpec;
 use crate::decide::base::object::ObjectKey;
 use crate::decide::bundle::customize::private::PrivateValues;
 use crate::decide::check::{Problem, ProblemKind};
-use crate::decide::record::{Outsiders, Record, Release, RolledBack, Step, StepKind, StepOutcome, Trial, digest};
+use crate::decide::record::{
+    HookRun, Outsiders, Record, Release, RolledBack, Step, StepKind, StepOutcome, Trial, digest,
+};
 use crate::decide::resolve::Hop;
 
 #[derive(Clone, Debug)]
@@ -28,6 +30,8 @@ pub struct Draft {
     pub kept_scope: Option<String>,
     /// What the step has to show before it ends.
     pub trial: Trial,
+    /// Once the checks have passed, this hook is recorded and run. The step itself then waits.
+    pub hook: Option<HookRun>,
 }
 
 impl Move {
@@ -65,9 +69,12 @@ impl Draft {
         if matches!(to, Move::Reconfigure) {
             // A new config is no way round operands that hold back the next hop.
             trial.default_operands.clone_from(&record.trial.default_operands);
+            trial.skips_hooks = record.trial.skips_hooks;
+            trial.after_hook = record.trial.after_hook.clone().filter(HookRun::has_completed);
         }
         Some(Self {
             trial,
+            hook: None,
             kept_scope: kept_scope(&to, record),
             to,
             step: Step { one_way, ..Step::new(kind, release, now, asked) },
@@ -76,6 +83,11 @@ impl Draft {
 
     pub fn hop(&self) -> Option<&Hop> {
         self.to.hop()
+    }
+
+    /// Whether `spec.upgrade.hooks` are for this step.
+    pub fn runs_hooks(&self) -> bool {
+        self.hop().is_some() && self.step.kind == StepKind::Upgrade && !self.trial.skips_hooks
     }
 
     /// The record with this step pending, and its objects in the inventory.

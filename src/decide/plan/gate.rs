@@ -4,7 +4,7 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
 use super::program::DefaultOperands;
-use super::{Facts, Health, Route, Situation, trial};
+use super::{Facts, Health, Route, Situation, hooks, trial};
 use crate::decide::api::WayOut;
 use crate::decide::api::conditions::Reason;
 use crate::decide::api::window::Windows;
@@ -40,12 +40,15 @@ pub enum GateKind {
     Operands,
     /// They have not been for so long that a person should look.
     OperandsOverdue,
+    /// The Job of the `before` hook is running.
+    Hook,
+    HookFailed,
 }
 
 impl GateKind {
     /// Whether the extension is between two hops of an upgrade, as opposed to at rest.
     pub fn is_part_of_rollout(self) -> bool {
-        self.reason() == Reason::Upgrading
+        matches!(self.reason(), Reason::Upgrading | Reason::AwaitingHook)
     }
 
     /// The reason that `UpgradeAvailable` gives.
@@ -56,6 +59,8 @@ impl GateKind {
             Self::Veto => Reason::HeldByOperator,
             Self::Dependent => Reason::HeldByDependent,
             Self::Window => Reason::AwaitingWindow,
+            Self::Hook => Reason::AwaitingHook,
+            Self::HookFailed => Reason::HookFailed,
         }
     }
 }
@@ -72,6 +77,7 @@ pub(super) fn before(hop: &Hop, situation: &Situation, facts: &Facts) -> Option<
         .or_else(|| leading(hop, situation, facts))
         .or_else(|| window(hop, situation, facts))
         .or_else(|| default_operands(hop, situation, facts))
+        .or_else(|| hooks::gate(hop, situation, facts).filter(|_| !hooks::is_exempt(hop, situation, facts)))
 }
 
 /// The gate at the end of the approved hops, if the route goes on from there.
@@ -99,7 +105,7 @@ fn leading(hop: &Hop, situation: &Situation, facts: &Facts) -> Option<Gate> {
     Some(Gate { kind: GateKind::Settling, message, until: Some(until), way_out: None })
 }
 
-/// It is the last gate, so that operands are read only when the hop is otherwise due.
+/// It is the last gate before the hook, so that operands are read only when the hop is otherwise due.
 fn default_operands(hop: &Hop, Situation { spec, record, .. }: &Situation, facts: &Facts) -> Option<Gate> {
     let (installed, next) = (record.installed.as_ref()?, &hop.bundle.name);
     let applies = spec.has_default_operands()
@@ -141,8 +147,17 @@ pub(super) fn held(why: &Problem) -> Gate {
 }
 
 /// A window that does not parse is the route's obstacle, so it leaves no hop to be gated.
-fn window(hop: &Hop, Situation { spec, record, .. }: &Situation, facts: &Facts) -> Option<Gate> {
-    let opens = Windows::parse(&spec.upgrade().windows).ok()?.closed_until(facts.now)?;
+fn window(hop: &Hop, situation: &Situation, facts: &Facts) -> Option<Gate> {
+    let Situation { spec, record, .. } = situation;
+    let windows = Windows::parse(&spec.upgrade().windows).ok()?;
+    let opens = windows.closed_until(facts.now)?;
+    // A hook that has begun inside a window may outlast it by an hour. Its failure is told at any time.
+    let has_begun = hooks::run_before(hop, situation, facts.now).is_some();
+    let was_open = windows.closed_until(trial::after(facts.now, -hooks::GRACE)).is_none_or(|at| at <= facts.now);
+    let has_failed = hooks::gate(hop, situation, facts).is_some_and(|gate| gate.kind == GateKind::HookFailed);
+    if has_begun && (was_open || has_failed) {
+        return None;
+    }
     let replaces_failed = match &record.pending {
         Some(step) => step.is_hop() && matches!(facts.health, Health::Failed(_)),
         None => record.continued() && facts.health != Health::Healthy,

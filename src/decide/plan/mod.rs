@@ -14,10 +14,14 @@
 //! | What does the status say, and which edits would help? | [`Report`] and [`status`] |
 //! | What will happen from here on? | [`preview`] |
 
+pub mod cautions;
+pub mod detour;
 mod draft;
 mod gate;
 mod hold;
+pub mod hooks;
 pub mod locks;
+mod meeting;
 mod notes;
 pub mod notice;
 mod outlook;
@@ -42,7 +46,8 @@ pub use draft::{Draft, Move};
 pub use gate::{Gate, GateKind};
 pub use hold::check_neighbours;
 pub use pipeline::{
-    Prepared, RenderInput, Rendered, choose_names, desired, prepare, refuse_own_namespace, render, render_packed,
+    Prepared, RenderInput, Rendered, choose_names, desired, prepare, refuse_objects_in, refuse_own_namespace, render,
+    render_packed,
 };
 pub use planner::{Action, Planner};
 pub use preview::{Preview, Previewed, preview};

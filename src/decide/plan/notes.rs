@@ -20,6 +20,8 @@ pub(super) fn updated(route: &Route, situation: &Situation, facts: &Facts) -> Op
     let held = hold.map(|hold| hold.offers.clone()).unwrap_or_default();
     let is_held = facts.refused.hop.as_ref().is_some_and(|problem| problem.kind == ProblemKind::Held);
     let asks_for = route.next().filter(|_| is_held).map(|hop| hop.bundle.version.clone());
-    let has_changed = awaited != record.awaited || held != record.held || asks_for != record.asks_for;
-    has_changed.then(|| Record { awaited, held, asks_for, ..(*record).clone() })
+    let windows = if neighbours.0.is_empty() { Vec::new() } else { spec.upgrade().windows };
+    let has_changed =
+        awaited != record.awaited || held != record.held || asks_for != record.asks_for || windows != record.windows;
+    has_changed.then(|| Record { awaited, held, asks_for, windows, ..(*record).clone() })
 }

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use crate::decide::base::text;
+use crate::decide::base::{text, version};
 use crate::decide::bundle;
-use crate::decide::record::{Record, Release, Step, StepKind, StepOutcome};
+use crate::decide::record::{HookRun, Record, Release, Step, StepKind, StepOutcome};
 use crate::decide::resolve::{Edge, Hop};
 
 /// How many of the subjects that are left out a message names.
@@ -32,18 +32,28 @@ impl Notice {
     pub fn of_step(record: &Record, outcome: StepOutcome) -> Option<Self> {
         let Step { kind, release, .. } = record.pending.as_ref()?;
         let (from, to) = (record.installed.as_ref().map_or("", |installed| &installed.name), &release.name);
+        let is_down =
+            record.installed.as_ref().is_some_and(|it| version::compare(&release.version, &it.version).is_lt());
         Some(match (kind, &record.rolled_back) {
             _ if outcome == StepOutcome::Continued => {
                 Self::warning("Continued", format!("{to} has failed, and is passed through from {from}"))
             }
             (StepKind::Install, _) => Self::normal("Installed", format!("installed {to}")),
-            (StepKind::Upgrade, _) => Self::normal("Upgraded", format!("upgraded from {from} to {to}")),
+            (StepKind::Upgrade, _) if is_down => Self::normal("Downgraded", format!("went down from {from} to {to}")),
+            (StepKind::Upgrade | StepKind::Downgrade, _) => {
+                Self::normal("Upgraded", format!("upgraded from {from} to {to}"))
+            }
             (StepKind::Reconfigure, _) => Self::normal("Reconfigured", format!("applied a new config to {to}")),
             (StepKind::Return, None) => Self::normal("Returned", format!("went back to {to}")),
             (StepKind::Return, Some(failed)) => {
                 Self::warning("RolledBack", format!("rolled back from {} to {to}: {}", failed.name, failed.cause))
             }
         })
+    }
+
+    pub fn of_hook(run: &HookRun, namespace: &str) -> Self {
+        let HookRun { when, from, to, .. } = run;
+        Self::normal("HookStarted", format!("started {} {when} the hop from {from} to {to}", run.job_in(namespace)))
     }
 
     /// The pending step is about to end although its release has not led.

@@ -21,7 +21,7 @@ pub(super) fn of(standing: &Standing, Planner { situation, route }: &Planner) ->
         awaiting_approval: route.unapproved.last().map(|hop| hop.bundle.clone()),
     };
     let Outlook { reason, message } = match standing {
-        Standing::Gated(gate) if !gate.kind.is_part_of_rollout() && gate.kind != GateKind::Approval => {
+        Standing::Gated(gate) if gate.kind.reason() != Reason::Upgrading && gate.kind != GateKind::Approval => {
             return (gate.kind.reason(), gate.message.clone());
         }
         _ if path.hops.is_empty() && path.awaiting_approval.is_none() => resolve::outlook(&request, sources),

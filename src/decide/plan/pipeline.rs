@@ -8,12 +8,12 @@ use super::Draft;
 use super::notice::Notice;
 use crate::decide::api::{ClusterExtensionSpec, RbacSubject};
 use crate::decide::base::limits::Limits;
-use crate::decide::base::object::{self, DEPLOYMENT, ObjectKey};
+use crate::decide::base::object::{self, DEPLOYMENT, NAMESPACE, ObjectKey};
 use crate::decide::base::{text, version};
 use crate::decide::bundle::desired::Desired;
 use crate::decide::bundle::{self, Bundle, Config, Files, OutsideGrant, Rendering};
 use crate::decide::check::requirements::{self, Requirement};
-use crate::decide::check::{Problem, ProblemKind};
+use crate::decide::check::{Flaw, Problem, ProblemKind};
 use crate::decide::fbc::Property;
 use crate::decide::fleet::sharing;
 use crate::decide::plan::program::operands;
@@ -28,6 +28,8 @@ pub struct RenderInput {
     pub kept_scope: Option<String>,
     /// Take any scope that the bundle supports if the config names none, as when only its images are wanted.
     pub any_scope: bool,
+    /// Nobody has chosen `namespace`, so a plain bundle's own may take its place.
+    pub any_namespace: bool,
     /// What the catalog says that the bundle requires.
     pub requires: Vec<Property>,
     pub pod_annotations: PodAnnotations,
@@ -106,14 +108,25 @@ pub fn render(files: &Files, input: &RenderInput, limits: &Limits) -> Result<Ren
 pub fn render_packed(files: &Files, input: &RenderInput, limits: &Limits) -> Result<Rendered, Problem> {
     let config = Config::parse(input.config.as_ref())?;
     let bundle = Bundle::parse(files, limits)?;
-    let namespace = if input.namespace.is_empty() { bundle.package() } else { &input.namespace }.to_owned();
+    let namespace = match bundle.home() {
+        Some(home) if input.namespace.is_empty() || input.any_namespace => home,
+        _ if input.namespace.is_empty() => bundle.package(),
+        _ => &input.namespace,
+    }
+    .to_owned();
+    bundle.check_namespace(&namespace)?;
     let scope = |kept: Option<&str>| bundle.watch_scope(&config, &namespace, kept);
     let watch_namespace = match scope(input.kept_scope.as_deref()) {
         Err(_) if input.any_scope => scope(None).or_else(|_| scope(Some(&format!("not-{namespace}"))))?,
-        chosen => chosen?,
+        chosen => chosen.map_err(|error| Problem::from(error).flawed(Flaw::InBundle))?,
     };
-    let (package, version) = (bundle.package().to_owned(), bundle.version().cloned());
-    let declared = Declared { package, version, apis: bundle.served_apis() };
+    let declared = Declared {
+        package: bundle.package().to_owned(),
+        version: bundle.version().cloned(),
+        apis: bundle.served_apis(),
+        ceiling: bundle.ceiling(),
+        namespace_labels: bundle.namespace_labels(&namespace),
+    };
     let requirements = requirements::collect(&bundle, &input.requires);
     let (related_images, left_out) = (bundle.related_images().to_vec(), bundle.left_out().to_vec());
     let mut rendering = bundle.render_packed(&namespace, &watch_namespace, &config)?;
@@ -134,6 +147,7 @@ pub fn prepare(
     own_namespace: &str,
 ) -> Result<Prepared, Problem> {
     refuse_own_namespace(&spec.namespace, &rendered.watch_namespace, own_namespace)?;
+    refuse_objects_in(own_namespace, &rendered.rendering.objects)?;
     if draft.step.kind != StepKind::Return {
         operands::check(spec.operands(), &operands::defined(&rendered.rendering.objects))?;
     }
@@ -185,14 +199,14 @@ pub fn check_contents(release: &Release, found: &Declared, record: &Record) -> R
     if let Some(before) = before {
         let declared = before.declared.as_ref();
         if let Some(cause) = other_package.as_ref().filter(|_| declared.is_none_or(|it| it.package != found.package)) {
-            return Err(Problem::stall(format!("{cause}; {advice}")));
+            return Err(Problem::stall(format!("{cause}; {advice}")).flawed(Flaw::InBundle));
         }
         let runs = declared.and_then(|declared| declared.version.as_ref()).unwrap_or(&before.version);
         if let Some(holds) = found.version.as_ref().filter(|holds| holds.cmp_precedence(runs).is_lt())
             && version::compare(&release.version, &before.version).is_ge()
         {
             let cause = format!("its image holds version {holds}, which is lower than the running {runs}");
-            return Err(Problem::stall(format!("{cause}; {advice}")));
+            return Err(Problem::stall(format!("{cause}; {advice}")).flawed(Flaw::InBundle));
         }
     }
     let other_version = (found.version.as_ref())
@@ -210,6 +224,13 @@ pub fn refuse_own_namespace(namespace: &str, watched: &str, own: &str) -> Result
         () => return Ok(()),
     };
     Err(Problem::new(kind, format!("{field} is {own:?}, where ratline keeps its records; choose another namespace")))
+}
+
+/// The same for a plain bundle, whose objects may name any namespace.
+pub fn refuse_objects_in(own: &str, objects: &[Value]) -> Result<(), Problem> {
+    let is_there = |key: &ObjectKey| key.namespace == own || (key.kind == NAMESPACE && key.name == own);
+    let Some(key) = objects.iter().map(ObjectKey::of).find(is_there) else { return Ok(()) };
+    Err(Problem::stall(format!("it has {key}, where ratline keeps its records; delete that object with a patch")))
 }
 
 /// Gives the Deployments the pod annotations that OLM had rendered, so that a takeover restarts no pod.

@@ -2,16 +2,17 @@
 
 use k8s_openapi::jiff::SignedDuration;
 
+use super::hooks::{self, Job};
 use super::program::DefaultOperands;
 use super::trial::{self, Verdict};
 use super::{
-    Draft, Facts, Gate, GateKind, Health, Move, Route, Situation, Standing, Turn, gate, hold, locks, notes,
+    Draft, Facts, Gate, GateKind, Health, Move, Route, Situation, Standing, Turn, detour, gate, hold, locks, notes,
     private_values, route,
 };
 use crate::decide::api::OnFailure;
 use crate::decide::base::{text, version};
 use crate::decide::check::ProblemKind;
-use crate::decide::record::{Record, Release, RolledBack, Step, StepKind, StepOutcome, digest};
+use crate::decide::record::{Detour, HookRun, Record, Release, RolledBack, Step, StepKind, StepOutcome, digest};
 use crate::decide::resolve::Hop;
 
 pub struct Planner<'a> {
@@ -26,6 +27,10 @@ pub enum Action {
     Commit(StepOutcome),
     /// Store this record, which differs only in its notes.
     Amend(Box<Record>),
+    /// Make the Job of this recorded run.
+    StartHook(Box<HookRun>),
+    /// Add this to the record's detours. The refusal of the hop then no longer counts.
+    GoRound(Detour),
     Stay(Standing),
 }
 
@@ -63,6 +68,17 @@ impl<'a> Planner<'a> {
         }
         if record.rolled_back.as_ref().is_some_and(|failed| failed.spec != digest::of_attempt(spec)) {
             return self.amend(|record| record.rolled_back = None);
+        }
+        if let Some(noted) = hooks::noted(record, facts) {
+            return Action::Amend(Box::new(noted));
+        }
+        if let Some(detour) = facts.refused.hop.as_ref().and_then(|refusal| detour::find(self, refusal)) {
+            return Action::GoRound(detour);
+        }
+        if let Some(run) = record.before_hook.as_ref().filter(|run| facts.jobs.get(&run.job) == Some(&Job::Absent))
+            && self.gate(facts).is_some_and(|gate| gate.kind == GateKind::Hook)
+        {
+            return Action::StartHook(Box::new(run.clone()));
         }
         let action = match (&record.pending, &record.installed) {
             (Some(step), _) => self.during(step, facts),
@@ -115,10 +131,13 @@ impl<'a> Planner<'a> {
         if self.route.turn.rules_out_pending() {
             return self.leave_pending(facts);
         }
-        let (cause, settled_at) = &match trial::judge(&self.situation, facts) {
+        let verdict = trial::judge(&self.situation, facts);
+        let has_failed = matches!(verdict, Verdict::Failed(_)) || matches!(facts.health, Health::Failed(_));
+        let (cause, settled_at) = &match verdict {
             Verdict::Passed => return Action::Commit(StepOutcome::Healthy),
             Verdict::Note(trial) => return self.amend(|record| record.trial = *trial),
-            Verdict::Unmet(cause) => (cause, None),
+            Verdict::Start(run) => return Action::StartHook(run),
+            Verdict::Unmet(cause) | Verdict::Failed(cause) => (cause, None),
             Verdict::Settling(rule, until) => (rule, Some(until)),
         };
         // Time in which the operands settle does not count towards the deadline.
@@ -126,11 +145,10 @@ impl<'a> Planner<'a> {
         let minutes = self.situation.spec.progress_deadline_minutes;
         let allowed = minutes.map(|minutes| SignedDuration::from_mins(minutes.into()).saturating_add(settled));
         let deadline = settled_at.or(allowed.and_then(|allowed| step.counts_from().checked_add(allowed).ok()));
-        let failure = match &facts.health {
-            Health::Failed(_) => Some(cause.clone()),
-            _ => {
-                deadline.filter(|at| *at <= facts.now).map(|_| format!("progressDeadlineMinutes have passed: {cause}"))
-            }
+        let failure = match deadline {
+            _ if has_failed => Some(cause.clone()),
+            Some(at) if at <= facts.now => Some(format!("progressDeadlineMinutes have passed: {cause}")),
+            _ => None,
         };
         let replacement = self.overtake(step, failure.is_some(), facts);
         if let Some(action) = replacement.or_else(|| self.begin_reconfigure(&step.release, facts)) {
@@ -141,7 +159,7 @@ impl<'a> Planner<'a> {
         }
         let doing = match step.kind {
             StepKind::Install => "installing",
-            StepKind::Upgrade => "upgrading to",
+            StepKind::Upgrade | StepKind::Downgrade => "upgrading to",
             StepKind::Reconfigure => "reconfiguring",
             StepKind::Return => "going back to",
         };
@@ -170,8 +188,11 @@ impl<'a> Planner<'a> {
             _ => self.route.next().filter(|_| !self.is_next_rolled_back(facts)),
         }?;
         // A hop that replaces a failed one waits behind no gate.
-        let is_open = (has_failed && step.is_hop()) || gate::before(hop, &self.situation, facts).is_none();
-        self.begin(Move::Hop(hop.clone()), facts).filter(|_| is_open && facts.refused.hop.is_none())
+        let replaces_failed = has_failed && step.is_hop();
+        if facts.refused.hop.is_some() || !(replaces_failed || gate::before(hop, &self.situation, facts).is_none()) {
+            return None;
+        }
+        self.begin_with_hooks(hop, replaces_failed, facts)
     }
 
     fn after_failure(&self, step: &Step, cause: &str, facts: &Facts) -> Action {
@@ -236,8 +257,10 @@ impl<'a> Planner<'a> {
                 return Standing::RolledBack(self.explain_rollback(failed, installed));
             }
         }
-        if let Some(why) = facts.refused.hop.as_ref().filter(|problem| problem.kind == ProblemKind::Held) {
-            return Standing::Gated(gate::held(why));
+        match &facts.refused.hop {
+            Some(why) if why.kind == ProblemKind::Held => return Standing::Gated(gate::held(why)),
+            Some(why) if why.kind == ProblemKind::Hook => return Standing::Gated(hooks::refused(why)),
+            _ => {}
         }
         match self.gate(facts) {
             _ if facts.refused.first().is_some() || self.route.obstacle.is_some() => Standing::Stuck,
@@ -268,7 +291,21 @@ impl<'a> Planner<'a> {
 
     fn begin_hop(&self, facts: &Facts) -> Option<Action> {
         let may_begin = facts.refused.hop.is_none() && !self.is_next_rolled_back(facts) && self.gate(facts).is_none();
-        self.begin(Move::Hop(self.route.next().filter(|_| may_begin)?.clone()), facts)
+        let replaces_failed = self.situation.record.pending.is_some() && matches!(facts.health, Health::Failed(_));
+        if may_begin { self.begin_with_hooks(self.route.next()?, replaces_failed, facts) } else { None }
+    }
+
+    fn begin_with_hooks(&self, hop: &Hop, replaces_failed: bool, facts: &Facts) -> Option<Action> {
+        let Situation { spec, record, .. } = self.situation;
+        let mut draft = Draft::new(Move::Hop(hop.clone()), spec, record, facts.now)?;
+        draft.trial.skips_hooks =
+            record.installed.is_some() && (replaces_failed || hooks::is_exempt(hop, &self.situation, facts));
+        // The same version with other content has had its `before` hook.
+        let is_under_way = record.running().is_some_and(|running| running.version == hop.bundle.version);
+        if draft.runs_hooks() && !is_under_way {
+            draft.hook = hooks::due_before(hop, &self.situation, facts.now);
+        }
+        Some(Action::Begin(Box::new(draft)))
     }
 
     /// Applies the spec's config if it is new, but not after a rollback, since it may be what failed.

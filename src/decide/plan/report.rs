@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::{Facts, GateKind, Health, Planner, Standing, locks, outlook, route, trial, ways_out};
+use super::{Facts, GateKind, Health, Planner, Standing, detour, locks, meeting, outlook, route, trial, ways_out};
 use crate::decide::api::WayOut;
 use crate::decide::api::conditions::Reason;
 use crate::decide::check::{Problem, ProblemKind, Topic};
@@ -149,11 +149,17 @@ impl Advanced {
                 .obstacle
                 .clone()
                 .or_else(|| unknown_operand(&standing, planner, facts))
+                .or_else(|| failed_hook(&standing))
+                .or_else(|| meeting::impossible(planner, facts))
                 .or_else(|| unsatisfied(&standing, planner)),
             hops: planner.route.all_hops().cloned().collect(),
             deprecations: deprecations(planner),
             ways_out: ways_out::of(&standing, planner, facts),
-            notes: ways_out::private_config(&standing, planner, facts).into_iter().chain(other_digest).collect(),
+            notes: ways_out::private_config(&standing, planner, facts)
+                .into_iter()
+                .chain(other_digest)
+                .chain(planner.situation.record.detours.iter().map(detour::explain))
+                .collect(),
             outlook,
             standing,
             wake,
@@ -213,6 +219,13 @@ impl Report {
 fn unknown_operand(standing: &Standing, planner: &Planner, facts: &Facts) -> Option<Problem> {
     let kinds = facts.program.kinds.as_ref().filter(|_| *standing == Standing::Reached)?;
     operands::check(planner.situation.spec.operands(), kinds).err().map(Problem::from)
+}
+
+fn failed_hook(standing: &Standing) -> Option<Problem> {
+    match standing {
+        Standing::Gated(gate) if gate.kind == GateKind::HookFailed => Some(Problem::stall(&gate.message)),
+        _ => None,
+    }
 }
 
 const OUTSIDE_RANGE: &str = " is installed, which is outside ";

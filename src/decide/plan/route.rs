@@ -91,12 +91,14 @@ pub fn request(spec: &ClusterExtensionSpec, start: Option<&Release>) -> Result<R
         }),
         chosen_under: start.and_then(|release| release.chosen_under.clone()),
         kubernetes: None,
+        unfit: Vec::new(),
     })
 }
 
 /// [`request`] with all that the situation adds to it.
 pub fn request_in(situation: &Situation, start: Option<&Release>) -> Result<Request, version::Error> {
     let mut request = Request { kubernetes: situation.kubernetes.cloned(), ..request(situation.spec, start)? };
+    request.unfit = situation.record.detours.iter().map(|detour| detour.name.clone()).collect();
     // Format 1 recorded a rebuild without its release number. Lower rebuilds must not pass for newer ones.
     if let Some(start) = request.installed.as_mut().filter(|start| start.version.build.is_empty())
         && let Some((_, listed)) = listing(situation.sources.as_deref().unwrap_or_default(), start)
@@ -228,7 +230,7 @@ impl Route {
         if is_called_off { Self { turn: Turn::GoBack, ..route } } else { route }
     }
 
-    /// The version that last ran on kept data counts as running. It is installed first if a catalog still has it, and
+    /// The version that last ran on kept data counts as running. It is installed first if that can still be done, and
     /// needs no approval.
     fn from_kept_data(kept: &Version, request: &Request, pending: Option<&Installed>, sources: &[Source]) -> Self {
         let listed = sources
@@ -246,6 +248,8 @@ impl Route {
         match &mut route.obstacle {
             Some(obstacle) => obstacle.cause = format!("{lead}: {}", obstacle.cause),
             None if pending.is_some() => {}
+            None if !route.hops.is_empty()
+                && first.as_ref().is_some_and(|it| request.unfit.contains(&it.bundle.name)) => {}
             None => route.hops = first.into_iter().chain(route.hops).collect(),
         }
         if pending.is_none() && route.obstacle.is_none() && route.target().is_none() {

@@ -1,8 +1,11 @@
 //! What the planner is told.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::jiff::Timestamp;
 
 use super::Sources;
+use super::hooks::Job;
 use crate::decide::api::ClusterExtensionSpec;
 use crate::decide::base::version::Version;
 use crate::decide::bundle::customize::private::PrivateValues;
@@ -39,6 +42,8 @@ pub struct Facts {
     /// What [`Planner::image_to_check`](super::Planner::image_to_check) resolves to now, by digest.
     pub checked_image: Option<String>,
     pub program: Observed,
+    /// The Jobs of the record's open hooks, by name. One that was not read counts as running.
+    pub jobs: BTreeMap<String, Job>,
     pub refused: Refused,
 }
 
@@ -66,6 +71,7 @@ impl Facts {
             is_partly_applied: false,
             checked_image: None,
             program: Observed::default(),
+            jobs: BTreeMap::new(),
             refused: Refused::default(),
         }
     }

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
+use super::hooks::{self, Job};
 use super::{Facts, Health, Situation};
 use crate::decide::plan::program::DefaultOperands;
 use crate::decide::plan::program::leaders::Leadership;
-use crate::decide::record::{Led, Trial};
+use crate::decide::record::{HookRun, Led, Trial};
 
 /// How long a release must lead before the next hop, and its operands stay ready. `settleSeconds` may ask for more.
 pub(super) const LEAST: SignedDuration = SignedDuration::from_secs(10);
@@ -19,6 +20,9 @@ pub(super) enum Verdict {
     Note(Box<Trial>),
     /// It does not work yet, for this cause. The time counts towards the step's deadline.
     Unmet(String),
+    /// Make this hook's Job.
+    Start(Box<HookRun>),
+    Failed(String),
     /// All is well, but has to stay so until then.
     Settling(String, Timestamp),
 }
@@ -54,9 +58,9 @@ pub(super) fn judge(situation: &Situation, facts: &Facts) -> Verdict {
             let settled = trial.settled_seconds.unwrap_or_default().saturating_add(now.duration_since(since).as_secs());
             note(Trial { ready_since: None, settled_seconds: Some(settled), ..trial.clone() })
         }
-        (None, _) if !has_operands(situation) => Verdict::Passed,
+        (None, _) if !has_operands(situation) => hooks::judge_after(situation, facts),
         (None, None) => note(Trial { ready_since: Some(now), ..trial.clone() }),
-        (None, Some(since)) if after(since, settle) <= now => Verdict::Passed,
+        (None, Some(since)) if after(since, settle) <= now => hooks::judge_after(situation, facts),
         (None, Some(since)) => {
             Verdict::Settling(format!("its operands must stay ready for {} s", settle.as_secs()), after(since, settle))
         }
@@ -116,6 +120,9 @@ pub(super) fn holds_next_hop(Situation { record, .. }: &Situation, facts: &Facts
 /// When to look at the Leases and operands again. They are not watched, so that they cost nothing at rest.
 pub(super) fn next_look(situation: &Situation, facts: &Facts, has_next_hop: bool) -> Option<Duration> {
     let trial = &situation.record.trial;
+    if facts.jobs.values().any(|job| matches!(job, Job::Unavailable(_))) {
+        return Some(hooks::RETRY.unsigned_abs());
+    }
     let is_on = match situation.record.pending {
         Some(_) => facts.health == Health::Healthy && (!trial.leaders.is_empty() || has_operands(situation)),
         None => has_next_hop && trial.led.is_some(),

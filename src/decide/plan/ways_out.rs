@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{Facts, Health, Planner, Route, Situation, Standing, Turn};
+use super::{Facts, Health, Planner, Route, Situation, Standing, Turn, hooks, meeting};
 use crate::decide::api::{CatalogFilter, OnFailure, UpgradeConstraintPolicy, WayOut, marks};
 use crate::decide::base::version::{self, Version, pin};
 use crate::decide::base::{object, text};
 use crate::decide::bundle::customize::private::PrivateValues;
 use crate::decide::check::ProblemKind;
-use crate::decide::record::{Record, Step, StepKind};
+use crate::decide::record::{Record, Step, StepKind, When};
 
 /// How many channels are tried, and how many catalogs offered, in place of the selected ones.
 const MOST_TRIED: usize = 10;
@@ -45,6 +45,7 @@ pub(super) fn of(standing: &Standing, planner: &Planner, facts: &Facts) -> Vec<W
         Some(_) => ways.extend(other_routes(planner)),
         None => {}
     }
+    ways.extend(meeting::impossible(planner, facts).into_iter().flat_map(|problem| problem.ways_out));
     let mut offered: BTreeSet<String> = BTreeSet::new();
     ways.retain(|way| offered.insert(way.patch.clone()));
     ways
@@ -61,6 +62,9 @@ fn after_failure(planner: &Planner, facts: &Facts, ways: &mut Vec<WayOut>) {
         ways.extend(any_version(planner).filter(|_| planner.route.next().is_none()));
     } else {
         ways.extend(former_config(planner));
+    }
+    if record.trial.after_hook.as_ref().is_some_and(|run| !run.has_completed()) && spec.hooks().after.is_some() {
+        ways.push(hooks::without(When::After));
     }
     let can_roll_back = pending.is_some_and(|step| step.kind == StepKind::Upgrade && !step.one_way);
     if ways.is_empty() && can_roll_back && spec.upgrade().on_failure != OnFailure::Rollback {

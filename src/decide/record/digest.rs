@@ -44,6 +44,7 @@ pub fn of_attempt(spec: &ClusterExtensionSpec) -> String {
         "onFailure": upgrade.on_failure,
         "settleSeconds": upgrade.settle_seconds,
         "operands": upgrade.operands,
+        "hooks": upgrade.hooks,
     }))
 }
 

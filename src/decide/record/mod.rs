@@ -6,31 +6,35 @@
 
 pub mod digest;
 mod format1;
+mod hook;
 mod inventory;
 mod receipt;
 mod release;
 mod step;
 mod trial;
 
+pub use hook::{HookOutcome, HookRun, When};
 pub use inventory::{Inventory, Item};
 use k8s_openapi::jiff::Timestamp;
 pub use receipt::{Circumstances, Receipt};
 pub use release::{Declared, Offer, Outsiders, PodAnnotations, Release, Stored};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-pub use step::{PastStep, RolledBack, Step, StepKind, StepOutcome};
+pub use step::{Detour, PastStep, RolledBack, Step, StepKind, StepOutcome};
 
 pub use trial::{Leader, Led, ReadyBefore, Trial};
 
-use crate::decide::api::{ClusterExtensionSpec, WayOut};
+use crate::decide::api::{self, ClusterExtensionSpec, WayOut};
 use crate::decide::base::object::ObjectKey;
-use crate::decide::base::version::Version;
+use crate::decide::base::version::{self, Version};
 use crate::decide::check::requirements::Requirement;
 use crate::decide::check::{Problem, ProblemKind};
 use crate::decide::resolve::Choice;
 
 pub const FORMAT: u64 = 3;
-const HISTORY: usize = 10;
+/// The history keeps so many changes of version, and beside them so many other steps.
+const HOPS_KEPT: usize = 30;
+const OTHER_STEPS_KEPT: usize = 10;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -64,6 +68,15 @@ pub struct Record {
     /// The version of the next hop, while it waits for the other holders of a CRD.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub asks_for: Option<Version>,
+    /// `spec.upgrade.windows`, if other extensions may have to move together with this one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub windows: Vec<api::Window>,
+    /// The hook that was last started before a hop which has not begun.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub before_hook: Option<HookRun>,
+    /// The bundles that the route goes round, or has just gone round.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub detours: Vec<Detour>,
     pub inventory: Inventory,
     /// The last steps, oldest first.
     #[serde(default)]
@@ -123,6 +136,9 @@ impl Record {
             awaited: Vec::new(),
             held: Vec::new(),
             asks_for: None,
+            windows: Vec::new(),
+            before_hook: None,
+            detours: Vec::new(),
             inventory: Inventory::default(),
             history: Vec::new(),
         }
@@ -184,16 +200,17 @@ impl Record {
     pub fn is_behind(&self, version: &Version) -> bool {
         let known =
             self.releases().any(|release| release.version == *version) || self.unpruned_versions.contains(version);
-        !known
-            && self
-                .installed
-                .as_ref()
-                .is_none_or(|installed| crate::decide::base::version::compare(version, &installed.version).is_gt())
+        !known && self.installed.as_ref().is_none_or(|installed| version::compare(version, &installed.version).is_gt())
     }
 
     /// Whether it tells what is installed. It does not if it names no bundle and yet knows of objects on the cluster.
     pub fn is_conclusive(&self) -> bool {
         self.running().is_some() || (self.unpruned_versions.is_empty() && self.inventory.keys().next().is_none())
+    }
+
+    /// The hooks whose Jobs are running, or may be run again.
+    pub fn open_hooks(&self) -> impl Iterator<Item = &HookRun> {
+        self.before_hook.iter().chain(&self.trial.after_hook).filter(|run| !run.has_completed())
     }
 
     /// Whether the installed bundle never became healthy.
@@ -216,6 +233,10 @@ impl Record {
         if step.kind != StepKind::Return {
             self.rolled_back = None;
         }
+        if let (true, Some(installed)) = (step.is_hop(), &self.installed) {
+            self.detours.retain(|detour| version::compare(&detour.version, &installed.version).is_gt());
+        }
+        self.before_hook.take_if(|run| run.to == step.release.version);
         self.inventory.aim_at(objects);
         Self { pending: Some(step), awaited: Vec::new(), ..self }
     }
@@ -254,9 +275,19 @@ impl Record {
     }
 
     fn remember(&mut self, step: &Step, outcome: StepOutcome, ended: Timestamp) {
-        let Release { name, version, .. } = step.release.clone();
-        self.history.push(PastStep { kind: step.kind, name, version, began: step.began, ended, outcome });
-        self.history.drain(..self.history.len().saturating_sub(HISTORY));
+        let Release { name, version, image, .. } = step.release.clone();
+        let from = self.installed.as_ref().map(|installed| installed.version.clone());
+        let is_down = from.as_ref().is_some_and(|from| version::compare(&version, from).is_lt());
+        let kind = if is_down { StepKind::Downgrade } else { step.kind };
+        let digest = image.rsplit_once('@').map(|(_, digest)| digest.to_owned());
+        let step = PastStep { kind, name, from, version, digest, began: step.began, ended, outcome };
+
+        let most = if step.is_hop() { HOPS_KEPT } else { OTHER_STEPS_KEPT };
+        let alike = Vec::from_iter((0..self.history.len()).filter(|at| self.history[*at].is_hop() == step.is_hop()));
+        if let (true, Some(oldest)) = (alike.len() >= most, alike.first()) {
+            self.history.remove(*oldest);
+        }
+        self.history.push(step);
     }
 }
 
@@ -303,11 +334,18 @@ pub(crate) mod tests {
     }
 
     #[test]
-    fn the_history_keeps_the_last_ten_steps() {
-        let record = (1..=20).fold(installed("1.0.0"), |record, minor| {
-            record.begin(step(StepKind::Upgrade, &format!("1.{minor}.0")), []).commit(StepOutcome::Healthy, at(minor))
-        });
-        assert_eq!(record.history.iter().map(|past| past.version.minor).collect::<Vec<_>>(), Vec::from_iter(11..=20));
+    fn changes_of_config_push_no_change_of_version_out_of_the_history() {
+        let take = |record: Record, kind, version: &str| {
+            record.begin(step(kind, version), []).commit(StepOutcome::Healthy, at(0))
+        };
+        let up =
+            (1..=40).fold(installed("1.0.0"), |record, minor| take(record, StepKind::Upgrade, &format!("1.{minor}.0")));
+        let down = take(up, StepKind::Upgrade, "1.2.0");
+        let record = (0..25).fold(down, |record, _| take(record, StepKind::Reconfigure, "1.2.0"));
+        let hops = Vec::from_iter(record.history.iter().filter(|past| past.is_hop()));
+        assert_eq!((hops.len(), record.history.len(), hops[0].version.minor), (30, 40, 12));
+        let PastStep { kind, from, digest, .. } = hops[29].clone();
+        assert_eq!((kind, from.unwrap().minor, digest.unwrap().as_str()), (StepKind::Downgrade, 40, "sha256:1.2.0"));
     }
 
     #[test]

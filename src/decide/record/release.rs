@@ -10,7 +10,7 @@ use crate::decide::base::object::ObjectKey;
 use crate::decide::base::version::Version;
 use crate::decide::bundle::{self, OutsideGrant};
 use crate::decide::check::requirements::Requirement;
-use crate::decide::fbc::Gvk;
+use crate::decide::fbc::{Ceiling, Gvk};
 use crate::decide::resolve::Choice;
 
 /// A bundle with all that is needed to render it again, without a registry or a catalog.
@@ -68,7 +68,8 @@ impl Outsiders {
 }
 
 /// What a bundle's own files say that it is, which may differ from its catalog entry.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Declared {
     pub package: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -76,6 +77,11 @@ pub struct Declared {
     /// What its CRDs serve.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub apis: BTreeSet<Gvk>,
+    #[serde(default, skip_serializing_if = "Ceiling::is_open")]
+    pub ceiling: Ceiling,
+    /// The labels that a plain bundle's authors give its namespace.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub namespace_labels: BTreeMap<String, String>,
 }
 
 /// What a bundle gives to those that depend on its package.

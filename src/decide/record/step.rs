@@ -54,6 +54,8 @@ impl Step {
 pub enum StepKind {
     Install,
     Upgrade,
+    /// What the history calls an upgrade to a lower version. No pending step has this kind.
+    Downgrade,
     /// The installed bundle with another config.
     Reconfigure,
     /// The installed bundle again, in place of a step that was dropped.
@@ -75,10 +77,30 @@ pub struct RolledBack {
 pub struct PastStep {
     pub kind: StepKind,
     pub name: String,
+    /// The version that was installed before.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from: Option<Version>,
     pub version: Version,
+    /// Of the bundle's image.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub digest: Option<String>,
     pub began: Timestamp,
     pub ended: Timestamp,
     pub outcome: StepOutcome,
+}
+
+impl PastStep {
+    pub fn is_hop(&self) -> bool {
+        matches!(self.kind, StepKind::Install | StepKind::Upgrade | StepKind::Downgrade)
+    }
+}
+
+/// A bundle that cannot be installed, and that an edge leads round.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Detour {
+    pub name: String,
+    pub version: Version,
+    pub cause: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

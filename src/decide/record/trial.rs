@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use super::HookRun;
 use crate::decide::base::version::Version;
 
 /// Noted when a step begins. Leaders and default operands outlast the step, since the next hop waits for them.
@@ -36,6 +37,11 @@ pub struct Trial {
     /// The version that had last run on the data that this first install found.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kept_version: Option<Version>,
+    /// The hop is a way out of a failure, so no hook runs for it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub skips_hooks: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub after_hook: Option<HookRun>,
 }
 
 /// A Lease that the operator held when the step began.

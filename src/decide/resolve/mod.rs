@@ -10,6 +10,7 @@ mod graph;
 pub mod mirror;
 mod outlook;
 mod path;
+pub mod publish;
 mod request;
 pub mod solve;
 mod walk;

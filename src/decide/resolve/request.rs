@@ -50,6 +50,8 @@ pub struct Request {
     pub chosen_under: Option<Choice>,
     /// The cluster's version, if it is known. Bundles that need a newer one are left out.
     pub kubernetes: Option<Version>,
+    /// The names of bundles that cannot be installed. A path goes round them if it then ends in the same place.
+    pub unfit: Vec<String>,
 }
 
 /// The range and the channels of a spec. It is stored in records.

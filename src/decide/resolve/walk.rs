@@ -19,6 +19,15 @@ pub(super) enum Stuck {
 }
 
 pub(super) fn path(request: &Request, sources: &[Source]) -> Result<Path, Stuck> {
+    if request.unfit.is_empty() {
+        return shortest(request, sources);
+    }
+    let direct = shortest(&Request { unfit: Vec::new(), ..request.clone() }, sources)?;
+    let end = |path: &Path| (path.hops.last().map(|hop| hop.bundle.clone()), path.awaiting_approval.clone());
+    Ok(shortest(request, sources).ok().filter(|round| end(round) == end(&direct)).unwrap_or(direct))
+}
+
+fn shortest(request: &Request, sources: &[Source]) -> Result<Path, Stuck> {
     let mut path = match &request.installed {
         Some(installed) if !request.self_certified => {
             downgrade(request, sources, installed).unwrap_or_else(|| upgrade(request, sources, installed))
@@ -187,7 +196,8 @@ impl<'a> Chart<'a> {
     fn new(request: &Request, axis: &'a Axis<'a>, source: &'a Source, start: usize, left_channel: bool) -> Self {
         let graph = Graph::new(axis, &source.package, &request.channels);
         let fits = |at: usize| at == start || graph.nodes[at].bundle.is_none_or(|bundle| request.fits(bundle));
-        let passable = |at: usize| fits(at) && !request.avoids(axis.versions[at]);
+        let is_unfit = |at: usize| request.unfit.iter().any(|name| name == axis.names[at]);
+        let passable = |at: usize| fits(at) && !request.avoids(axis.versions[at]) && !is_unfit(at);
         let preferred = request.preferred(&source.package);
         let is_preferred = |at: usize| {
             let own = graph::stand_in(&source.package, axis.names[at], axis.versions[at]);

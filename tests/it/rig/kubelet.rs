@@ -1,7 +1,7 @@
-//! Plays the kubelet, by writing Pod status. All above the pod is Kubernetes' own Deployment and ReplicaSet controllers.
+//! Plays the kubelet, by writing Pod status. All above the pod is Kubernetes' own workload controllers.
 //!
-//! A pod is ready at once, unless it is held or its image's name has `never-ready` in it. Pods are bound to no node, so
-//! the API server deletes them without waiting for one.
+//! A pod is ready at once, unless it is held or its image's name has `never-ready` in it. A Job's pod then ends: well,
+//! unless that name has `failing` in it. Pods are bound to no node, so the API server deletes them without waiting.
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
@@ -59,9 +59,15 @@ fn report(api: &Api, held: &Held, pod: &Value) {
         let is_held = |(place, ending): &(String, String)| *place == namespace && image.ends_with(ending);
         image.contains("never-ready") || held.lock().unwrap().iter().any(is_held)
     });
-    if pod["status"]["containerStatuses"][0]["ready"] == ready {
+    let has_ended = pod["status"]["phase"] == "Succeeded" || pod["status"]["phase"] == "Failed";
+    if has_ended || pod["status"]["containerStatuses"][0]["ready"] == ready {
         return;
     }
+    let phase = match ready && pod["spec"]["restartPolicy"] != "Always" {
+        true if text(&containers[0]["image"]).contains("failing") => "Failed",
+        true => "Succeeded",
+        false => "Running",
+    };
     let now = format!("{:.0}", Timestamp::now());
     let state = match ready {
         true => json!({"running": {"startedAt": now}}),
@@ -76,7 +82,7 @@ fn report(api: &Api, held: &Held, pod: &Value) {
         })
     };
     let status = json!({"status": {
-        "phase": "Running",
+        "phase": phase,
         "conditions": [condition("ContainersReady"), condition("Ready")],
         "containerStatuses": containers.iter().map(container_status).collect::<Vec<_>>(),
     }});

@@ -104,7 +104,7 @@ pub fn entry(key: &ObjectKey, pointers: &[&str]) -> Value {
 /// Notes on a rendered object which of its fields are ignored.
 pub fn annotate(entries: &[Ignore], object: &mut Value) {
     let key = ObjectKey::of(object);
-    let paths = entries.iter().filter(|entry| entry.target.matches(&key)).flat_map(|entry| &entry.paths);
+    let paths = entries.iter().filter(|entry| entry.target.matches(&key, object)).flat_map(|entry| &entry.paths);
     let keyed: BTreeSet<String> = paths.filter_map(|path| by_keys(object, &key.kind, path)).collect();
     if !keyed.is_empty() {
         object::set(object, &["metadata", "annotations", ANNOTATION], json!(keyed).to_string());

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use crate::decide::base::object::DEPLOYMENT;
+use crate::decide::base::object::WORKLOADS;
 
 /// The fields that name an item of the list at `path`, which holds field names only. Empty if the list has none.
 pub(super) fn keys(kind: &str, path: &[&str]) -> &'static [&'static str] {
@@ -10,7 +10,7 @@ pub(super) fn keys(kind: &str, path: &[&str]) -> &'static [&'static str] {
         ("Service", ["spec", "ports"]) => &["port", "protocol"],
         ("ServiceAccount", ["secrets"]) => &["name"],
         ("MutatingWebhookConfiguration" | "ValidatingWebhookConfiguration", ["webhooks"]) => &["name"],
-        (DEPLOYMENT, ["spec", "template", "spec", in_pod @ ..]) => match in_pod {
+        (_, ["spec", "template", "spec", in_pod @ ..]) if WORKLOADS.contains(&kind) => match in_pod {
             ["containers" | "initContainers" | "volumes" | "imagePullSecrets"] => &["name"],
             ["hostAliases"] => &["ip"],
             ["topologySpreadConstraints"] => &["topologyKey", "whenUnsatisfiable"],

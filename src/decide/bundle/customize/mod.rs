@@ -3,6 +3,7 @@
 pub mod drift;
 pub mod hand_edits;
 pub mod ignore;
+mod label_query;
 mod lists;
 mod merge;
 mod patch;

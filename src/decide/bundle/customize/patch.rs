@@ -107,7 +107,9 @@ fn named_merge(document: &Value) -> Result<(Selector, Change), String> {
 impl Patches {
     /// The last of the patches for this object that has `word` in its text.
     pub fn last_with(&self, key: &ObjectKey, word: &str) -> Option<usize> {
-        self.0.iter().rposition(|it| it.text.contains(word) && it.changes.iter().any(|(target, _)| target.matches(key)))
+        self.0
+            .iter()
+            .rposition(|it| it.text.contains(word) && it.changes.iter().any(|(target, _)| target.may_match(key)))
     }
 
     /// Applies the patches in order. Returns each object that was matched, and may now be gone, with its last patch.
@@ -115,7 +117,8 @@ impl Patches {
         let (mut matched, mut allowance) = (BTreeMap::new(), Allowance(MAX_VALUES));
         for (index, patch) in self.0.iter().enumerate() {
             for (selector, change) in &patch.changes {
-                let keys: Vec<ObjectKey> = objects.keys().filter(|key| selector.matches(key)).cloned().collect();
+                let selected = objects.iter().filter(|(key, object)| selector.matches(key, object));
+                let keys: Vec<ObjectKey> = selected.map(|(key, _)| key.clone()).collect();
                 if keys.is_empty() && !patch.optional {
                     return Err(Refusal { index, cause: no_match(selector, objects) });
                 }
@@ -159,8 +162,16 @@ impl Change {
                 }
             }
             Self::Operations(operations) => {
+                // kustomize keeps annotations of its own on every object, so its users can always add one.
+                let had_annotations = object["metadata"].get("annotations").is_some();
+                if !had_annotations {
+                    object::set(&mut object, &["metadata", "annotations"], json!({}));
+                }
                 for (number, operation) in (1..).zip(operations) {
                     operate(&mut object, operation, allowance).map_err(|it| format!("operation {number}: {it}"))?;
+                }
+                if !had_annotations && object["metadata"]["annotations"] == json!({}) {
+                    object::remove(&mut object, "/metadata", "annotations");
                 }
             }
         }

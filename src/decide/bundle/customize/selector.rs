@@ -4,18 +4,29 @@ use std::fmt;
 
 use regex::{Regex, RegexBuilder};
 use serde::Deserialize;
+use serde_json::Value;
 
-use crate::decide::base::object::ObjectKey;
+use super::label_query::LabelQuery;
+use crate::decide::base::object::{self, ObjectKey};
 
 const MAX_COMPILED_BYTES: usize = 256 << 10;
 
 /// A part that is left out, or empty, matches everything.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "a map with group, kind or name")]
+#[serde(
+    default,
+    deny_unknown_fields,
+    rename_all = "camelCase",
+    expecting = "a map with group, version, kind, name, namespace, labelSelector or annotationSelector"
+)]
 pub(super) struct Selector {
     group: Pattern,
     kind: Pattern,
     name: Pattern,
+    version: Pattern,
+    namespace: Pattern,
+    label_selector: LabelQuery,
+    annotation_selector: LabelQuery,
 }
 
 /// A regular expression that must match the whole text.
@@ -29,11 +40,22 @@ struct Pattern {
 impl Selector {
     pub(super) fn exactly(kind: &str, name: &str) -> Result<Self, String> {
         let literal = |text: &str| Pattern::try_from(Some(escape(text)));
-        Ok(Self { group: Pattern::default(), kind: literal(kind)?, name: literal(name)? })
+        Ok(Self { kind: literal(kind)?, name: literal(name)?, ..Self::default() })
     }
 
-    pub(super) fn matches(&self, key: &ObjectKey) -> bool {
-        self.group.matches(&key.group) && self.matches_kind(key) && self.name.matches(&key.name)
+    pub(super) fn matches(&self, key: &ObjectKey, object: &Value) -> bool {
+        self.may_match(key)
+            && self.version.matches(object::group_version(object).1)
+            && self.label_selector.matches(&object["metadata"]["labels"])
+            && self.annotation_selector.matches(&object["metadata"]["annotations"])
+    }
+
+    /// As far as the key tells.
+    pub(super) fn may_match(&self, key: &ObjectKey) -> bool {
+        self.group.matches(&key.group)
+            && self.matches_kind(key)
+            && self.name.matches(&key.name)
+            && self.namespace.matches(&key.namespace)
     }
 
     pub(super) fn matches_kind(&self, key: &ObjectKey) -> bool {
@@ -48,9 +70,17 @@ pub(super) fn escape(name: &str) -> String {
 
 impl fmt::Display for Selector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let parts = [("group", &self.group), ("kind", &self.kind), ("name", &self.name)];
-        let given = parts.iter().filter(|(_, pattern)| pattern.compiled.is_some());
-        write!(f, "{{{}}}", Vec::from_iter(given.map(|(part, it)| format!("{part}: {}", it.written))).join(", "))
+        let parts = [
+            ("group", &self.group.written),
+            ("version", &self.version.written),
+            ("kind", &self.kind.written),
+            ("name", &self.name.written),
+            ("namespace", &self.namespace.written),
+            ("labelSelector", &self.label_selector.written),
+            ("annotationSelector", &self.annotation_selector.written),
+        ];
+        let given = parts.iter().filter(|(_, written)| !written.is_empty());
+        write!(f, "{{{}}}", Vec::from_iter(given.map(|(part, written)| format!("{part}: {written}"))).join(", "))
     }
 }
 

@@ -1,6 +1,7 @@
 //! Bundles that are refused, and what is said of them.
 
 use super::*;
+use crate::decide::base::object::ObjectKey;
 
 #[track_caller]
 fn assert_faults(sample: Sample, expected: &[&str]) {

@@ -86,7 +86,7 @@ fn only_a_webhook_on_other_kinds_has_exemptions() {
     ] {
         let webhook = format!("{VALIDATE}, failurePolicy: Fail, rules: [{{apiGroups: {groups}, resources: ['*']}}]");
         let mut rendering = Sample::new().webhooks(&[&webhook]).render();
-        exempt_installer(&mut rendering.objects, &installer);
+        exempt_installer(&mut rendering, &installer);
         let webhook = &rendering.one("ValidatingWebhookConfiguration")["webhooks"][0];
         let names = object::items(webhook, "/matchConditions").iter().map(|it| object::text(it, "/name"));
         assert_eq!((Vec::from_iter(names), &webhook["failurePolicy"]), (expected.to_vec(), &json!("Fail")));

@@ -68,7 +68,7 @@ fn storage_moves_only_once_the_conversion_server_has_rolled_out() {
     world.rolled_out.clear();
     let set = world.apply(&next, true, &[]);
     assert_eq!(
-        (stands(&world), set.is_one_way, set.storage_awaits),
+        (stands(&world), set.is_one_way, set.awaited),
         (("v1".into(), 2), false, vec![world.key("Deployment", "operator")])
     );
     world.rolled_out.insert(world.key("Deployment", "operator"));

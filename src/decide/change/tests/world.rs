@@ -82,8 +82,7 @@ pub fn desired(objects: &[Value]) -> Desired {
     let service =
         WebhookService { service: "hooks".into(), secret: "hooks-cert".into(), deployment: "operator".into() };
     let webhook_services = Vec::from_iter(has_server.then_some(service));
-    let rendering =
-        Rendering { objects: objects.to_vec(), webhook_services, renamable: BTreeSet::new(), packed: BTreeMap::new() };
+    let rendering = Rendering { objects: objects.to_vec(), webhook_services, ..Rendering::default() };
     Desired::new(rendering, "db", "ops", &"1.1.0".parse().unwrap())
 }
 
@@ -158,6 +157,7 @@ impl World {
             }
             Question::Names(_) => Answer::Names(BTreeMap::new()),
             Question::Heir(key) => Answer::Heir(self.heirs.contains(key).then(|| "other".to_owned())),
+            Question::RulesOf(..) => Answer::Rules(None),
             Question::MissingRights => Answer::MissingRights(None),
             Question::DryRun(key, attempt) => {
                 let exists = (*attempt != Attempt::Update && self.objects.contains_key(key))

@@ -2,6 +2,8 @@
 //!
 //! - The API server fills in defaults as it reads, so a value may exist only as long as its default does. A write
 //!   stores it.
+//! - The API server also prunes as it reads, but never a resource's metadata. So where a field becomes an embedded
+//!   resource, metadata that was stored and hidden shows again. A write removes it.
 //! - Server-side apply fails on an object whose `managedFields` name a version that the CRD no longer has.
 
 use std::collections::BTreeSet;
@@ -9,7 +11,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::coerce::default_at;
-use super::model::Place;
+use super::model::{Field, Place};
 use super::path::{Path, Trail};
 use super::schema::is_same;
 use super::{Crd, Finding, Severity};
@@ -20,9 +22,9 @@ pub struct Staleness<'a> {
     live: Crd<'a>,
     /// As `managedFields` name them: with the group.
     dropped: BTreeSet<String>,
-    /// Before and after, each stored version in which a default changes or goes.
+    /// Before and after, each stored version in which a value would read otherwise.
     roots: Vec<[Place<'a>; 2]>,
-    /// Where those defaults are.
+    /// Where those values are.
     defaults: BTreeSet<Path>,
 }
 
@@ -65,7 +67,7 @@ impl<'a> Staleness<'a> {
     pub fn findings(&self, why: &str) -> Vec<Finding> {
         let managers = Trail::Field(&Trail::Field(&Trail::Root, "metadata"), "managedFields").path();
         let managers = self.drops_a_version().then_some((managers, "must stop naming a version that is dropped"));
-        let defaults = self.defaults.iter().map(|path| (path.clone(), "must be stored before its default changes"));
+        let defaults = self.defaults.iter().map(|path| (path.clone(), "must be stored as it reads now"));
         let finding = |(path, need): (Path, &str)| {
             let message = format!("{need}, and the objects cannot be rewritten: {why}");
             let version = self.live.storage().unwrap_or_default().to_owned();
@@ -79,12 +81,16 @@ fn loses_default(was: Place, is: Place) -> bool {
     was.default().is_some() && was.default() != is.default()
 }
 
+fn uncovers_metadata(was: Place, is: Place) -> bool {
+    is.is_resource() && matches!(was.field("metadata"), Field::Declared(_) | Field::Pruned)
+}
+
 /// A field that is pruned is a loss, and no matter of defaults.
 fn changed_defaults(was: Place, is: Place, at: &Trail, found: &mut Vec<Path>) {
     if was.schema.is_blank() {
         return;
     }
-    if loses_default(was, is) {
+    if loses_default(was, is) || uncovers_metadata(was, is) {
         found.push(at.path());
     }
     for (name, own) in was.declared() {
@@ -108,6 +114,7 @@ fn holds_changed_default(value: &Value, was: Place, is: Place) -> bool {
         places.is_some_and(|(was, is)| holds_changed_default(field, was, is))
     };
     (loses_default(was, is) && default_at(was).is_some_and(|default| is_same(&default, value)))
+        || (uncovers_metadata(was, is) && value.is_object())
         || value.as_object().into_iter().flatten().any(in_field)
         || value.as_array().into_iter().flatten().any(|item| holds_changed_default(item, was.items(), is.items()))
 }
@@ -129,6 +136,14 @@ mod tests {
             json!({"spec": {"group": "example.com", "versions": [version]}, "status": {"storedVersions": ["v1"]}})
         });
         Staleness::of(&old, &new).is_some_and(|it| it.refresh(json!({"x": value})).is_some())
+    }
+
+    #[test]
+    fn hidden_metadata_is_removed_before_a_field_becomes_a_resource() {
+        let old = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true, "properties": {"metadata": {"type": "object"}}});
+        let mut new = old.clone();
+        new["x-kubernetes-embedded-resource"] = json!(true);
+        assert!(is_stale(&old, &new, &json!({"metadata": {}})) && !is_stale(&new, &new, &json!({"metadata": {}})));
     }
 
     #[test]

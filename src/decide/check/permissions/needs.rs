@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::rights::{Right, Rights, Rule};
 use crate::decide::api::RbacSubject;
-use crate::decide::base::object::{self, CRD, DEPLOYMENT, ObjectKey, RBAC};
+use crate::decide::base::object::{self, CRD, ObjectKey, RBAC, WORKLOADS};
 use crate::decide::bundle::{self, WebhookService};
 use crate::decide::check::crd::Crd;
 
@@ -33,14 +33,32 @@ impl Grant {
     }
 }
 
+/// By group and kind, the resource names that cannot be guessed.
+pub type Plurals = BTreeMap<(String, String), String>;
+
+/// Those that the CRDs among `objects` declare.
+pub fn plurals(objects: &[Value]) -> Plurals {
+    let of_crd = |crd: &Value| {
+        let [group, kind, plural] =
+            ["/spec/group", "/spec/names/kind", "/spec/names/plural"].map(|at| object::text(crd, at).to_owned());
+        ((group, kind), plural)
+    };
+    objects.iter().filter(|object| object["kind"] == CRD).map(of_crd).collect()
+}
+
 /// The rights to create, change and delete `objects`, and to prune `old`.
-pub fn writes(objects: impl Iterator<Item = ObjectKey>, old: &[ObjectKey]) -> Rights {
+pub fn writes(objects: impl Iterator<Item = ObjectKey>, old: &[ObjectKey], plurals: &Plurals) -> Rights {
+    let on = |key: &ObjectKey, verb: &str| match plurals.get(&(key.group.clone(), key.kind.clone())) {
+        Some(plural) => Right { resource: plural.clone(), ..Right::on(key, verb) },
+        None => Right::on(key, verb),
+    };
     let mut rights: BTreeSet<Right> = BTreeSet::new();
     for key in objects {
-        rights.extend([Right::on(&key, "create").unnamed(), Right::on(&key, "patch"), Right::on(&key, "delete")]);
+        rights.extend([on(&key, "create").unnamed(), on(&key, "patch"), on(&key, "delete")]);
     }
-    rights.extend(old.iter().map(|key| Right::on(key, "delete")));
-    rights.extend(old.iter().filter(|key| [CRD, DEPLOYMENT].contains(&&*key.kind)).map(|key| Right::on(key, "patch")));
+    rights.extend(old.iter().map(|key| on(key, "delete")));
+    let is_patched_first = |key: &&ObjectKey| key.kind == CRD || WORKLOADS.contains(&key.kind.as_str());
+    rights.extend(old.iter().filter(is_patched_first).map(|key| on(key, "patch")));
     Rights(rights)
 }
 
@@ -88,7 +106,7 @@ pub fn watchable_in(objects: &[Value], group: &str, resource: &str) -> BTreeSet<
 /// The least that an account needs to install `objects`, repair them, and remove them under any policy.
 pub fn least(objects: &[Value], services: &[WebhookService], namespace: &str) -> Rights {
     let certificates = services.iter().map(|service| ObjectKey::new("", "Secret", namespace, &service.secret));
-    let Rights(mut rights) = writes(objects.iter().map(ObjectKey::of).chain(certificates), &[]);
+    let Rights(mut rights) = writes(objects.iter().map(ObjectKey::of).chain(certificates), &[], &plurals(objects));
     for grant in grants(objects) {
         rights.extend(grant.into_needed());
     }

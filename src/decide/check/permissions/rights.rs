@@ -65,11 +65,12 @@ impl Right {
     }
 }
 
-/// The resource name of a kind. The guess is right for every kind that a bundle may hold.
+/// The resource name of a kind. The guess is right for every kind that ratline knows.
 fn plural(kind: &str) -> String {
     let kind = kind.to_lowercase();
     match kind.strip_suffix('y') {
         Some(stem) => format!("{stem}ies"),
+        None if kind == "endpoints" => kind,
         None if kind.ends_with('s') => format!("{kind}es"),
         None => format!("{kind}s"),
     }

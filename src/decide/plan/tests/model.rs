@@ -16,9 +16,10 @@ use crate::decide::api::{Approval, OnFailure, UpgradeConstraintPolicy};
 use crate::decide::base::version::{Range, Version};
 use crate::decide::check::Problem;
 use crate::decide::fbc::Package;
+use crate::decide::plan::hooks::Job;
 use crate::decide::plan::*;
 use crate::decide::record::tests::at;
-use crate::decide::record::{Release, StepKind};
+use crate::decide::record::{HookOutcome, HookRun, Release, StepKind};
 
 /// The catalogs that a publisher switches between, and where the extension starts.
 struct Scenario {
@@ -83,6 +84,8 @@ impl State {
         (maintained, [hop, config, back].map(Option::is_some), world.pods as u8, &world.deployed, world.build)
             .hash(&mut hasher);
         [world.has_drifted, world.denies_writes, world.refuses_hops, world.is_one_way].hash(&mut hasher);
+        format!("{:?}", (&record.before_hook, &record.trial.after_hook, record.trial.skips_hooks, &world.jobs))
+            .hash(&mut hasher);
         (serde_json::to_string(&world.spec).unwrap(), self.catalog, self.edited).hash(&mut hasher);
         hasher.finish()
     }
@@ -114,6 +117,19 @@ impl State {
         self.entries().any(|entry| entry.name == release.name)
     }
 
+    fn has_completed(&self, run: &HookRun) -> bool {
+        matches!(self.world.jobs.get(&run.job), Some(Job::Ended(HookOutcome::Completed(_))))
+    }
+
+    /// For a pending step that ends healthy in this state.
+    fn check_end(&self) {
+        let (spec, record) = (&self.world.spec, &self.world.record);
+        if spec.hooks().after.is_some() && record.pending_upgrade().is_some() && !record.trial.skips_hooks {
+            let is_tested = record.trial.after_hook.as_ref().is_some_and(|run| self.has_completed(run));
+            self.assert(is_tested, || "a hop ends healthy, but its after hook has not completed".into());
+        }
+    }
+
     /// Invariants 1 to 3, for a step that begins in this state.
     fn check_step(&self, draft: &Draft) {
         let (spec, record, new) = (&self.world.spec, &self.world.record, &draft.step.release);
@@ -126,6 +142,17 @@ impl State {
         }
         let is_allowed_down = upgrade.allow_downgrade_to == Some(new.version.to_string())
             && record.running().is_some_and(|running| new.version < running.version);
+        let replaces_failure = record.pending.is_some() || record.continued();
+        if spec.hooks().before.is_some()
+            && draft.hop().is_some()
+            && record.installed.is_some()
+            && !is_allowed_down
+            && !replaces_failure
+        {
+            let is_backed_up =
+                record.before_hook.as_ref().is_some_and(|run| run.to == new.version && self.has_completed(run));
+            self.assert(is_backed_up, || format!("{} begins, but its before hook has not completed", new.version));
+        }
         if draft.hop().is_some()
             && !is_allowed_down
             && (upgrade.approval == Approval::Manual || upgrade.approved_version.is_some())
@@ -249,6 +276,12 @@ impl Checker {
             next.world.pods = pods;
             self.search(next, starts);
         }
+        for outcome in [HookOutcome::Completed(state.world.now), HookOutcome::Failed("it exits".into())] {
+            let mut next = state.then(format!("the hook's Job ends as {outcome:?}"));
+            if next.world.end_jobs(&outcome) {
+                self.search(next, starts);
+            }
+        }
         // A write that is lost leaves the same state as a kill before it, and a lost reply as a kill after it.
         let mut killed = state.then("a kill, or a lost write or reply");
         killed.world.kill();
@@ -281,6 +314,9 @@ impl Checker {
             Decided::Wrote(None) => {
                 if next.world.record.pending.is_none() {
                     next.edited[0] = next.edited[1];
+                    if state.world.record.pending.is_some() && !next.world.record.continued() {
+                        state.check_end();
+                    }
                 }
                 Some(next.then(format!("the record says {} is installed", next.world.installed_version())))
             }
@@ -359,13 +395,14 @@ fn disturbances(catalogs: usize) -> Vec<Disturbance> {
         upgrade(json!({"onFailure": "Rollback"})),
         upgrade(json!({"onFailure": "Continue"})),
         upgrade(json!({"settleSeconds": 60})),
+        upgrade(json!({"hooks": {"before": "backup", "after": "smoke"}})),
         json!({"paused": true}),
         json!({"paused": null, "uninstall": {"policy": "Orphan"}}),
         config(json!({"deploymentConfig": {}})),
         config(json!({"typo": true})),
     ];
     type Change = fn(&mut World);
-    let cluster: [(&str, Change); 6] = [
+    let cluster: [(&str, Change); 7] = [
         ("healthy pods fail", |world| world.pods = if world.pods == Pods::Healthy { Pods::Failed } else { world.pods }),
         ("an object is edited while writes are denied", |world| {
             (world.has_drifted, world.denies_writes) = (true, true)
@@ -373,6 +410,9 @@ fn disturbances(catalogs: usize) -> Vec<Disturbance> {
         ("hops are refused, or no longer", |world| world.refuses_hops ^= true),
         ("hops move a storage version", |world| world.is_one_way = true),
         ("the images are pushed again", |world| world.build += 1),
+        ("the failed Jobs are deleted", |world| {
+            world.jobs.retain(|_, job| !matches!(job, Job::Ended(HookOutcome::Failed(_))))
+        }),
         ("time passes", |world| {
             let record = Arc::make_mut(&mut world.record);
             record.healthy_since = record.healthy_since.map(|_| at(-1000));
@@ -456,6 +496,15 @@ fn a_first_install_is_approved_in_part() {
 fn hops_fail_and_are_rolled_back() {
     let (chain, fixed) = ("stable: 1.0.0; 1.1.0 r=1.0.0; 1.3.0 r=1.1.0", "stable: 1.0.0; 1.2.0 s=1.0.0 s=1.1.0");
     check(scenario(&[&[chain], &[fixed]], Some("1.0.0"), json!({"upgrade": {"onFailure": "Rollback"}})), 1);
+}
+
+#[test]
+fn hooks_hold_and_fail_hops() {
+    let chain = "stable: 1.0.0; 1.1.0 r=1.0.0; 1.3.0 r=1.1.0";
+    for on_failure in ["Hold", "Rollback", "Continue"] {
+        let spec = json!({"upgrade": {"onFailure": on_failure, "hooks": {"before": "backup", "after": "smoke"}}});
+        check(scenario(&[&[chain]], Some("1.0.0"), spec), 1);
+    }
 }
 
 /// Two channels over five versions, with any `replaces`, `skips` and skipRange, upward or not.

@@ -245,7 +245,7 @@ fn a_scope_that_ratline_chose_is_kept_and_one_that_the_user_set_goes_with_its_se
 #[test]
 fn an_image_must_hold_what_its_catalog_entry_says() {
     let check = |record: &Record, version: &str, package: &str, holds: &str| {
-        let found = Declared { package: package.into(), version: holds.parse().ok(), apis: [].into() };
+        let found = Declared { package: package.into(), version: holds.parse().ok(), ..Declared::default() };
         match check_contents(&step(StepKind::Upgrade, version).release, &found, record) {
             Ok(notice) => notice.map_or("fine", |_| "warned"),
             Err(_) => "refused",
@@ -266,7 +266,7 @@ fn an_image_must_hold_what_its_catalog_entry_says() {
     assert_eq!(check(&pending, "1.3.0", "db", "1.2.0"), "refused");
     let mut mislabelled = running;
     mislabelled.installed.as_mut().unwrap().declared =
-        Some(Declared { package: "other".into(), version: None, apis: [].into() });
+        Some(Declared { package: "other".into(), ..Declared::default() });
     assert_eq!(
         ["other", "db", "third"].map(|package| check(&mislabelled, "1.3.0", package, "1.3.0")),
         ["warned", "fine", "refused"]

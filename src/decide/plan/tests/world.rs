@@ -1,5 +1,6 @@
 //! One extension on an imagined cluster, driven by the real planner in the order in which the controller drives it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
@@ -10,10 +11,11 @@ use crate::decide::base::version::Version;
 use crate::decide::change::need::{self, Decision, KnownObject, Live};
 use crate::decide::check::Problem;
 use crate::decide::check::requirements::{self, Requirement};
+use crate::decide::plan::hooks::Job;
 use crate::decide::plan::program::DefaultOperands;
 use crate::decide::plan::*;
 use crate::decide::record::tests::at;
-use crate::decide::record::{Record, Release};
+use crate::decide::record::{HookOutcome, HookRun, Record, Release};
 use crate::decide::resolve::tests::source;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -48,6 +50,8 @@ pub struct World {
     pub packages: Vec<(String, Version)>,
     /// What reading the default operands would show.
     pub operands: DefaultOperands,
+    /// The hooks' Jobs, by name.
+    pub jobs: BTreeMap<String, Job>,
     /// Stands for the digest of every bundle image.
     pub build: u8,
     /// What the reconcile under way has found. A kill loses it.
@@ -108,6 +112,7 @@ impl World {
             requirements: Arc::default(),
             packages: Vec::new(),
             operands: DefaultOperands::Ready,
+            jobs: BTreeMap::new(),
             build: 0,
             maintained: None,
             refused: Refused::default(),
@@ -190,6 +195,8 @@ impl World {
         let health = self.maintained.as_ref().map_or(Health::Healthy, |maintained| maintained.health.clone());
         let checked_image = planner.image_to_check().map(|reference| self.by_digest(reference));
         let mut facts = Facts { checked_image, refused: self.refused.clone(), ..Facts::new(self.now, health) };
+        let job = |run: &HookRun| (run.job.clone(), self.jobs.get(&run.job).cloned().unwrap_or(Job::Absent));
+        facts.jobs = self.record.open_hooks().map(job).collect();
         if planner.awaits_default_operands(&facts) {
             facts.program.default_operands = self.operands.clone();
         }
@@ -218,13 +225,26 @@ impl World {
                     draft.refuse(problem, &mut self.refused);
                     return Decided::Refused;
                 }
+                if let Some(run) = draft.hook.take() {
+                    self.amend(Record { before_hook: Some(run), ..record });
+                    return Decided::Wrote(None);
+                }
                 draft.step.release.image = self.by_digest(&draft.step.release.image);
                 draft.step.one_way |= self.is_one_way && draft.hop().is_some();
                 (draft.clone().begin(record, []), Some(draft))
             }
             Action::Commit(outcome) => (record.commit(outcome, self.now), None),
             Action::Amend(record) => {
-                self.record = Arc::from(record);
+                self.amend(*record);
+                return Decided::Wrote(None);
+            }
+            Action::StartHook(run) => {
+                assert_eq!(self.jobs.insert(run.job.clone(), Job::Running), None, "{} is started twice", run.job);
+                return Decided::Wrote(None);
+            }
+            Action::GoRound(detour) => {
+                self.amend(Record { detours: [record.detours.clone(), vec![detour]].concat(), ..record });
+                self.refused.hop = None;
                 return Decided::Wrote(None);
             }
             Action::Stay(standing) => {
@@ -234,9 +254,22 @@ impl World {
                 return Decided::Stayed(Box::new(Report { record: Some(record), maintained, advanced }));
             }
         };
-        self.record = record.into();
+        self.amend(record);
         self.kill();
         Decided::Wrote(draft)
+    }
+
+    /// A run's name holds the time, which stands still here. So a Job that no run names is forgotten.
+    fn amend(&mut self, record: Record) {
+        self.jobs
+            .retain(|name, _| record.before_hook.iter().chain(&record.trial.after_hook).any(|run| run.job == *name));
+        self.record = record.into();
+    }
+
+    /// Ends the Jobs that run. Returns whether there were any.
+    pub fn end_jobs(&mut self, outcome: &HookOutcome) -> bool {
+        let running = self.jobs.values_mut().filter(|job| **job == Job::Running);
+        running.map(|job| *job = Job::Ended(outcome.clone())).count() > 0
     }
 
     /// The checks of a hop that concern the neighbours.
@@ -266,14 +299,15 @@ impl World {
         panic!("it does not come to rest: {begun:#?}");
     }
 
-    /// Reconciles until nothing moves. The pods of the `crashing` versions fail, and all others get healthy.
+    /// Reconciles until nothing moves. The pods of the `crashing` versions fail, all others get healthy, and hooks
+    /// succeed.
     pub fn run(&mut self, crashing: &[&str]) -> Run {
         let mut begun = Vec::new();
         for _ in 0..50 {
             let report = self.reconcile(&mut begun);
             let crashes = crashing.iter().any(|version| self.deployed.contains(&format!(".v{version}@")));
             let pods = if crashes { Pods::Failed } else { Pods::Healthy };
-            if std::mem::replace(&mut self.pods, pods) == pods {
+            if !self.end_jobs(&HookOutcome::Completed(self.now)) && std::mem::replace(&mut self.pods, pods) == pods {
                 return Run { status: self.status(&report), standing: report.advanced.standing, begun };
             }
         }

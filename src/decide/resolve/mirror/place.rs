@@ -144,7 +144,7 @@ impl Mirror {
         })
     }
 
-    fn at(&self, repository: &str, tag: String) -> Reference {
+    pub fn at(&self, repository: &str, tag: String) -> Reference {
         let repository = format!("{}{repository}", self.prefix);
         Reference { registry: self.registry.clone(), repository, target: Target::Tag(tag) }
     }

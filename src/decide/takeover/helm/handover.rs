@@ -39,13 +39,19 @@ pub struct Handover<'a> {
     pub taken: &'a BTreeMap<ObjectKey, ObjectMeta>,
     /// What [`crds_with_conversion`] has found.
     pub converting: &'a [Listed],
+    /// The bundle is plain, so the operator is not stopped.
+    pub is_in_place: bool,
 }
 
 impl Handover<'_> {
     /// Why the handover is refused, or else what to warn of.
     pub fn check(&self) -> Result<Vec<String>, String> {
-        if let Some(key) = self.installed.objects.keys().find(|key| key.kind == "APIService") {
-            return Err(format!("the release has {key}, and ratline installs no APIServices"));
+        if let Some(key) =
+            self.installed.objects.keys().find(|key| key.kind == "APIService" && self.of_bundle(key).is_none())
+        {
+            return Err(format!(
+                "the release has {key}, which the bundle lacks; only a plain bundle can have an APIService"
+            ));
         }
         self.check_same_operator()?;
         self.check_conversion()?;
@@ -60,6 +66,8 @@ impl Handover<'_> {
                         .push(format!("{key} is of Helm release {other}: uninstalling that would delete its objects"));
                 }
                 _ if key.kind == CRD || is_certificate => {}
+                // Helm does not count a hook's objects as the release's.
+                None if self.is_in_place && ownership::annotation(live, "helm.sh/hook").is_some() => {}
                 _ => {
                     return Err(format!(
                         "the bundle has {key}, which exists and is not the release's; rename that one"
@@ -68,7 +76,9 @@ impl Handover<'_> {
             }
         }
         warnings.extend(self.crds_without_rights());
-        for (key, live) in &self.installed.objects {
+        for (key, live) in
+            self.installed.objects.iter().filter(|(key, _)| !self.is_in_place || self.of_bundle(key).is_none())
+        {
             if ["StatefulSet", "DaemonSet"].contains(&key.kind.as_str()) {
                 warnings.push(format!("{key} keeps running; if it is the operator, stop it first"));
             } else if Phase::of(&key.kind) == Phase::Webhooks && ownership::must_be_kept(live) {

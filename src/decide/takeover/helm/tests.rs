@@ -66,7 +66,7 @@ fn hand_over(bundle: &[Value], converting: &[Listed]) -> Result<Vec<String>, Str
     let crds = bundle.iter().filter(|object| object["kind"] == "CustomResourceDefinition");
     let taken = &crds.map(|crd| (ObjectKey::of(crd), Default::default())).collect();
     let chart = &Chart { namespace: "ops".into(), name: "release".into() };
-    Handover { chart, installed, package: "package", bundle, taken, converting }.check()
+    Handover { chart, installed, package: "package", bundle, taken, converting, is_in_place: false }.check()
 }
 
 #[test]

@@ -1,23 +1,20 @@
-//! A mirror's catalog as an image: one file in one layer. The same content always gives the same digest.
+//! A catalog that ratline writes, as an image: one file in one layer. The same content always gives the same digest.
 
-use std::collections::{BTreeSet, HashMap};
-use std::io::{self, Read, Write};
-use std::rc::Rc;
+use std::collections::BTreeSet;
+use std::io::{self, Read};
 
-use bytes::Bytes;
 use flate2::Compression;
 use flate2::read::GzDecoder;
-use flate2::write::GzEncoder;
 use serde_json::{Value, json};
 
-use super::parcel::{self, Parcel, Role};
+use super::pack::Image;
+use super::parcel::{Parcel, Role};
 use super::retry::retry;
-use super::source::Source;
 use crate::decide::base::limits::Limits;
-use crate::decide::base::reference::{Digest, Reference, Target};
+use crate::decide::base::reference::{Reference, Target};
 use crate::decide::resolve::mirror::{self, CATALOG_LABEL, Heading};
 use crate::registry::image::error::Fault;
-use crate::registry::image::manifest::{self, OCI_MANIFEST};
+use crate::registry::image::manifest;
 
 const FILE: &str = "configs/catalog.json";
 /// An annotation on the manifest: the registries whose images the catalog leads to, for which nodes need a rule.
@@ -34,31 +31,14 @@ pub(super) struct Catalog {
 
 impl Catalog {
     pub(super) fn pack(heading: Heading, lines: String, registries: BTreeSet<String>) -> Result<Self, Fault> {
-        let mut blobs = HashMap::new();
-        let mut add = |kind: &str, bytes: Vec<u8>| {
-            let digest = Digest::of(&bytes);
-            let descriptor = json!({"mediaType": format!("application/vnd.oci.image.{kind}"), "digest": digest, "size": bytes.len()});
-            blobs.insert(digest, Bytes::from(bytes));
-            descriptor
-        };
-        let (archive, compressed) = archive(&lines).map_err(Fault::Archive)?;
-        let config = json!({
-            "architecture": "amd64", "os": "linux", "config": {"Labels": {CATALOG_LABEL: "/configs"}},
-            "rootfs": {"type": "layers", "diff_ids": [Digest::of(&archive)]},
-        });
-        let top = parcel::made(&json!({
-            "schemaVersion": 2, "mediaType": OCI_MANIFEST,
-            "config": add("config.v1+json", config.to_string().into()),
-            "layers": [add("layer.v1.tar+gzip", compressed)],
-            "annotations": {REGISTRIES: Vec::from_iter(registries.iter().map(String::as_str)).join(" ")},
-        }))?;
+        let annotations = json!({REGISTRIES: Vec::from_iter(registries.iter().map(String::as_str)).join(" ")});
+        let image = image_of(&lines, annotations, Compression::default());
         let name = Reference {
             registry: "localhost".to_owned(),
             repository: heading.repository(),
             target: Target::Tag("latest".to_owned()),
         };
-        let role = Role::Catalog(heading.clone());
-        let parcel = Parcel { name, role, top, below: Vec::new(), source: Rc::new(Source::Memory(blobs)) };
+        let parcel = image.pack(name, Role::Catalog(heading.clone()))?;
         Ok(Self { heading, parcel, lines, registries })
     }
 
@@ -66,7 +46,7 @@ impl Catalog {
     pub(super) async fn open(heading: Heading, parcel: Parcel, limits: &Limits) -> Result<Self, Fault> {
         let foreign = || {
             let digest = &parcel.top.digest;
-            Fault::Protocol(format!("the catalog {digest} was not made by `ratline mirror`; mirror to another place"))
+            Fault::Protocol(format!("the catalog {digest} was not made by ratline; choose another place"))
         };
         let [layer] = &parcel.top.layers[..] else { return Err(foreign()) };
         let compressed = retry(1, async |_| parcel.source.read(layer).await).await?;
@@ -106,24 +86,13 @@ pub(super) fn listed_images(lines: &str) -> Result<BTreeSet<Reference>, Fault> {
     Ok(mirror::listed_images(lines).map_err(Fault::Protocol)?.iter().filter_map(|image| image.parse().ok()).collect())
 }
 
-/// An archive of the one file, plain and compressed.
-fn archive(lines: &str) -> io::Result<(Vec<u8>, Vec<u8>)> {
-    let mut archive = tar::Builder::new(Vec::new());
-    let mut header = tar::Header::new_ustar();
-    for (path, kind, mode, content) in
-        [("configs/", tar::EntryType::Directory, 0o755, ""), (FILE, tar::EntryType::Regular, 0o644, lines)]
-    {
-        header.set_entry_type(kind);
-        header.set_mode(mode);
-        header.set_size(content.len() as u64);
-        header.set_uid(0);
-        header.set_gid(0);
-        archive.append_data(&mut header, path, content.as_bytes())?;
+pub(super) fn image_of(lines: &str, annotations: Value, compression: Compression) -> Image<'_> {
+    Image {
+        files: vec![(FILE, lines.as_bytes())],
+        labels: json!({CATALOG_LABEL: "/configs"}),
+        annotations,
+        compression,
     }
-    let archive = archive.into_inner()?;
-    let mut gzip = GzEncoder::new(Vec::new(), Compression::default());
-    gzip.write_all(&archive)?;
-    Ok((archive, gzip.finish()?))
 }
 
 /// The one file, or `None` if the archive holds any other.

@@ -1,4 +1,4 @@
-//! A catalog's repository in a mirror. Every catalog that was published there keeps a tag of its own, so that a cluster
+//! The repository of a catalog that ratline writes. Every catalog that was published there keeps a tag of its own, so that a cluster
 //! which names it by digest can still pull it. `latest` follows the newest, where the registry lets a tag move.
 
 use std::rc::Rc;
@@ -66,8 +66,8 @@ impl Editions {
     }
 
     /// Gives `catalog` its own tag, and then `latest`. Returns the registry's refusal if it did not let that move.
-    pub(super) async fn publish(&self, catalog: &Catalog, pusher: &Pusher<'_>) -> Result<Option<Fault>, Fault> {
-        let digest = &catalog.parcel.top.digest;
+    pub(super) async fn publish(&self, catalog: &Parcel, pusher: &Pusher<'_>) -> Result<Option<Fault>, Fault> {
+        let digest = &catalog.top.digest;
         if let Some(earlier) = self.untagged() {
             push::keep(&self.session, Edition::new(0, &earlier.digest).to_string(), earlier).await?;
         }
@@ -79,17 +79,24 @@ impl Editions {
         };
         let mut session = self.session.renewed();
         session.reference.target = Target::Tag(edition.to_string());
-        if pusher.look(&session, &catalog.parcel).await?.is_none() {
-            pusher.push(&session, &catalog.parcel, None).await?;
+        if pusher.look(&session, catalog).await?.is_none() {
+            pusher.push(&session, catalog, None).await?;
         }
         if self.latest.as_ref().is_some_and(|latest| latest.digest == *digest) {
             return Ok(None);
         }
-        match push::put(&self.session, &self.session.reference.target, &catalog.parcel.top).await {
+        match push::put(&self.session, &self.session.reference.target, &catalog.top).await {
             // Without a list of tags, the next run could not find this catalog.
             Err(refusal) if push::is_refusal(&refusal) && self.listed.is_some() => Ok(Some(refusal)),
             outcome => outcome.map(|()| None),
         }
+    }
+
+    /// Whether this catalog is the only newest one, and `latest` stands for it.
+    pub(super) fn is_settled_on(&self, lines: &str) -> bool {
+        let is_latest =
+            |catalog: &Catalog| self.latest.as_ref().is_some_and(|it| it.digest == catalog.parcel.top.digest);
+        matches!(&self.newest[..], [only] if only.lines == lines && is_latest(only))
     }
 
     fn highest(&self) -> Vec<&Edition> {

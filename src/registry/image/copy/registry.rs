@@ -164,7 +164,7 @@ impl Delivery<'_> {
         pusher: &Pusher<'_>,
     ) -> Result<(), Fault> {
         let (editions, grown) = self.grown(session, &catalog, &cargo.graphs).await?;
-        if let Some(refusal) = editions.publish(&grown, pusher).await? {
+        if let Some(refusal) = editions.publish(&grown.parcel, pusher).await? {
             let latest = &session.reference;
             cargo.warnings.push(format!("{latest} could not be moved ({refusal}); catalogs.yaml does not need it"));
         }
@@ -203,7 +203,7 @@ impl Delivery<'_> {
 
 const WITHOUT_HAVE: &str = "write the folder again, without --have";
 
-fn describe(fault: Fault, session: &Session) -> String {
+pub(super) fn describe(fault: Fault, session: &Session) -> String {
     let place = session.reference.name();
     match &fault {
         Fault::Source(cause) if matches!(&**cause, Fault::File { cause, .. } if cause.kind() == ErrorKind::NotFound) => {
