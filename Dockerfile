@@ -5,6 +5,7 @@ COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry,sharing=locked hack/build-static /ratline
 RUN mkdir /skeleton && mkdir -m 1777 /skeleton/tmp
 
+# hack/lib/image.sh makes the same image without Docker.
 FROM scratch
 COPY --from=build /skeleton/ /
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/

@@ -7,23 +7,14 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 source hack/lib/tools.sh
 source hack/lib/sample.sh
+source hack/lib/testing.sh
 : "${KUBECONFIG:?name the cluster to test in}" "${REGISTRY:?name the registry to push to}"
 need kubectl crane
-
-# expect ACTUAL PATTERN
-expect() {
-  # shellcheck disable=SC2053 # a pattern is meant
-  [[ $1 == $2 ]] || die "expected '$2', found '$1'"
-}
 
 # The extension is ready at this version, and the operator of this version has done its work.
 runs() {
   await_ready "$1"
   kubectl wait widget/kept --for=jsonpath=.status.operatorVersion="$1" --timeout=2m
-}
-
-holder() {
-  kubectl -n ratline-system get lease ratline -o jsonpath='{.spec.holderIdentity}'
 }
 
 an_extension_installs() {
@@ -82,16 +73,12 @@ an_uninstall_removes_the_operator_and_keeps_its_data() {
 }
 
 trap 'kubectl get clusterextensions,clustercatalogs -o yaml >&2' EXIT
-for test in \
+run_tests \
   an_extension_installs \
   its_webhooks_convert_and_refuse \
   a_range_takes_its_highest_version_and_names_the_next \
   a_polled_catalog_brings_a_new_version \
   an_upgrade_takes_every_hop \
   a_restarted_controller_repairs_from_the_record \
-  an_uninstall_removes_the_operator_and_keeps_its_data; do
-  echo -n "test $test ... "
-  "$test" >/dev/null
-  echo ok
-done
+  an_uninstall_removes_the_operator_and_keeps_its_data
 trap - EXIT

@@ -1,34 +1,66 @@
 # shellcheck shell=bash
 # Deploys ratline from config/, on any cluster or on the loopback one. Sourced from the repository's root, after tools.sh.
 
-# deploy IMAGE REGISTRY: config/ as shipped, but for the image's name and one registry without TLS.
-deploy() {
-  local overlay
+# render KUSTOMIZATION IMAGE [ARCHITECTURE]: prints its objects with that image, and its pods on nodes that can run it.
+render() (
+  set -e
   overlay=$(mktemp -d)
+  trap 'rm -r "$overlay"' EXIT
   cat >"$overlay/kustomization.yaml" <<YAML
-resources: [$(realpath --relative-to="$overlay" config)]
-images: [{name: ratline, newName: "${1%:*}", newTag: "${1##*:}"}]
+resources: ["$(realpath --relative-to="$overlay" "$1")"]
+patches:
+  - target: {kind: Deployment, name: ratline}
+    patch: |
+      apiVersion: apps/v1
+      kind: Deployment
+      metadata: {name: ratline}
+      spec:
+        template:
+          spec:
+            containers: [{name: ratline, image: "$2"}]
+            ${3:+nodeSelector: {kubernetes.io/arch: $3\}}
+YAML
+  kubectl kustomize "$overlay"
+)
+
+# deploy KUSTOMIZATION IMAGE [ARCHITECTURE]: applies the CRDs and what `render` prints, and waits until that runs.
+deploy() {
+  local objects namespace
+  objects=$(render "$@")
+  namespace=$(kubectl create --dry-run=client --validate=false -f - <<<"$objects" \
+    -o go-template='{{if and (eq .kind "Deployment") (eq .metadata.name "ratline")}}{{.metadata.namespace}}{{end}}')
+  [[ -n $namespace ]] || die "$1 has no Deployment named ratline"
+  # After a migration, whoever installed OLM v1 still manages the CRDs' fields.
+  quietly kubectl apply --server-side --force-conflicts -f crds
+  quietly kubectl wait --for=condition=Established -f crds --timeout=5m
+  # Pod Security only warns of a Deployment; it refuses the pod later.
+  quietly kubectl apply --server-side --warnings-as-errors -f - <<<"$objects"
+  if ! kubectl -n "$namespace" rollout status deployment/ratline --timeout=5m; then
+    kubectl -n "$namespace" get pods >&2
+    die "ratline did not become ready; see kubectl -n $namespace describe pods"
+  fi
+}
+
+# write_test_overlay FOLDER REGISTRY: config/ as shipped, but for one registry without TLS.
+write_test_overlay() {
+  mkdir -p "$1"
+  cat >"$1/kustomization.yaml" <<YAML
+resources: ["$(realpath --relative-to="$1" config)"]
 patches:
   - target: {kind: Deployment}
     patch: '[{"op": "add", "path": "/spec/template/spec/containers/0/args/-", "value": "--plain-http=$2"}]'
 YAML
-  quietly kubectl apply --server-side -f crds
-  quietly kubectl wait --for=condition=Established -f crds --timeout=5m
-  # Pod Security only warns of a Deployment; it refuses the pod later.
-  quietly kubectl apply --server-side --warnings-as-errors -k "$overlay"
-  rm -r "$overlay"
-  quietly kubectl -n ratline-system rollout status deployment/ratline --timeout=5m
 }
 
-# Starts hack/cluster and hack/run-pods, and deploys the binary that RATLINE names, or a debug build. Sets KUBECONFIG,
-# REGISTRY and `cluster`, the cluster's folder. All of it ends with this shell.
-deploy_locally() {
+# Starts hack/cluster and hack/run-pods. Sets KUBECONFIG, REGISTRY, `cluster`, the cluster's folder, and RATLINE, to a
+# debug build unless it names a binary. All of it ends with this shell.
+start_locally() {
   need kubectl crane jq
   if [[ -z ${RATLINE-} ]]; then
     cargo build --locked --bin ratline
     RATLINE=${CARGO_TARGET_DIR:-target}/debug/ratline
   fi
-  cargo build --locked --examples
+  if [[ -z ${RATLINE_EXAMPLES-} ]]; then cargo build --locked --examples; fi
   coproc servers { exec hack/cluster; }
   # shellcheck disable=SC2154 # set by coproc
   background=("$servers_PID")
@@ -38,9 +70,19 @@ deploy_locally() {
   source "$cluster/env"
   export KUBECONFIG REGISTRY KUBECACHEDIR=$cluster/kubectl
   # The node ends when its input closes, which is with this shell.
-  exec 8> >(exec hack/run-pods "$cluster" "ratline:=$RATLINE")
+  exec 8> >(exec hack/run-pods "$cluster" "$REGISTRY/ratline@")
   background=("$!" "${background[@]}")
-  deploy ratline:local "$REGISTRY"
+  write_test_overlay "$cluster/overlay" "$REGISTRY"
+}
+
+# install_locally BINARY
+install_locally() {
+  RATLINE=$1 hack/install "$REGISTRY/ratline:local" "$cluster/overlay"
+}
+
+deploy_locally() {
+  start_locally
+  quietly install_locally "$RATLINE"
 }
 
 stop_locally() {

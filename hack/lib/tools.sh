@@ -2,7 +2,8 @@
 # Finds or fetches the programs of a test cluster. Sourced; the caller then says `need etcd kubectl ...`.
 
 tools=${XDG_CACHE_HOME:-$HOME/.cache}/ratline/tools
-PATH=${KUBEBUILDER_ASSETS:+$KUBEBUILDER_ASSETS:}$PATH:$tools/bin
+# The system's programs come first, but for those that are too old.
+PATH=${KUBEBUILDER_ASSETS:+$KUBEBUILDER_ASSETS:}$tools-newer:$PATH:$tools/bin
 
 # No script leaves catalogs in the cache of the user who runs it.
 export RATLINE_CATALOG_CACHE_BYTES=0
@@ -11,6 +12,8 @@ kubernetes_release=v1.34.3
 etcd_release=v3.6.5
 kustomize_release=v5.8.1
 crane_release=v0.21.6
+actionlint_release=v1.7.7
+oldest_skopeo=1.22
 declare -A helm_release=([helm3]=v3.19.0 [helm4]=v4.2.0)
 declare -A cosign_release=([cosign2]=v2.6.0 [cosign3]=v3.0.4)
 
@@ -23,16 +26,32 @@ have() {
   command -v "$1" >/dev/null
 }
 
+# An older skopeo gives other verdicts on signatures than the tests expect.
+is_usable() {
+  have "$1" || return
+  [[ $1 == skopeo ]] || return 0
+  hash -r
+  printf '%s\n' "$oldest_skopeo" "$(skopeo --version | cut -d' ' -f3)" | sort --version-sort --check=quiet
+}
+
+host_architecture() {
+  case $(uname -sm) in
+    'Linux x86_64') echo amd64 ;;
+    'Linux aarch64') echo arm64 ;;
+    *) die "this needs Linux on amd64 or arm64" ;;
+  esac
+}
+
 # Puts each named program on PATH.
 need() {
   local program
   for program in "$@"; do
-    have "$program" && continue
+    is_usable "$program" && continue
     mkdir -p "$tools/bin"
     (
       # Tests start several clusters at once; the first fetches and the others find the result.
       flock 9
-      have "$program" && exit
+      is_usable "$program" && exit
       echo "fetching $program into $tools" >&2
       if [[ $program == docker-registry ]]; then
         from_debian "$program"
@@ -44,7 +63,7 @@ need() {
         from_maker "$program"
       fi >&2
     ) 9>"$tools.lock"
-    have "$program" || die "could not fetch $program: install it, or name its folder in KUBEBUILDER_ASSETS"
+    is_usable "$program" || die "could not fetch $program: install it, or name its folder in KUBEBUILDER_ASSETS"
   done
 }
 
@@ -53,6 +72,7 @@ from_conda() {
   case $1 in
     kube-*) package=kubernetes-server=${kubernetes_release#v} ;;
     etcdctl) package=etcd ;;
+    skopeo) package="skopeo>=$oldest_skopeo" ;;
     kubectl) package=kubernetes-client=${kubernetes_release#v} ;;
     cosign[23] | helm[34])
       # The two versions have one name, so each gets a prefix of its own.
@@ -70,6 +90,10 @@ from_conda() {
     rm -rf "$tools" # micromamba makes its prefix itself
   fi
   micromamba "$verb" --yes --quiet --prefix "$tools" --override-channels --channel conda-forge "$package"
+  if [[ $1 == skopeo ]]; then
+    mkdir -p "$tools-newer"
+    ln -sf "$tools/bin/skopeo" "$tools-newer"
+  fi
 }
 
 # Unpacks the program from the Debian package of its name. It needs no root and leaves the system's lists alone.
@@ -103,11 +127,8 @@ skopeo_from_debian() {
 
 from_maker() {
   local arch machine base file download
-  case $(uname -sm) in
-    'Linux x86_64') arch=amd64 machine=x86_64 ;;
-    'Linux aarch64') arch=arm64 machine=arm64 ;;
-    *) die "the test cluster needs Linux on amd64 or arm64" ;;
-  esac
+  arch=$(host_architecture)
+  machine=${arch/amd64/x86_64}
   download=$(mktemp -d)
   case $1 in
     kube*)
@@ -131,6 +152,12 @@ from_maker() {
       fetch_checked "$base/$file" "$(listed_sum "$base/checksums.txt" "$file")" "$download/archive"
       tar -xzf "$download/archive" -C "$download" crane
       ;;
+    actionlint)
+      base=https://github.com/rhysd/actionlint/releases/download/$actionlint_release/actionlint_${actionlint_release#v}
+      file=${base}_linux_$arch.tar.gz
+      fetch_checked "$file" "$(listed_sum "${base}_checksums.txt" "${file##*/}")" "$download/archive"
+      tar -xzf "$download/archive" -C "$download" actionlint
+      ;;
     cosign[23])
       base=https://github.com/sigstore/cosign/releases/download/${cosign_release[$1]} file=cosign-linux-$arch
       fetch_checked "$base/$file" "$(listed_sum "$base/cosign_checksums.txt" "$file")" "$download/$1"
@@ -140,6 +167,7 @@ from_maker() {
       fetch_checked "$file" "$(curl -fsSL "$file.sha256sum" | cut -d' ' -f1)" "$download/archive"
       tar -xzOf "$download/archive" "linux-$arch/helm" >"$download/$1"
       ;;
+    skopeo) die "install skopeo $oldest_skopeo or later, or micromamba to fetch it" ;;
     *) die "install $1, or micromamba to fetch it" ;;
   esac
   install "$download/$1" "$tools/bin/$1"
