@@ -23,18 +23,25 @@ YAML
   kubectl kustomize "$overlay"
 )
 
+# Reads what `render` prints, whose keys are sorted, and prints the namespace of ratline's Deployment.
+namespace_of_ratline() {
+  awk '
+    /^kind: / { kind = $2 }
+    /^  name: / { name = $2 }
+    /^  namespace: / && kind == "Deployment" && name == "ratline" { print $2; found = 1 }
+    END { exit !found }
+  ' || die "the kustomization has no Deployment named ratline"
+}
+
 # deploy KUSTOMIZATION IMAGE [ARCHITECTURE]: applies the CRDs and what `render` prints, and waits until that runs.
 deploy() {
   local objects namespace
   objects=$(render "$@")
-  namespace=$(kubectl create --dry-run=client --validate=false -f - <<<"$objects" \
-    -o go-template='{{if and (eq .kind "Deployment") (eq .metadata.name "ratline")}}{{.metadata.namespace}}{{end}}')
-  [[ -n $namespace ]] || die "$1 has no Deployment named ratline"
+  namespace=$(namespace_of_ratline <<<"$objects")
   # After a migration, whoever installed OLM v1 still manages the CRDs' fields.
   quietly kubectl apply --server-side --force-conflicts -f crds
   quietly kubectl wait --for=condition=Established -f crds --timeout=5m
-  # Pod Security only warns of a Deployment; it refuses the pod later.
-  quietly kubectl apply --server-side --warnings-as-errors -f - <<<"$objects"
+  kubectl apply --server-side -f - <<<"$objects" >/dev/null
   if ! kubectl -n "$namespace" rollout status deployment/ratline --timeout=5m; then
     kubectl -n "$namespace" get pods >&2
     die "ratline did not become ready; see kubectl -n $namespace describe pods"
