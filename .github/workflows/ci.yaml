@@ -15,6 +15,10 @@ jobs:
     steps:
       - uses: actions/checkout@v5
       - run: rustup toolchain install 1.95 --component clippy,rustfmt && rustup default 1.95
+      # The runner's skopeo is too old for the tests. With micromamba, they fetch a newer one.
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          init-shell: none
       - run: .ci/run
 
   kind:
