@@ -1,7 +1,7 @@
 use tikv_jemallocator::Jemalloc;
 
 /// glibc's allocator keeps what each thread has freed, so the controller would stay as large as its busiest moment.
-/// `.cargo/config.toml` has the settings.
+/// `allocator.c` has the settings.
 #[global_allocator]
 static ALLOCATOR: Jemalloc = Jemalloc;
 

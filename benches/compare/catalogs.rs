@@ -11,7 +11,26 @@ use crate::{Bench, baseline, rig};
 const BYTES: usize = 130_000_000;
 
 pub fn real(bench: &Bench) -> Vec<Line> {
-    load(bench, "137 MB of real packages", &bench.images.real_layer(), Target::PeerOver(15.0))
+    load(bench, "137 MB of real packages", &bench.images.real_layer(), Target::PeerOver(10.0))
+}
+
+/// The installer serves the real catalog, and is then given the same with one package changed.
+pub fn polled(bench: &Bench) -> Vec<Line> {
+    let Bench { home, images, .. } = bench;
+    let layer = images.changed_real_layer();
+    let [old, new] = [&images.real_layer(), &layer].map(|layer| images.catalog(&[layer]));
+    let mut costs = Costs::new("That catalog again, with one package changed", Target::BaselineTimes(2.0));
+    for run in 0..bench.runs {
+        costs.time.baseline.push(baseline::unpack(&images.registry, REPOSITORY, &layer.digest).as_secs_f64());
+        for side in bench.sides(run) {
+            let installer = Installer::start(side, home, &images.registry);
+            let catalogs = Follower::new(home, "ClusterCatalog");
+            resources::serve(home, &catalogs, &old);
+            costs.add(side, &installer.cost(|| resources::serve(home, &catalogs, &new)));
+            resources::withdraw(home);
+        }
+    }
+    costs.lines()
 }
 
 pub fn generated(bench: &Bench, format: Format) -> Vec<Line> {

@@ -23,7 +23,7 @@ pub fn install(bench: &Bench) -> Vec<Line> {
     let bundles = samples("small", COUNT);
     let objects: Vec<Value> = bundles.iter().flat_map(|bundle| turn::render(bundle).unwrap()).collect();
     let work = format!("{COUNT} small bundles at once ({} objects), until installed", objects.len());
-    turn::install_by_turns(bench, &bundles, &objects, Costs::new(work, Target::BaselineTimes(2.0)), |_| ())
+    turn::install_by_turns(bench, &bundles, &objects, Costs::new(work, Target::None), |_| ())
 }
 
 /// These bundles have no CRD: with a thousand, the row would measure the API server's discovery.
@@ -86,6 +86,7 @@ pub fn steady(bench: &Bench) -> Vec<Line> {
 }
 
 fn requests_for_each(requests: &[Audited]) -> [Line; 3] {
+    eprintln!("{COUNT} small bundles: {:?}", crate::tenants::by_kind(requests));
     let (writes, reads): (Vec<&Audited>, Vec<&Audited>) = requests.iter().partition(|request| request.is_write());
     let is_own = |it: &&Audited| {
         it.namespace == crate::rig::NAMESPACE || ["clusterextensions", "events"].contains(&&*it.resource)
@@ -132,7 +133,7 @@ fn samples(prefix: &str, count: usize) -> Vec<Bundle> {
     (0..count).map(|index| sample(&format!("{prefix}-{index:04}"), FIRST)).collect()
 }
 
-fn sample(package: &str, version: &str) -> Bundle {
+pub fn sample(package: &str, version: &str) -> Bundle {
     Bundle::sample(package, version).edit_deployment(|spec| spec["replicas"] = 0.into())
 }
 

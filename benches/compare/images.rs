@@ -54,6 +54,16 @@ impl Images {
         self.real.get_or_init(|| self.push_layer(files(), Compression::default())).clone()
     }
 
+    /// As [`real_layer`](Self::real_layer), with a change to each document of the largest YAML file.
+    pub fn changed_real_layer(&self) -> Layer {
+        let mut files = real::catalog();
+        let yaml = files.iter_mut().filter(|(path, _)| path.ends_with(".yaml")).map(|(_, content)| content);
+        let largest = yaml.max_by_key(|content| content.len()).unwrap();
+        *largest = String::from_utf8_lossy(largest).replace("\nschema:", "\nrevised: true\nschema:").into();
+        let files = files.into_iter().map(|(path, content)| (format!("configs/{path}"), content));
+        self.push_layer(files, Compression::default())
+    }
+
     /// A gigabyte of noise outside the catalog's folder.
     pub fn base_layer(&self) -> Layer {
         let mut noise = vec![0; 4_000_000];

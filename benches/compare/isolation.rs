@@ -1,5 +1,7 @@
 //! The row about the rig's [`Storm`].
 
+use std::time::Instant;
+
 use crate::Bench;
 use crate::installer::Side;
 use crate::report::{Line, Target, Unit};
@@ -12,12 +14,18 @@ pub fn repair(bench: &Bench) -> Vec<Line> {
     for _ in 0..bench.runs {
         // One repair each, because repair slows down for an object that keeps being deleted.
         let mut storm = Storm::gather();
-        time.baseline.push(storm.repair_time().as_secs_f64());
+        time.baseline.push(repair_seconds(&storm));
         storm.set_off();
-        time.add(&Side::Ratline, storm.repair_time().as_secs_f64());
+        time.add(&Side::Ratline, repair_seconds(&storm));
         storm.build_up();
         memory.add(&Side::Ratline, storm.peak_memory());
         assert!(storm.has_kept_the_lease());
     }
     vec![time, memory]
+}
+
+fn repair_seconds(storm: &Storm) -> f64 {
+    let start = Instant::now();
+    storm.repair();
+    start.elapsed().as_secs_f64()
 }

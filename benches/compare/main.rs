@@ -12,12 +12,14 @@ mod images;
 mod installer;
 mod isolation;
 mod peer;
+mod plain;
 mod real;
 mod real_bundles;
 mod report;
 mod resources;
 #[path = "../../tests/it/rig/mod.rs"]
 mod rig;
+mod tenants;
 mod turn;
 
 use std::path::{Path, PathBuf};
@@ -55,6 +57,8 @@ struct Args {
 enum Row {
     /// 137 MB of real packages, from apply to Serving; needs the corpus
     RealCatalog,
+    /// That catalog again, with one package changed; needs the corpus
+    PolledCatalog,
     /// 30 real bundles applied at once, at rest afterwards, and a restart; needs the corpus
     RealBundles,
     /// 100 real bundles applied at once; needs the corpus
@@ -71,6 +75,10 @@ enum Row {
     Install,
     /// With 100 installed: an update of one, a minute at rest, and a deleted Deployment
     Steady,
+    /// 80 tenants of one package, installed and upgraded
+    Tenants,
+    /// 10 MB of manifests, published and installed
+    Publish,
     /// argocd-operator from 0.1.0 to 0.10.1; needs the corpus
     Argocd,
     /// Ten times the JSON catalog
@@ -103,12 +111,21 @@ impl Bench {
 
 impl Row {
     fn needs_corpus(self) -> bool {
-        matches!(self, Self::RealCatalog | Self::RealBundles | Self::ManyRealBundles | Self::Cached | Self::Argocd)
+        matches!(
+            self,
+            Self::RealCatalog
+                | Self::PolledCatalog
+                | Self::RealBundles
+                | Self::ManyRealBundles
+                | Self::Cached
+                | Self::Argocd
+        )
     }
 
     fn measure(self, bench: &Bench) -> Vec<Line> {
         match self {
             Self::RealCatalog => catalogs::real(bench),
+            Self::PolledCatalog => catalogs::polled(bench),
             Self::RealBundles => real_bundles::thirty(bench),
             Self::ManyRealBundles => real_bundles::hundred(bench),
             Self::Cached => commands::cached(bench),
@@ -117,6 +134,8 @@ impl Row {
             Self::Cache => catalogs::cache(bench),
             Self::Install => extensions::install(bench),
             Self::Steady => extensions::steady(bench),
+            Self::Tenants => tenants::requests(bench),
+            Self::Publish => plain::publish(bench),
             Self::Argocd => real_bundles::argocd(bench),
             Self::BigCatalog => catalogs::scale(bench),
             Self::ManyExtensions => extensions::scale(bench),

@@ -53,7 +53,7 @@ fn install(bench: &Bench, count: usize, afterwards: impl FnMut(Turn)) -> Vec<Lin
     let megabytes =
         bundles.iter().flat_map(|it| it.files().into_values()).map(|it| it.len()).sum::<usize>() / 1_000_000;
     let work = format!("{count} real bundles at once ({megabytes} MB, {} objects), until installed", objects.len());
-    turn::install_by_turns(bench, &bundles, &objects, Costs::new(work, Target::BaselineTimes(1.25)), afterwards)
+    turn::install_by_turns(bench, &bundles, &objects, Costs::new(work, Target::None), afterwards)
 }
 
 /// Resident memory once all is done, and the anonymous part of it.

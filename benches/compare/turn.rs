@@ -73,7 +73,7 @@ pub fn install_by_turns(
     mut afterwards: impl FnMut(Turn),
 ) -> Vec<Line> {
     let work = "↳ beside a baseline that also waits until its CRDs and Deployments work";
-    let mut until_in_service = Line::new(work, Unit::Seconds, Target::None);
+    let mut until_in_service = Line::new(work, Unit::Seconds, Target::BaselineTimes(1.25));
     let catalog = bench.images.catalog_of(bundles);
     for run in 0..bench.runs {
         let cluster = control_plane(&["--audit"]);

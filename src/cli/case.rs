@@ -66,7 +66,9 @@ impl Case {
                 facts.checked_image = puller.pin(reference).await.ok();
             }
         }
-        if let Some(live) = self.live.as_ref().filter(|_| !self.is_assumed) {
+        if !self.is_assumed
+            && let Some(live) = self.live.as_ref()
+        {
             facts.program.veto =
                 observe::read_veto(&live.cluster, &self.record).await.unwrap_or_else(|it| Some(it.to_string()));
             if !self.record.trial.default_operands.is_empty()
@@ -80,7 +82,7 @@ impl Case {
 
     /// As the controller last reported it.
     fn health(&self) -> Health {
-        let status = self.live.as_ref().and_then(|live| live.status.as_ref()).filter(|_| !self.is_assumed);
+        let status = if self.is_assumed { None } else { self.live.as_ref().and_then(|live| live.status.as_ref()) };
         let find = |kind: Type| kind.find(&status?.conditions);
         let has_failed = find(Type::Progressing).is_some_and(|it| Reason::ProgressDeadlineExceeded.is_of(it));
         match find(Type::Available) {

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::catalogs::CatalogArgs;
 use super::manifests::{self, Format};
-use super::solving::Asked;
+use super::solving::Installation;
 use super::{Error, live, output, render, solving, wait};
 use crate::cluster::Cluster;
 use crate::cluster::write::Own;
@@ -55,7 +55,8 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<ExitCode, Error> {
     let range = args.version.as_deref().map(str::parse).transpose()?;
-    let asked = Request { package: args.package.clone(), range, channels: args.channels.clone(), ..Request::default() };
+    let from_flags =
+        Request { package: args.package.clone(), range, channels: args.channels.clone(), ..Request::default() };
     let config =
         args.config.as_deref().map(|file| render::read_config(file, &args.catalogs.pull.limits)).transpose()?.flatten();
     let is_offline = args.export && !args.catalogs.are_on_cluster();
@@ -68,18 +69,19 @@ pub async fn run(args: Args) -> Result<ExitCode, Error> {
     let own = args.take_own(&mut others)?;
     let (request, config) = match &own {
         Some(own) => (request_of(own)?, own.spec.inline_config().cloned()),
-        None => (asked, config),
+        None => (from_flags, config),
     };
 
-    let asked = Asked { request: &request, namespace: &args.namespace, config: config.as_ref() };
-    let (picks, universe) = solving::solve(&asked, &args.catalogs, cluster.as_ref(), &others).await?;
+    let installation = Installation { request: &request, namespace: &args.namespace, config: config.as_ref() };
+    let (picks, universe) = solving::solve(&installation, &args.catalogs, cluster.as_ref(), &others).await?;
     let mut extensions = Vec::new();
     for pick in picks.iter().filter(|pick| pick.because.is_some() || own.is_none()) {
         extensions.push(args.extension(pick, &request, config.as_ref(), &universe, &others)?);
     }
 
     let mut namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": args.namespace}});
-    let Some(cluster) = cluster.filter(|_| !args.export) else {
+    let target = if args.export { None } else { cluster };
+    let Some(cluster) = target else {
         // Pruning the namespace would delete the custom objects in it, which an uninstall keeps.
         let marks = json!({"argocd.argoproj.io/sync-options": "Prune=false,Delete=false", "kustomize.toolkit.fluxcd.io/prune": "disabled"});
         object::set(&mut namespace, &["metadata", "annotations"], marks);
@@ -97,7 +99,8 @@ pub async fn run(args: Args) -> Result<ExitCode, Error> {
 
 /// What an existing extension needs next: the bundle of its next hop, or else the one that it has.
 fn request_of(extension: &ClusterExtension) -> Result<Request, Error> {
-    let (mut request, status) = (plan::request(&extension.spec, None)?, extension.status.clone().unwrap_or_default());
+    let mut request = plan::request(&extension.spec, None)?;
+    let status = extension.status.clone().unwrap_or_default();
     let next = status.upgrade.and_then(|upgrade| upgrade.path.into_iter().next());
     match next.or(status.install.map(|install| install.bundle)) {
         Some(bundle) => (request.range, request.channels) = (Some(bundle.version.parse()?), Vec::new()),
@@ -118,7 +121,8 @@ impl Args {
         let fits = |it: &ClusterExtension| it.spec.package() == self.package && it.spec.namespace == self.namespace;
         let is_meant = |it: &ClusterExtension| fits(it) && self.name.as_ref().is_none_or(|name| it.name_any() == *name);
         let Some(own) = all.iter().position(is_meant).map(|at| all.remove(at)) else { return Ok(None) };
-        let (name, filter) = (own.name_any(), &own.spec.source.catalog);
+        let name = own.name_any();
+        let filter = &own.spec.source.catalog;
         if own.metadata.deletion_timestamp.is_some() {
             return Err(format!("ClusterExtension {name} is being deleted; wait until it is gone").into());
         }
@@ -142,7 +146,9 @@ impl Args {
         universe: &Universe,
         others: &[ClusterExtension],
     ) -> Result<Value, Error> {
-        let (package, version, is_asked) = (&pick.package, &pick.bundle.version, pick.because.is_none());
+        let package = &pick.package;
+        let version = &pick.bundle.version;
+        let is_asked = pick.because.is_none();
         let name = if is_asked { self.name() } else { package };
         if let Some(other) = others.iter().find(|other| other.name_any() == name) {
             let (its_package, namespace) = (other.spec.package(), &other.spec.namespace);
@@ -164,7 +170,7 @@ impl Args {
         {
             output::note("warning", &format!("{package} must come from {place}; give its extension a selector"));
         }
-        let extension = filter.extension(name, &self.namespace, config.filter(|_| is_asked));
+        let extension = filter.extension(name, &self.namespace, if is_asked { config } else { None });
         match api::violations(&json!(ClusterExtension::crd()), &extension).as_slice() {
             [] => Ok(extension),
             faults => Err(format!("ClusterExtension {name} would be invalid: {}", text::list(faults, "; ", 5)).into()),

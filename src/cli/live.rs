@@ -48,7 +48,8 @@ impl Records {
     }
 
     async fn read(&self, cluster: &Cluster, extension: &ClusterExtension) -> Result<Option<Found>, Error> {
-        let (namespace, name) = (&self.controller_namespace, extension.name_any());
+        let namespace = &self.controller_namespace;
+        let name = extension.name_any();
         let found = records::read(cluster, namespace, &name).await?;
         if found.is_none() && extension.status.as_ref().is_some_and(|status| status.install.is_some()) {
             let secret = records::record_key(namespace, &name);

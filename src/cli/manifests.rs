@@ -67,7 +67,8 @@ pub(super) fn read(file: &Path, limits: &Limits) -> Result<Vec<Value>, Error> {
     let read = || -> Result<Vec<Value>, Error> {
         let source: Box<dyn Read> =
             if file == "-" { Box::new(io::stdin()) } else { Box::new(std::fs::File::open(file)?) };
-        let (mut bytes, most): (Vec<u8>, u64) = (Vec::new(), limits.max_document_bytes);
+        let mut bytes: Vec<u8> = Vec::new();
+        let most: u64 = limits.max_document_bytes;
         if source.take(most.saturating_add(1)).read_to_end(&mut bytes)? as u64 > most {
             return Err(document::Cause::Size(most).into());
         }

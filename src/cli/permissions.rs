@@ -53,7 +53,8 @@ async fn of_bundle(args: &Args, place: &str) -> Result<Needs, Error> {
     let RenderArgs { namespace, config, .. } = &args.rendering;
     let given = namespace.as_deref().unwrap_or_default();
     let rendered = render::one_bundle(place, given, config.as_deref(), &args.query.catalogs.pull).await?;
-    let (package, rendering) = (rendered.declared.package, rendered.rendering);
+    let package = rendered.declared.package;
+    let rendering = rendered.rendering;
     let namespace = namespace.clone().unwrap_or_else(|| package.clone());
     let suffixed =
         rendering.clone().with_suffix(&rendering.renamable, &crate::decide::fleet::sharing::suffix(&package));
@@ -65,7 +66,8 @@ async fn of_bundle(args: &Args, place: &str) -> Result<Needs, Error> {
 
 /// The recorded bundles count too: they are repaired until the next step, pruned after it, and may be gone back to.
 async fn of_path(args: &Args) -> Result<Needs, Error> {
-    let (case, pull) = (args.query.load(args.package.as_deref(), &args.rendering).await?, &args.query.catalogs.pull);
+    let case = args.query.load(args.package.as_deref(), &args.rendering).await?;
+    let pull = &args.query.catalogs.pull;
     let preview = case.preview(&pull.puller()).await;
     preview.obstacle.clone().map_or(Ok(()), Err)?;
     let mut rehearsal = Rehearsal::new(&case, &preview, &args.rendering, pull);
@@ -86,6 +88,9 @@ async fn of_path(args: &Args) -> Result<Needs, Error> {
         let prepared = rehearsal.prepare(&step.to).await?;
         add(&prepared.desired);
         rehearsal.finish(&prepared);
+    }
+    if case.spec.hooks() != Default::default() {
+        rights.0.extend(permissions::for_hooks(&case.spec.namespace).0);
     }
     let account = case.spec.account().map_or_else(|| installer(case.spec.package()), str::to_owned);
     Ok(Needs { rights, namespace: case.spec.namespace.clone(), account })

@@ -194,7 +194,8 @@ impl Query {
         catalogs: &CatalogList<'_>,
         rendering: &RenderArgs,
     ) -> Result<Case, Error> {
-        let (name, mut spec) = (extension.name_any(), extension.spec.clone());
+        let name = extension.name_any();
+        let mut spec = extension.spec.clone();
         self.lay_over(&mut spec);
         rendering.lay_over(&mut spec, &self.catalogs.pull.limits)?;
         if spec.is_paused() {
@@ -224,7 +225,9 @@ impl Query {
             self.read_cluster(&mut case, cluster, existing).await?;
         }
         self.assume_start(&mut case, reported(extension))?;
-        if let Some(live) = case.live.as_ref().filter(|_| case.record.running().is_none()) {
+        if case.record.running().is_none()
+            && let Some(live) = case.live.as_ref()
+        {
             let crds = Watches::new(&live.cluster, |_, _, _| {});
             case.record.trial.kept_version = crds.kept_version(&case.spec).await?;
         }
@@ -267,7 +270,8 @@ impl Query {
     /// If the flags, or else the `reported` status in a file, name another installed bundle than the record does, makes
     /// up a record in which that bundle is installed and has long been healthy.
     fn assume_start(&self, case: &mut Case, reported: Option<&InstallStatus>) -> Result<(), Error> {
-        let (sources, recorded) = (case.sources.as_deref().unwrap_or_default(), case.record.installed.as_ref());
+        let sources = case.sources.as_deref().unwrap_or_default();
+        let recorded = case.record.installed.as_ref();
         let (start, scope) = match (self.start(case.spec.package(), sources)?, reported) {
             (None, Some(status)) => (Some(start_of_status(status)?), status.watch_namespace.clone()),
             (from_flags, _) => (from_flags, None),
@@ -278,11 +282,14 @@ impl Query {
             return Ok(());
         };
         let entry = sources.iter().find_map(|source| source.package.bundle(&start.name));
-        if let Some(entry) = entry.filter(|_| start.image.is_empty()) {
+        if start.image.is_empty()
+            && let Some(entry) = entry
+        {
             start.image.clone_from(&entry.image);
         }
         start.catalog = recorded.and_then(|recorded| recorded.catalog.clone());
-        (start.config, start.watch_namespace) = (case.spec.inline_config().cloned(), scope.unwrap_or_default());
+        start.config = case.spec.inline_config().cloned();
+        start.watch_namespace = scope.unwrap_or_default();
         start.outsiders = Some(Outsiders::allowed_by(&case.spec));
         case.is_assumed = true;
         case.record = Record {
@@ -307,7 +314,8 @@ impl Query {
         }
         if let Some(version) = &self.approved_version {
             let upgrade = spec.upgrade.get_or_insert_default();
-            (upgrade.approval, upgrade.approved_version) = (Approval::Manual, Some(version.to_string()));
+            upgrade.approval = Approval::Manual;
+            upgrade.approved_version = Some(version.to_string());
         }
     }
 

@@ -83,7 +83,9 @@ pub struct Recorded {
 
 impl<'a> Rehearsal<'a> {
     pub fn new(case: &'a Case, preview: &Preview, args: &'a RenderArgs, pull: &Pull) -> Self {
-        let (puller, limits, record) = (pull.puller(), pull.limits, preview.start.clone());
+        let puller = pull.puller();
+        let limits = pull.limits;
+        let record = preview.start.clone();
         let is_scope_known = case.is_scope_known || case.record.pending.is_some();
         Self {
             case,
@@ -111,8 +113,11 @@ impl<'a> Rehearsal<'a> {
             .render(&files, input)
             .await
             .map_err(|it| Setback::Refused(it.about(&release.name, &release.version)))?;
-        if let Some(installed) = self.record.installed.as_mut().filter(|_| self.case.is_assumed) {
-            (installed.watch_namespace, installed.declared) = (rendered.watch_namespace, Some(rendered.declared));
+        if self.case.is_assumed
+            && let Some(installed) = self.record.installed.as_mut()
+        {
+            installed.watch_namespace = rendered.watch_namespace;
+            installed.declared = Some(rendered.declared);
             self.is_scope_known = true;
         }
         let desired = plan::desired(rendered.rendering, release, &self.case.name, &self.case.spec.namespace);
@@ -174,7 +179,7 @@ impl<'a> Rehearsal<'a> {
             holders,
             packages: fleet.packages_beside(name).into_iter().chain(coming.iter().cloned()).collect(),
             // With several extensions in the files, the others are about to change.
-            neighbours: Some(neighbours).filter(|_| depth != Depth::Later && coming.len() <= 1),
+            neighbours: (depth != Depth::Later && coming.len() <= 1).then_some(neighbours),
             provider: &|need| ready(catalogs.iter().find_map(|catalog| catalog.content.meeting(&need))).boxed(),
             secret: records::record_key(&live.controller_namespace, name),
         };
@@ -209,7 +214,8 @@ impl<'a> Rehearsal<'a> {
     /// kept them on the cluster.
     async fn read(&self, release: &Release, is_stored: bool) -> Result<(Files, String), Setback> {
         let read = async {
-            if let Some(Live { cluster, controller_namespace, .. }) = self.case.live.as_ref().filter(|_| is_stored)
+            if is_stored
+                && let Some(Live { cluster, controller_namespace, .. }) = &self.case.live
                 && let Some(archive) =
                     records::fetch(cluster, controller_namespace, &self.case.name, &release.files).await?
             {

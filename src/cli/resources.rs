@@ -50,7 +50,8 @@ impl Resources {
     }
 
     fn read_all(paths: &[PathBuf], limits: &Limits, may_repeat: bool) -> Result<Self, Error> {
-        let (definitions, files) = (api::definitions()?, manifests::files(paths)?);
+        let definitions = api::definitions()?;
+        let files = manifests::files(paths)?;
         let mut resources = Self::default();
         let mut homes: BTreeMap<ObjectKey, &PathBuf> = BTreeMap::new();
         for file in &files {

@@ -41,7 +41,7 @@ const BUILT_IN: [&str; 16] = [
 ];
 
 /// What to install, where, and with which `spec.config.inline`.
-pub struct Asked<'a> {
+pub struct Installation<'a> {
     pub request: &'a Request,
     pub namespace: &'a str,
     pub config: Option<&'a Value>,
@@ -52,7 +52,7 @@ pub struct Asked<'a> {
 /// A bundle's files can require more than its catalog entry shows. So with a cluster, each pick is pulled, and the
 /// solver runs again until it picks nothing new.
 pub async fn solve(
-    asked: &Asked<'_>,
+    installation: &Installation<'_>,
     catalogs: &CatalogArgs,
     cluster: Option<&Cluster>,
     others: &[ClusterExtension],
@@ -66,13 +66,13 @@ pub async fn solve(
     let mut checked = universe.apis();
     universe.served = served(cluster, checked.clone()).await?;
     loop {
-        let picks = solve::solve(asked.request, &universe).map_err(|chain| {
+        let picks = solve::solve(installation.request, &universe).map_err(|chain| {
             let hint = if cluster.is_none() { " from these catalogs alone" } else { "" };
-            format!("cannot install {}{hint}:\n{chain}", asked.request.package)
+            format!("cannot install {}{hint}:\n{chain}", installation.request.package)
         })?;
         let unread = picks.iter().find(|pick| cluster.is_some() && !universe.read.contains_key(&pick.bundle.image));
         let Some(pick) = unread else { return Ok((picks, universe)) };
-        let read = read(asked, &catalogs.pull, pick).await;
+        let read = read(installation, &catalogs.pull, pick).await;
         let read = read.map_err(|error| format!("cannot install {}: {}", pick.bundle.name, text::causes(&*error)))?;
         let new = requirements::apis(&read).into_iter().filter(|api| checked.insert(api.clone())).collect();
         universe.served.extend(served(cluster, new).await?);
@@ -81,7 +81,7 @@ pub async fn solve(
 }
 
 /// A pick's requirements. Fails if the controller would refuse its bundle or its config.
-async fn read(asked: &Asked<'_>, pull: &Pull, pick: &Pick) -> Result<Vec<Requirement>, Error> {
+async fn read(installation: &Installation<'_>, pull: &Pull, pick: &Pick) -> Result<Vec<Requirement>, Error> {
     let files = match pull.puller().bundle(&pick.bundle.image).await {
         Ok(pulled) => pulled.files,
         // The controller may have credentials or mirrors that this machine lacks.
@@ -92,13 +92,13 @@ async fn read(asked: &Asked<'_>, pull: &Pull, pick: &Pick) -> Result<Vec<Require
         }
     };
     let bundle = Bundle::parse(&files, &pull.limits)?;
-    bundle.check_namespace(asked.namespace)?;
+    bundle.check_namespace(installation.namespace)?;
     let (config, way_out) = match pick.because {
-        None => (asked.config, "give it a config with --config FILE"),
+        None => (installation.config, "give it a config with --config FILE"),
         Some(_) => (None, "install it first, with --config FILE"),
     };
     bundle
-        .watch_scope(&Config::parse(config)?, asked.namespace, None)
+        .watch_scope(&Config::parse(config)?, installation.namespace, None)
         .map_err(|error| format!("{error}\n{way_out}"))?;
     Ok(requirements::collect(&bundle, &pick.bundle.requires)?)
 }
@@ -121,7 +121,8 @@ pub fn sources(catalogs: &[Opened]) -> Vec<Source> {
 
 /// An extension at the version that it has installed, or else will. `None` if it is being deleted or resolves to nothing.
 pub fn present(extension: &ClusterExtension, sources: &[Source]) -> Option<Present> {
-    let (package, status) = (extension.spec.package(), extension.status.clone().unwrap_or_default());
+    let package = extension.spec.package();
+    let status = extension.status.clone().unwrap_or_default();
     let reported = status.install.map(|install| install.bundle).or(status.upgrade.map(|upgrade| upgrade.target));
     let version = match reported {
         _ if extension.metadata.deletion_timestamp.is_some() => return None,

@@ -43,7 +43,9 @@ fn progress(extension: &ClusterExtension) -> Progress {
 
 /// Fails if one is deleted, needs the user, or is not ready in time.
 pub async fn until_ready(cluster: &Cluster, names: &[String], patience: Duration) -> Result<(), Error> {
-    let (start, mut left, mut shown) = (Instant::now(), names.to_vec(), BTreeMap::new());
+    let start = Instant::now();
+    let mut left = names.to_vec();
+    let mut shown = BTreeMap::new();
     loop {
         for name in std::mem::take(&mut left) {
             let key = api::extension_key(&name);
@@ -73,7 +75,8 @@ pub async fn until_ready(cluster: &Cluster, names: &[String], patience: Duration
 
 /// The extension, once a controller has answered for its present spec.
 pub async fn until_seen(cluster: &Cluster, name: &str, patience: Duration) -> Result<ClusterExtension, Error> {
-    let (start, key) = (Instant::now(), api::extension_key(name));
+    let start = Instant::now();
+    let key = api::extension_key(name);
     while start.elapsed() < patience {
         let extension = cluster.get(&key).await?.ok_or_else(|| format!("{key} was deleted"))?;
         if !matches!(progress(&extension), Progress::Unseen) {

@@ -52,10 +52,12 @@ impl Discovery {
         if let Some(kind) = known().await {
             return Ok(Some(kind));
         }
-        let (wanted_at, turn) = (Instant::now(), self.turn(group, version).await);
+        let wanted_at = Instant::now();
+        let turn = self.turn(group, version).await;
         let mut last_asked = turn.lock().await;
-        let (kind, now) = (known().await, Instant::now());
-        if kind.is_some() || last_asked.is_some_and(|asked| asked > wanted_at) {
+        let kind = known().await;
+        let now = Instant::now();
+        if kind.is_some() || last_asked.is_some_and(|at| at > wanted_at) {
             return Ok(kind);
         }
         let found = discover(transport, group, version).await?;

@@ -170,7 +170,8 @@ impl<T: Clone + PartialEq + Send + Sync + 'static> Index<T> {
 
     /// Takes in the reply to one of our own requests, and returns its summary.
     pub fn note(&self, object: &SlimObject) -> T {
-        let (summary, version) = ((self.summarize)(object), version(&object.metadata));
+        let summary = (self.summarize)(object);
+        let version = version(&object.metadata);
         self.state.send_modify(|state| {
             let known = state.objects.get(&name(&object.metadata)).map_or(0, |(known, _)| *known);
             if version > state.watched.max(known) {
@@ -209,7 +210,8 @@ impl<T: PartialEq> State<T> {
             report(name, Some(old), None, changed);
         }
         self.watched = listed.values().map(|(version, _)| *version).max().unwrap_or_default();
-        (self.objects, self.sync) = (std::mem::take(listed), sync);
+        self.objects = std::mem::take(listed);
+        self.sync = sync;
     }
 
     /// After the first list, the last known state is better than none.

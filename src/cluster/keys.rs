@@ -29,7 +29,8 @@ pub fn issue(service: &str, namespace: &str, now: Timestamp) -> Result<Material,
     ca.not_before = OffsetDateTime::from_unix_timestamp(now.as_second() - CLOCK_SKEW.as_secs())?;
     ca.not_after = OffsetDateTime::from_unix_timestamp(now.as_second() + LIFETIME.as_secs())?;
     let mut leaf = CertificateParams::new([format!("{host}.svc"), format!("{host}.svc.cluster.local"), host])?;
-    (leaf.not_before, leaf.not_after) = (ca.not_before, ca.not_after);
+    leaf.not_before = ca.not_before;
+    leaf.not_after = ca.not_after;
     leaf.distinguished_name.push(DnType::CommonName, service);
     leaf.key_usages = vec![KeyUsagePurpose::DigitalSignature];
     leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];

@@ -173,9 +173,10 @@ fn obeying_retry_after(client: kube::Client) -> kube::Client {
 }
 
 fn retry_after(response: &Response<Body>) -> Option<Duration> {
-    let asked =
-        response.headers().get(header::RETRY_AFTER).filter(|_| response.status() == StatusCode::TOO_MANY_REQUESTS);
-    asked?.to_str().ok()?.parse().ok().map(Duration::from_secs)
+    if response.status() != StatusCode::TOO_MANY_REQUESTS {
+        return None;
+    }
+    response.headers().get(header::RETRY_AFTER)?.to_str().ok()?.parse().ok().map(Duration::from_secs)
 }
 
 /// JSON that is also YAML, which is how the API server reads an apply patch. YAML forbids or folds some characters

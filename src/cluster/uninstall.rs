@@ -42,7 +42,7 @@ impl<'a> Uninstall<'a> {
         let running = record.and_then(Record::running);
         // A first install that was never healthy has not run, unless it found kept data.
         let has_run = record.is_some_and(|record| record.installed.is_some() || record.trial.kept_version.is_some());
-        let recorded = running.filter(|_| is_complete && has_run).map(|release| release.version.clone());
+        let recorded = if is_complete && has_run { running.map(|release| release.version.clone()) } else { None };
         let last_ran = recorded.or_else(|| reported?.bundle.version.parse().ok());
         let watched = running.map(|release| release.watch_namespace.as_str());
         Ok(Self { applier, inventory, objects, policy, has_lost_account, watched, last_ran })

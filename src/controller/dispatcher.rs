@@ -109,8 +109,8 @@ pub async fn run<R: Reconciler>(
                 Event::Apply(Shallow(DeserializeGuard(Err(invalid))))
                 | Event::InitApply(Shallow(DeserializeGuard(Err(invalid)))),
             ) => {
-                let (name, generation) =
-                    (invalid.metadata.name.clone().unwrap_or_default(), invalid.metadata.generation);
+                let name = invalid.metadata.name.clone().unwrap_or_default();
+                let generation = invalid.metadata.generation;
                 if undecodable.insert(name, generation) != Some(generation) {
                     tasks.spawn(report_undecodable(api.clone(), invalid.metadata, invalid.error));
                 }
@@ -120,7 +120,8 @@ pub async fn run<R: Reconciler>(
                 inboxes.dismiss(&resource.name_any());
             }
             Err(error) => {
-                let (kind, cause) = (R::Resource::kind(&()), text::causes(&error));
+                let kind = R::Resource::kind(&());
+                let cause = text::causes(&error);
                 tracing::warn!(
                     "cannot watch {kind}s (are ratline's CRDs applied? `ratline crds` prints them): {cause}"
                 );

@@ -1,9 +1,10 @@
 //! How to reach the task that reconciles a resource.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use kube::{Resource, ResourceExt};
+use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
 pub struct Inbox<K> {
@@ -43,7 +44,7 @@ impl<K> Default for Inboxes<K> {
 
 impl<K: Resource + Clone> Inboxes<K> {
     pub fn get(&self, name: &str) -> Option<Arc<Inbox<K>>> {
-        self.lock().get(name).cloned()
+        self.0.lock().get(name).cloned()
     }
 
     pub fn wake(&self, name: &str) {
@@ -51,16 +52,17 @@ impl<K: Resource + Clone> Inboxes<K> {
     }
 
     pub fn wake_all(&self) {
-        self.lock().values().for_each(|inbox| inbox.wake());
+        self.0.lock().values().for_each(|inbox| inbox.wake());
     }
 
     pub fn names(&self) -> Vec<String> {
-        self.lock().keys().cloned().collect()
+        self.0.lock().keys().cloned().collect()
     }
 
     /// Returns the inbox if it is new, and so needs a task. `observe` runs under the lock, and so sees versions in order.
     pub fn deliver(&self, resource: K, observe: impl FnOnce(&K)) -> Option<Arc<Inbox<K>>> {
-        let (mut inboxes, name) = (self.lock(), resource.name_any());
+        let mut inboxes = self.0.lock();
+        let name = resource.name_any();
         observe(&resource);
         let resource = Some(Arc::new(resource));
         if let Some(inbox) = inboxes.get(&name) {
@@ -79,16 +81,12 @@ impl<K: Resource + Clone> Inboxes<K> {
 
     /// For a task: its resource as last watched. If that is gone, the inbox goes too, and the task must end.
     pub fn take(&self, name: &str, observe: impl FnOnce(&K)) -> Option<K> {
-        let mut inboxes = self.lock();
+        let mut inboxes = self.0.lock();
         let resource = inboxes.get(name)?.latest();
         match &resource {
             Some(resource) => observe(resource),
             None => drop(inboxes.remove(name)),
         }
         resource.as_deref().cloned()
-    }
-
-    fn lock(&self) -> MutexGuard<'_, HashMap<String, Arc<Inbox<K>>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

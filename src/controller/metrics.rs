@@ -2,10 +2,10 @@
 //! repairs, whose number is bounded.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
+use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -102,13 +102,14 @@ impl Metrics {
     }
 
     pub fn set_catalog_certificate(&self, expiry: Timestamp) {
-        *self.catalog_certificate.lock().unwrap_or_else(PoisonError::into_inner) = Some(expiry);
+        *self.catalog_certificate.lock() = Some(expiry);
     }
 
     /// Counts each field that was put back. An object that had been deleted counts once, with no field.
     pub fn repaired(&self, extension: &str, Repair { key, differences }: &Repair) {
-        let mut repairs = self.repairs.lock().unwrap_or_else(PoisonError::into_inner);
-        let (counts, object) = (repairs.entry(extension.to_owned()).or_default(), key.to_string());
+        let mut repairs = self.repairs.lock();
+        let counts = repairs.entry(extension.to_owned()).or_default();
+        let object = key.to_string();
         let fields = differences.iter().map(|it| (it.pointer.as_str(), it.manager.as_deref().unwrap_or_default()));
         for (field, manager) in fields.chain(differences.is_empty().then_some(("", ""))) {
             let series = [&object, field, manager].map(|it| text::shorten(&text::printable(it), MAX_LABEL_BYTES));
@@ -120,9 +121,9 @@ impl Metrics {
     /// `None` forgets the extension.
     pub fn set_extension(&self, name: &str, gauges: Option<ExtensionGauges>) {
         if gauges.is_none() {
-            self.repairs.lock().unwrap_or_else(PoisonError::into_inner).remove(name);
+            self.repairs.lock().remove(name);
         }
-        let mut extensions = self.extensions.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut extensions = self.extensions.lock();
         match gauges {
             Some(gauges) => extensions.insert(name.to_owned(), gauges),
             None => extensions.remove(name),
@@ -132,7 +133,7 @@ impl Metrics {
     /// All metrics, in the OpenMetrics text format.
     pub fn encode(&self) -> Result<String, std::fmt::Error> {
         let repairs: Family<Labels, Counter> = Family::default();
-        for (name, counts) in self.repairs.lock().unwrap_or_else(PoisonError::into_inner).iter() {
+        for (name, counts) in self.repairs.lock().iter() {
             for ([object, field, manager], count) in counts {
                 let series = labels([("extension", name), ("object", object), ("field", field), ("manager", manager)]);
                 repairs.get_or_create(&series).inc_by(*count);
@@ -140,7 +141,7 @@ impl Metrics {
         }
         let [info, ready, deprecated, waiting, failed, expiry, lacking, stalled]: [Family<Labels, Gauge>; 8] =
             Default::default();
-        for (name, gauges) in self.extensions.lock().unwrap_or_else(PoisonError::into_inner).iter() {
+        for (name, gauges) in self.extensions.lock().iter() {
             let extension: (&str, &str) = ("extension", name);
             ready.get_or_create(&labels([extension])).set(gauges.ready.into());
             stalled.get_or_create(&labels([extension])).set(gauges.stalled.into());
@@ -157,7 +158,7 @@ impl Metrics {
                 expiry.get_or_create(&labels([("certificate", "webhook"), extension])).set(at.as_second());
             }
         }
-        if let Some(at) = *self.catalog_certificate.lock().unwrap_or_else(PoisonError::into_inner) {
+        if let Some(at) = *self.catalog_certificate.lock() {
             expiry.get_or_create(&labels([("certificate", "catalog")])).set(at.as_second());
         }
 

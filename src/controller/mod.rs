@@ -3,12 +3,12 @@
 //! Every process serves catalogs. The one that holds the Lease also reconciles extensions, and is the only one whose
 //! writes pass the fence in its client.
 
+mod background;
 mod backoff;
 mod cache_dir;
 pub mod catalogs;
 mod compute;
 mod dispatcher;
-mod errand;
 mod extensions;
 mod follow;
 mod inbox;
@@ -90,7 +90,9 @@ pub async fn run(options: Options, puller: Puller, config: kube::Config) -> Resu
     let fenced = FilterLayer::new(move |request| gate.admit(request));
     let client = ClientBuilder::try_from(Cluster::tune(config))?.with_layer(&fenced).build();
     let mut candidate = Candidate::new(client.clone(), &namespace, lock.identity.clone(), fence);
-    let (cluster, leader, metrics) = (Cluster::new(client), candidate.leader(), Arc::default());
+    let cluster = Cluster::new(client);
+    let leader = candidate.leader();
+    let metrics = Arc::default();
     let shared = Shared { cluster, namespace, olm_namespaces, cache_dir, puller, limits, leader, metrics };
 
     let probes = Probes { metrics: shared.metrics.clone(), leader: shared.leader.clone(), catalogs: Arc::default() };

@@ -53,8 +53,10 @@ pub(super) async fn start(options: Options, shared: &Shared, changed: impl Fn() 
 async fn keep_current(options: Options, shared: Shared, changed: impl Fn(), read: oneshot::Sender<()>) {
     let mut accounts = pin!(follow::<ServiceAccount>(&shared, &shared.namespace, &options.service_account));
     let mut watched: Watched = Watched::new(&shared, options.global_pull_secret.iter().cloned().collect(), None);
-    let (mut read, mut account_is_read) = (Some(read), false);
-    let (mut policy, mut ticks) = (shared.puller.policy_stamp(), tokio::time::interval(POLICY_INTERVAL));
+    let mut read = Some(read);
+    let mut account_is_read = false;
+    let mut policy = shared.puller.policy_stamp();
+    let mut ticks = tokio::time::interval(POLICY_INTERVAL);
     loop {
         tokio::select! {
             _ = ticks.tick() => {

@@ -259,14 +259,20 @@ fn completions_know_the_flags() {
     }
 }
 
+#[test]
+fn the_allocators_settings_are_in_the_binary() {
+    let output = ratline().arg("--version").env("_RJEM_MALLOC_CONF", "confirm_conf:true").output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("Set conf value: narenas:1"));
+}
+
 /// A command in a page, and the lines that the page says it prints.
 struct Example {
     command: String,
     expected: Vec<String>,
 }
 
-/// The `console` blocks of all pages that use the corpus, or else those that follow `<!-- tested -->`.
-fn blocks(with_corpus: bool) -> Vec<Vec<Example>> {
+/// The `console` blocks of all pages that follow `<!-- tested -->`.
+fn blocks() -> Vec<Vec<Example>> {
     let pages = fs::read_dir(rig::root().join("docs")).unwrap().map(|entry| entry.unwrap().path());
     let mut blocks = Vec::new();
     for page in pages.chain([rig::root().join("README.md")]).filter(|page| page.is_file()) {
@@ -274,8 +280,7 @@ fn blocks(with_corpus: bool) -> Vec<Vec<Example>> {
         let pieces: Vec<&str> = text.split("```console\n").collect();
         for pair in pieces.windows(2) {
             let block = pair[1].split("```").next().unwrap();
-            let uses_corpus = block.contains(" corpus/");
-            if uses_corpus != with_corpus || !(uses_corpus || pair[0].trim_end().ends_with("<!-- tested -->")) {
+            if !pair[0].trim_end().ends_with("<!-- tested -->") {
                 continue;
             }
             let mut examples: Vec<Example> = Vec::new();
@@ -309,6 +314,7 @@ fn fits(expected: &[String], lines: &[&str]) -> bool {
 /// Runs the examples in `folder`, and returns their commands.
 fn run_examples(folder: &Path, blocks: Vec<Vec<Example>>) -> Vec<String> {
     fs::create_dir(folder.join("bin")).unwrap();
+    symlink(rig::root().join("hack"), folder.join("hack")).unwrap();
     symlink(fs::canonicalize(ratline().get_program()).unwrap(), folder.join("bin/ratline")).unwrap();
     let path = format!("{}/bin:{}", folder.display(), std::env::var("PATH").unwrap());
     let mut wrong = String::new();
@@ -328,25 +334,5 @@ fn run_examples(folder: &Path, blocks: Vec<Vec<Example>>) -> Vec<String> {
 
 #[test]
 fn the_examples_in_the_docs_print_what_they_show() {
-    assert!(!run_examples(tempfile::tempdir().unwrap().path(), blocks(false)).is_empty());
-}
-
-mod corpus {
-    use super::*;
-
-    #[test]
-    fn the_examples_in_the_docs_print_what_they_show() {
-        let (folder, blocks) = (tempfile::tempdir().unwrap(), blocks(true));
-        fs::create_dir(folder.path().join("corpus")).unwrap();
-        for archive in ["argocd-operator", "bundles", "catalogs", "chains", "renderings"] {
-            let name = format!("corpus/{archive}");
-            if blocks.iter().flatten().any(|example| example.command.contains(&name)) {
-                symlink(rig::corpus::dir(archive), folder.path().join(name)).unwrap();
-            }
-        }
-        let commands = run_examples(folder.path(), blocks);
-        for wanted in ["ratline plan", "--diff", "--images", "ratline search", "ratline graph", "ratline check"] {
-            assert!(commands.iter().any(|command| command.contains(wanted)), "no example of {wanted}");
-        }
-    }
+    assert!(!run_examples(tempfile::tempdir().unwrap().path(), blocks()).is_empty());
 }

@@ -41,6 +41,36 @@ fn a_provider_is_held_until_its_dependent_needs_the_new_version_and_then_both_ar
 }
 
 #[test]
+fn a_kept_version_whose_provider_has_moved_on_is_gone_round() {
+    let scene = Scene::shared();
+    let mut users = Bundle::chain(&scene.named("user"), &["1.0.0", "2.0.0"]).into_iter();
+    let users = ["<2.0.0", ">=2.0.0"].map(|range| needing(users.next().unwrap(), &scene.name, range));
+    let (lib, user) = install(&scene, scene.chain(&["1.0.0", "2.0.0"]), users.into());
+    let metadata = json!({"namespace": scene.name, "name": "data"});
+    scene
+        .apply(&json!({"apiVersion": format!("{}.example.com/v1", user.name), "kind": "Widget", "metadata": metadata}));
+    user.uninstall();
+    lib.pin("2.0.0");
+    lib.reaches("2.0.0");
+    scene.install_as(&user.name, &user.name, json!({})).reaches("2.0.0");
+}
+
+#[test]
+fn two_that_must_move_together_say_that_their_windows_never_overlap() {
+    let scene = Scene::shared();
+    let mut users = Bundle::chain(&scene.named("user"), &["1.0.0", "2.0.0"]).into_iter();
+    let users = ["<2.0.0", ">=2.0.0"].map(|range| needing(users.next().unwrap(), &scene.name, range));
+    let (lib, user) = install(&scene, scene.chain(&["1.0.0", "2.0.0"]), users.into());
+    for (extension, hour) in [(&lib, 2), (&user, 14)] {
+        let window = json!({"schedule": format!("0 {hour} 29 2 *"), "durationMinutes": 60});
+        extension.edit(json!({"source": {"catalog": {"version": null}}, "upgrade": {"windows": [window]}}));
+    }
+    assert!(user.shows("Stalled", "True").contains("never overlap"));
+    [&lib, &user].into_iter().for_each(|it| it.edit(json!({"upgrade": {"windows": null}})));
+    [&lib, &user].into_iter().for_each(|it| it.reaches("2.0.0"));
+}
+
+#[test]
 fn a_hop_that_drops_a_required_api_is_held_until_it_is_pinned() {
     let scene = Scene::shared();
     let group = scene.crd_name().split_once('.').unwrap().1.to_owned();
@@ -105,12 +135,7 @@ fn a_hop_wakes_the_dependents_of_its_package_and_no_others() {
     let bystanders = Vec::from_iter(others.iter().map(|name| scene.install_as(name, name, json!({}))));
     bystanders.iter().for_each(|it| it.reaches("1.0.0"));
     scene.rests(3);
-    let reconciles = || -> usize {
-        let metrics = scene.controller().metrics();
-        let counts =
-            metrics.lines().filter(|line| line.starts_with(r#"ratline_reconciles_total{resource="extension""#));
-        counts.map(|line| line.rsplit(' ').next().unwrap().parse::<usize>().unwrap()).sum()
-    };
+    let reconciles = || scene.controller().extension_reconciles();
 
     let before = reconciles();
     lib.pin("2.0.0");

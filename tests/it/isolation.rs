@@ -12,9 +12,10 @@ use crate::rig::{Cluster, Condition, Fault, Scene, Storm, block_on, fetch, outpu
 fn under_every_bad_input_at_once_the_controller_stays_small_and_repairs_a_neighbour() {
     let mut storm = Storm::gather();
     storm.set_off();
-    storm.repair_time();
+    storm.repair();
+    assert!(!storm.has_a_hang_ended(), "the repair waited for a write of another extension");
     storm.build_up();
-    storm.repair_time();
+    storm.repair();
     let scene = &storm.scene;
     let url = format!(
         "http://{}/catalogs/{}/api/v1/metas?schema=olm.package",
@@ -31,6 +32,7 @@ fn under_every_bad_input_at_once_the_controller_stays_small_and_repairs_a_neighb
                 .is_err_and(|error| matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset))
         });
     }
+    until("a write that hung to be given up", || storm.has_a_hang_ended());
     assert!(storm.peak_memory() < 192.0, "{} MiB", storm.peak_memory());
     assert!(storm.has_kept_the_lease());
     a_resource_that_cannot_be_decoded_fails_alone(&storm);

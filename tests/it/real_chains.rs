@@ -11,7 +11,7 @@ mod corpus {
 
     use crate::crd_safety::holds;
     use crate::rig::{
-        Bundle, Extension, PATIENCE, Scene, Webhook, corpus, documented, eventually, eventually_within, items, output,
+        Bundle, Extension, PATIENCE, Scene, Webhook, agree, corpus, documented, eventually, eventually_within, output,
         read_files, text,
     };
 
@@ -38,13 +38,6 @@ mod corpus {
         let csv = port.replace_all(str::from_utf8(&csv).unwrap(), "containerPort: 8443").into_owned();
         let examples = text(&serde_yaml::from_str::<Value>(&csv).unwrap()["metadata"]["annotations"]["alm-examples"]);
         (Bundle::from_dir(dir).file(&path, csv), serde_json::from_str(&examples).unwrap())
-    }
-
-    /// Admits everything, and converts by changing only `apiVersion`.
-    fn answer(_: &str, request: &Value) -> Value {
-        let mut objects = items(&request["objects"]).to_vec();
-        objects.iter_mut().for_each(|object| object["apiVersion"] = request["desiredAPIVersion"].clone());
-        json!({"allowed": true, "result": {"status": "Success"}, "convertedObjects": objects})
     }
 
     impl Walk {
@@ -96,7 +89,7 @@ mod corpus {
                 let name = self.scene.within(&format!("{}-cert", text(&service["metadata"]["name"])));
                 let Some(secret) = self.scene.get("Secret", &name) else { continue };
                 let material = Material::read(&Deserialize::deserialize(&secret["data"]).unwrap()).unwrap();
-                let start = || Webhook::serve(&service, &material.serving, answer);
+                let start = || Webhook::serve(&service, &material.serving, agree);
                 self.webhooks.entry(text(&service["metadata"]["uid"])).or_insert_with(start);
             }
         }

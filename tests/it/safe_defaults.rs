@@ -249,7 +249,7 @@ mod corpus {
 
     use crate::rig::{self, corpus};
 
-    /// Prints the figures of `docs/operators.md`.
+    /// Prints how many bundles the defaults concern.
     #[test]
     #[ignore = "it reads every bundle; run it with --ignored --nocapture"]
     fn the_defaults_on_real_bundles() {

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::rig::{Bundle, Extension, Scene, text};
+use crate::rig::{Bundle, Extension, Scene, items, text, until};
 
 /// An extension of the scene's package in a new namespace of its name, which it watches.
 fn tenant(scene: &Scene, name: &str, package: &str, version: &str) -> Extension {
@@ -94,6 +94,89 @@ fn a_field_is_dropped_if_no_other_tenant_declares_it_or_all_ask_for_that() {
     red.pin("2.0.0");
     [&red, &blue].into_iter().for_each(|it| it.reaches("2.0.0"));
     assert_eq!(fields(&scene), ["size"]);
+}
+
+#[test]
+fn a_shared_role_has_the_rules_of_all_tenants_so_each_can_take_the_hop_that_changes_it() {
+    let scene = Scene::shared();
+    let role = |path: &str| {
+        let rules = json!([{"nonResourceURLs": [path], "verbs": ["get"]}]);
+        json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": scene.name}, "rules": rules})
+    };
+    let chain = scene.chain(&["1.0.0", "1.1.0", "1.2.0"]).into_iter().zip(["/a", "/b", "/c"]);
+    scene.publish(Vec::from_iter(chain.map(|(bundle, path)| own_namespace(bundle).manifest(role(path)))));
+    let has = |wanted: &[&str]| {
+        until(&format!("the rules {wanted:?}"), || {
+            let role = scene.object("ClusterRole", &scene.name);
+            let mut paths = Vec::from_iter(items(&role["rules"]).iter().map(|rule| text(&rule["nonResourceURLs"][0])));
+            paths.sort();
+            paths == wanted
+        })
+    };
+    let [red, blue] = ["red", "blue"].map(|name| tenant(&scene, name, &scene.name, "1.0.0"));
+    [&red, &blue].into_iter().for_each(|it| it.reaches("1.0.0"));
+    [&red, &blue].into_iter().for_each(|it| it.pin("1.1.0"));
+    [&red, &blue].into_iter().for_each(|it| it.reaches("1.1.0"));
+    has(&["/b"]);
+
+    blue.pin("1.2.0");
+    blue.reaches("1.2.0");
+    has(&["/b", "/c"]);
+    let green = tenant(&scene, "green", &scene.name, "1.0.0");
+    green.reaches("1.0.0");
+    has(&["/a", "/b", "/c"]);
+    blue.uninstall();
+    has(&["/a", "/b"]);
+    green.uninstall();
+    has(&["/b"]);
+    scene.rests(2);
+}
+
+#[test]
+fn a_tenants_patch_takes_no_value_from_another_tenant() {
+    let scene = Scene::shared();
+    scene.publish([own_namespace(scene.bundle("1.0.0")), own_namespace(scene.bundle("1.1.0").replaces("1.0.0"))]);
+    let [red, blue] = ["red", "blue"].map(|name| tenant(&scene, name, &scene.name, "1.0.0"));
+    [&red, &blue].into_iter().for_each(|it| it.reaches("1.0.0"));
+    widget(&scene, "blue");
+    let data = format!("{}/data", scene.named("blue"));
+    scene.patch(&scene.widget_kind("v1"), &data, json!({"spec": {"colour": "blue"}}));
+    let remove =
+        json!([{"op": "remove", "path": "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/colour"}]);
+    let patches = json!([{"target": {"kind": "CustomResourceDefinition"}, "patch": remove.to_string()}]);
+    // Once as the tenant that writes the CRD, and once as the other, which would move it up.
+    for (tenant, version) in [(&red, "1.0.0"), (&blue, "1.0.0"), (&red, "1.1.0"), (&blue, "1.1.0")] {
+        tenant.edit(json!({"config": {"inline": {"patches": patches}}, "source": {"catalog": {"version": version}}}));
+        until("an answer", || {
+            ["True/Succeeded", "True/Retrying"].iter().any(|it| tenant.condition("Progressing").is(it))
+        });
+        assert_eq!(scene.object(&scene.widget_kind("v1"), &data)["spec"]["colour"], "blue");
+    }
+    scene.rests(2);
+    assert_eq!(fields(&scene), ["colour", "size"]);
+}
+
+#[test]
+fn a_second_tenants_lost_record_is_rebuilt_under_its_own_names_and_it_may_migrate() {
+    let scene = Scene::shared();
+    scene.publish([own_namespace(scene.bundle("1.0.0").crd_versions(&["v2", "v1"]))]);
+    let [red, blue] = ["red", "blue"].map(|name| {
+        let extension = tenant(&scene, name, &scene.name, "1.0.0");
+        extension.reaches("1.0.0");
+        extension
+    });
+    let names =
+        |it: &Extension| Vec::from_iter(it.owned("ClusterRoleBinding").iter().map(|it| text(&it["metadata"]["name"])));
+    let before = [&red, &blue].map(names);
+    scene.delete("Secret", &blue.secret());
+    until("the record", || blue.record().is_some_and(|record| !items(&record.release["inventory"]).is_empty()));
+    scene.delete("ClusterRoleBinding", &before[1][0]);
+    until("the repair", || [&red, &blue].map(names) == before);
+    blue.reaches("1.0.0");
+
+    widget(&scene, "blue");
+    crate::rig::output(scene.ratline().args(["migrate", "-e", &blue.name, "--to", "v2"]));
+    assert_eq!(scene.object("CustomResourceDefinition", &scene.crd_name())["status"]["storedVersions"], json!(["v2"]));
 }
 
 #[test]

@@ -164,3 +164,22 @@ mod corpus {
         }
     }
 }
+
+#[test]
+fn a_new_catalog_wakes_only_the_extensions_whose_package_has_changed() {
+    let scene = Scene::private();
+    let others = Vec::from_iter((0..30).map(|n| Bundle::sample(&scene.named(&format!("o{n}")), "1.0.0").without_crd()));
+    let publish = |versions: &[&str]| scene.publish([scene.chain(versions), others.clone()].concat());
+    publish(&["1.0.0"]);
+    let extension = scene.install(json!({}));
+    let bystanders = Vec::from_iter(others.iter().map(|it| scene.install_as(&it.package, &it.package, json!({}))));
+    bystanders.iter().chain([&extension]).for_each(|it| it.reaches("1.0.0"));
+    scene.rests(3);
+
+    let before = scene.controller().extension_reconciles();
+    publish(&["1.0.0", "1.1.0"]);
+    extension.reaches("1.1.0");
+    scene.rests(2);
+    let woken = scene.controller().extension_reconciles() - before;
+    assert!((1..others.len()).contains(&woken), "{woken}");
+}

@@ -57,8 +57,8 @@ pub async fn keep(
 
 fn rendered(files: &Files, install: &Install, extension: &Value, limits: &Limits) -> Result<Vec<Value>, Error> {
     let bundle = Bundle::parse(files, limits)?;
-    let (namespace, config) =
-        (object::text(extension, "/spec/namespace"), Config::parse(extension.pointer("/spec/config/inline"))?);
+    let namespace = object::text(extension, "/spec/namespace");
+    let config = Config::parse(extension.pointer("/spec/config/inline"))?;
     let watch = bundle.watch_scope(&config, namespace, install.watch.as_deref())?;
     Ok(bundle.render(namespace, &watch, &config)?.objects)
 }
@@ -68,7 +68,8 @@ fn rendered(files: &Files, install: &Install, extension: &Value, limits: &Limits
 async fn as_olm_wrote(cluster: &Cluster, install: &Install) -> Result<Vec<Value>, Error> {
     let namespace = object::text(&install.csv, "/metadata/namespace");
     let deployment = |it: &Value| {
-        let (metadata, replicas) = (json!({"namespace": namespace, "name": it["name"]}), &it["spec"]["replicas"]);
+        let metadata = json!({"namespace": namespace, "name": it["name"]});
+        let replicas = &it["spec"]["replicas"];
         json!({"apiVersion": "apps/v1", "kind": DEPLOYMENT, "metadata": metadata, "spec": {"replicas": replicas.as_i64().unwrap_or(1)}})
     };
     let mut objects =

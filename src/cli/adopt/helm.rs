@@ -15,7 +15,7 @@ use super::first_step::FirstStep;
 use crate::cli::catalogs::CatalogArgs;
 use crate::cli::live::Records;
 use crate::cli::output::say;
-use crate::cli::solving::{self, Asked};
+use crate::cli::solving::{self, Installation};
 use crate::cli::{Error, live, output, render, wait};
 use crate::cluster::takeover::chart;
 use crate::cluster::write::Own;
@@ -209,8 +209,8 @@ impl Handover<'_> {
         };
         let mut others: Vec<ClusterExtension> = live::all(&self.cluster).await?;
         others.retain(|other| other.metadata.name.as_deref() != Some(self.name));
-        let asked = Asked { request: &request, namespace: &self.chart.namespace, config: Some(config) };
-        let solved = solving::solve(&asked, self.catalogs, Some(&self.cluster), &others).await;
+        let installation = Installation { request: &request, namespace: &self.chart.namespace, config: Some(config) };
+        let solved = solving::solve(&installation, self.catalogs, Some(&self.cluster), &others).await;
         let hint =
             if self.version.is_some() { "" } else { "\nthat is the chart's appVersion; --version names another" };
         let (picks, problem) = solved.map_err(|error| format!("{}{hint}", text::causes(&*error)))?;

@@ -119,7 +119,8 @@ async fn start(
     to: &ObjectKey,
     existing: Option<Value>,
 ) -> Result<(), Error> {
-    let (yes, limits) = (args.yes, &args.catalogs.pull.limits);
+    let yes = args.yes;
+    let limits = &args.catalogs.pull.limits;
     let install = Install::read(cluster, &from.namespace, &from.name).await?;
     let files = installed_bundle(cluster, &args.catalogs, &install).await;
     let writer = if yes { cluster.clone() } else { cluster.dry_run() };
@@ -250,7 +251,8 @@ async fn translate(cluster: &Cluster, install: &Install) -> Result<Value, Error>
 
 /// Waits until the controller has removed the annotation, which is the last thing that it does in a takeover.
 async fn wait(cluster: &Cluster, key: &ObjectKey, patience: Duration) -> Result<(), Error> {
-    let (start, mut shown) = (Instant::now(), String::new());
+    let start = Instant::now();
+    let mut shown = String::new();
     while start.elapsed() < patience {
         let extension: Value = cluster.get(key).await?.ok_or_else(|| format!("{key} was deleted"))?;
         if extension["metadata"]["annotations"][marks::ADOPT].is_null() {

@@ -42,7 +42,8 @@ pub async fn run(mut args: Args) -> Result<ExitCode, Error> {
         args.query.extension = installed_as(&args).await;
     }
     let case = args.query.load(Some(&args.package), &RenderArgs::default()).await?;
-    let (sources, request) = (case.sources.clone()?, plan::request(&case.spec, case.record.installed.as_ref())?);
+    let sources = case.sources.clone()?;
+    let request = plan::request(&case.spec, case.record.installed.as_ref())?;
     let route = Route::of(&case.situation());
     match route.obstacle.clone() {
         Some(obstacle) if sources.iter().all(|it| it.package.selected(&request.channels).next().is_none()) => {
@@ -52,7 +53,7 @@ pub async fn run(mut args: Args) -> Result<ExitCode, Error> {
         Some(obstacle) => output::note("warning", &obstacle.to_string()),
         None => {}
     }
-    let hops: Vec<Hop> = route.all_hops().filter(|_| request.installed.is_some()).cloned().collect();
+    let hops: Vec<Hop> = if request.installed.is_some() { route.all_hops().cloned().collect() } else { Vec::new() };
     let preferred =
         sources.iter().max_by_key(|source| (Some(&source.catalog) == route.catalog.as_ref(), source.priority));
     let graph = Graph::new(&preferred.ok_or("no catalog has this package")?.package, &request, &hops);

@@ -80,11 +80,14 @@ impl<'a> Graph<'a> {
 
         if let Some(installed) = &request.installed {
             let mut from = graph.node(package, &installed.name);
-            (graph.nodes[from].installed, graph.nodes[from].version) = (true, Some(&installed.version));
+            graph.nodes[from].installed = true;
+            graph.nodes[from].version = Some(&installed.version);
             for (hop, number) in hops.iter().zip(1_usize..) {
                 let to = graph.node(package, &hop.bundle.name);
-                (graph.nodes[to].hop, graph.nodes[to].version) = (Some(number), Some(&hop.bundle.version));
-                let range = ranges.remove(&to).filter(|_| hop.edge == Edge::SkipRange);
+                graph.nodes[to].hop = Some(number);
+                graph.nodes[to].version = Some(&hop.bundle.version);
+                let listed = ranges.remove(&to);
+                let range = if hop.edge == Edge::SkipRange { listed } else { None };
                 arrows.insert((to, hop.edge, from), (range, true));
                 from = to;
             }

@@ -105,7 +105,8 @@ impl Selection {
 impl Selector<'_> {
     /// The running bundle and every hop to the target, also those that still await approval.
     async fn add_path(&mut self, case: &Case) -> Result<(), Error> {
-        let (preview, package) = (case.preview(&self.puller).await, case.spec.package());
+        let preview = case.preview(&self.puller).await;
+        let package = case.spec.package();
         let start = case.record.running().map_or("a first install", |release| &release.name);
         self.selection.purposes.insert(format!("{} ({start})", case.name));
         if let Some(obstacle) = &preview.obstacle {
@@ -114,7 +115,8 @@ impl Selector<'_> {
         // That no catalog can be used is the obstacle above.
         self.remember(self.list.open(case.spec.source.catalog.selector.as_ref()).await?.unwrap_or_default());
         let sources = case.sources.as_deref().unwrap_or_default();
-        let (namespace, config) = (case.spec.namespace.clone(), case.spec.inline_config().cloned());
+        let namespace = case.spec.namespace.clone();
+        let config = case.spec.inline_config().cloned();
         let input = RenderInput { namespace, config, ..RenderInput::default() };
         for release in case.record.installed.iter().chain(case.record.pending.as_ref().map(|step| &step.release)) {
             let listed = sources.iter().filter_map(|source| Some((source, source.package.bundle(&release.name)?)));
@@ -161,7 +163,8 @@ impl Selector<'_> {
 
     /// Notes the images of each unread bundle, and returns its requirements.
     async fn read_bundles(&mut self) -> Vec<(Stop, Vec<Requirement>)> {
-        let (puller, limits) = (self.puller.clone(), self.pull.limits);
+        let puller = self.puller.clone();
+        let limits = self.pull.limits;
         let render = async |stop: &Stop, input: RenderInput| -> Result<Rendered, Error> {
             let files = puller.bundle(&stop.bundle.image).await?.files;
             let input = RenderInput { any_scope: true, requires: stop.bundle.requires.clone(), ..input };
@@ -171,7 +174,8 @@ impl Selector<'_> {
         };
         let unread = futures::stream::iter(std::mem::take(&mut self.unread));
         let read = unread.map(async |(stop, input)| (render(&stop, input).await, stop));
-        let (mut read, mut found) = (read.buffered(PARALLEL_PULLS), Vec::new());
+        let mut read = read.buffered(PARALLEL_PULLS);
+        let mut found = Vec::new();
         while let Some((rendered, stop)) = read.next().await {
             let (objects, related, requirements) = match rendered {
                 Ok(it) => (it.rendering.objects, it.related_images, it.requirements),

@@ -88,7 +88,10 @@ impl<'a> Crds<'a> {
     }
 
     async fn look_up(&mut self, name: &str) -> Result<(), Error> {
-        let Some(live) = self.live().filter(|_| !self.readable.contains_key(name)) else { return Ok(()) };
+        let Some(live) = self.live() else { return Ok(()) };
+        if self.readable.contains_key(name) {
+            return Ok(());
+        }
         let found: Option<Value> = live.cluster.get(&ObjectKey::crd(name)).await?;
         self.readable
             .insert(name.to_owned(), found.iter().flat_map(|crd| Crd(crd).served()).map(str::to_owned).collect());
@@ -100,7 +103,9 @@ impl<'a> Crds<'a> {
         let safety = self.case.spec.crd_safety();
         let waived = safety.waived(name, step);
         let readable = |version: &str| self.readable.get(name).is_some_and(|served| served.contains(version));
-        if let Some(live) = self.live().filter(|_| Crd(old).served().into_iter().all(readable)) {
+        if Crd(old).served().into_iter().all(readable)
+            && let Some(live) = self.live()
+        {
             let Verdict { refusals, notes } = crd_safety::check(&live.cluster, old, new, &waived).await;
             let refusals = refusals.into_iter().map(|finding| Judged { effect: Effect::Refused, finding });
             return refusals

@@ -136,14 +136,18 @@ impl<'a> Examiner<'a> {
         walk.note_ceiling();
         let mut plan = walk.plan;
         let refusal = plan.steps.iter().filter(|step| !step.needs_edit).find_map(|step| step.refused.clone());
-        plan.failure = plan.failure.or(refusal.filter(|_| strict));
+        if strict {
+            plan.failure = plan.failure.or(refusal);
+        }
         plan
     }
 
     /// Reads the releases that are in the record, as far as they are needed.
     async fn start(&self, walk: &mut Walk<'_>, preview: &Preview) -> Result<(), Setback> {
         let (Depth { diff, images, strict }, record) = (self.depth, &walk.case.record);
-        if let Some(installed) = record.installed.as_ref().filter(|_| diff || strict) {
+        if (diff || strict)
+            && let Some(installed) = record.installed.as_ref()
+        {
             if walk.rehearsal.can_read(installed) {
                 let (objects, _) = walk.recorded(installed).await?;
                 walk.pass(&objects);
@@ -156,7 +160,10 @@ impl<'a> Examiner<'a> {
                 );
             }
         }
-        let Some(pending) = record.pending.as_ref().filter(|_| diff || images || strict) else { return Ok(()) };
+        if !(diff || images || strict) {
+            return Ok(());
+        }
+        let Some(pending) = &record.pending else { return Ok(()) };
         let (after, related_images) = walk.recorded(&pending.release).await?;
         match (&preview.under_way, walk.plan.steps.first_mut()) {
             (Some(hop), Some(step)) => {
@@ -181,7 +188,9 @@ impl<'a> Examiner<'a> {
         check: Check,
     ) -> Result<(), Setback> {
         let mut prepared = walk.rehearsal.prepare(&previewed.to).await?;
-        let (mut refused, mut changes, after) = (None, None, prepared.desired.objects());
+        let mut refused = None;
+        let mut changes = None;
+        let after = prepared.desired.objects();
         let mut needed: Vec<Needed> =
             requirements_of(&prepared).iter().map(|it| Needed { requirement: it.to_string(), met: None }).collect();
         if let Some(live) = &walk.case.live {
@@ -211,7 +220,9 @@ impl<'a> Examiner<'a> {
                 prepared.draft.step.release.requirements = all;
             }
         }
-        if let Some(hop) = previewed.hop().filter(|_| !previewed.needs_edit) {
+        if !previewed.needs_edit
+            && let Some(hop) = previewed.hop()
+        {
             walk.plan.images.extend(mirror::images(&hop.bundle, &after, &prepared.related_images));
         }
         let version = &prepared.desired.version;
@@ -246,7 +257,7 @@ impl<'a> Examiner<'a> {
         let Some(step) = walk.plan.steps.get_mut(listed) else { return Ok(()) };
         step.refused = step.refused.take().or(refused.map(|problem| problem.to_string()));
         step.requirements = needed;
-        step.change_set = changes.filter(|_| self.depth.diff && check == Check::First);
+        step.change_set = if self.depth.diff && check == Check::First { changes } else { None };
         step.diff = self.depth.diff.then(|| {
             Diff::between(&walk.before, &after, findings, &Setting::of(walk.case, &prepared.draft.step.release))
         });
@@ -326,14 +337,21 @@ fn outline(case: &Case, preview: &Preview) -> Plan {
             Move::Reconfigure => of_release(StepKind::Reconfigure, preview.start.running()?),
             Move::Back(_) => of_release(StepKind::Return, preview.start.installed.as_ref()?),
         };
-        let (gate, refused) = (previewed.gate.as_ref().map(ClosedGate::from), previewed.refusal.as_ref());
+        let gate = previewed.gate.as_ref().map(ClosedGate::from);
+        let refused = previewed.refusal.as_ref();
         Some(Step { gate, refused: refused.map(ToString::to_string), needs_edit: previewed.needs_edit, ..step })
     });
+    let mut steps: Vec<Step> = under_way.chain(steps).collect();
+    let mut before = case.record.installed.as_ref().map(|installed| installed.version.clone());
+    for step in &mut steps {
+        let from = before.replace(step.version.clone());
+        step.downgrade = step.edge.is_some() && from.is_some_and(|from| step.version.cmp_precedence(&from).is_lt());
+    }
     let obstacle = preview.obstacle.as_ref().map(ToString::to_string);
     let mut plan = Plan {
         name: case.name.clone(),
         installed: case.record.installed.as_ref().map(|installed| installed.version.clone()),
-        steps: under_way.chain(steps).collect(),
+        steps,
         failure: obstacle.clone(),
         obstacle,
         ..Plan::default()

@@ -42,6 +42,9 @@ pub struct Step {
     /// Of any other step.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kind: Option<StepKind>,
+    /// It is a hop to a lower version.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub downgrade: bool,
     /// It has begun already.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub pending: bool,
@@ -138,6 +141,7 @@ impl Step {
             version: version.clone(),
             edge: None,
             kind: None,
+            downgrade: false,
             pending: false,
             gate: None,
             refused: None,

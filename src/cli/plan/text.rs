@@ -65,6 +65,7 @@ fn kind(step: &Step) -> &'static str {
 pub fn notes(step: &Step) -> String {
     let notes = [
         step.kind.map(|_| kind(step).to_lowercase()),
+        step.downgrade.then(|| "downgrade".to_owned()),
         step.pending.then(|| "under way".to_owned()),
         step.refused.as_ref().map(|_| "refused".to_owned()),
         step.gate.as_ref().map(|gate| format!("gated: {}", gate.reason)),
@@ -89,8 +90,9 @@ fn row(number: Option<usize>, step: &Step) -> [String; 5] {
 fn details(step: &Step) -> String {
     let mut out = String::new();
     out.extend(step.refused.iter().map(|why| labelled(Colour::Red, "refused", why)));
-    let gate = step.gate.iter().filter(|_| !step.needs_edit);
-    out.extend(gate.map(|gate| labelled(Colour::Yellow, "gated", &gate.message)));
+    if !step.needs_edit {
+        out.extend(step.gate.iter().map(|gate| labelled(Colour::Yellow, "gated", &gate.message)));
+    }
     out.extend(step.deprecated.iter().map(|why| labelled(Colour::Yellow, "deprecated", why)));
     for Needed { requirement, met } in &step.requirements {
         out += &match met {

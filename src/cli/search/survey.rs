@@ -46,7 +46,8 @@ pub struct Listed {
 
 /// The packages that match `query`, which all do if it is empty, and those that are malformed.
 pub fn survey(catalog: &Catalog, query: &str) -> io::Result<Vec<Surveyed>> {
-    let (lines, mut surveyed) = (Lines::of(catalog)?, Vec::new());
+    let lines = Lines::of(catalog)?;
+    let mut surveyed = Vec::new();
     for name in catalog.packages() {
         let content = match catalog.load(name) {
             Ok(package) => {
@@ -74,7 +75,8 @@ struct Lines<'a> {
 
 impl<'a> Lines<'a> {
     fn of(catalog: &'a Catalog) -> io::Result<Self> {
-        let (mut places, mut scanner) = (HashMap::new(), Scanner::default());
+        let mut places = HashMap::new();
+        let mut scanner = Scanner::default();
         for bytes in catalog.select(&Filter::default())? {
             let mut start = bytes.start;
             for line in catalog.read(bytes).split(b'\n') {

@@ -20,7 +20,8 @@ pub async fn health(
     step_age: Option<SignedDuration>,
     with_reasons: bool,
 ) -> Result<Health, Problem> {
-    let (mut causes, mut failed): (Vec<String>, bool) = (Vec::new(), false);
+    let mut causes: Vec<String> = Vec::new();
+    let mut failed: bool = false;
     for key in inventory.wanted().map(|item| &item.key).filter(|key| WORKLOADS.contains(&key.kind.as_str())) {
         // A Job counts only during a step, and one that has run may be gone.
         let is_job = key.kind == JOB;

@@ -59,7 +59,8 @@ pub async fn note_trial(
 ) -> Result<Trial, Problem> {
     let mut trial = Trial { leaders: note_leaders(applier, prepared, record).await?, ..prepared.draft.trial.clone() };
     let (Some(running), Some(_)) = (record.running(), &record.installed) else { return Ok(trial) };
-    let (cluster, scope) = (applier.reader, &running.watch_namespace);
+    let cluster = applier.reader;
+    let scope = &running.watch_namespace;
     trial.operands = operands::note_listed(cluster, prepared, wanted, record, scope).await?;
     if applier.spec.has_default_operands() && !matches!(prepared.draft.to, Move::Reconfigure) {
         trial.default_operands = operands::note_default(cluster, prepared, record, scope).await;
@@ -68,13 +69,14 @@ pub async fn note_trial(
 }
 
 async fn note_leaders(applier: &Applier<'_>, prepared: &Prepared, record: &Record) -> Result<Vec<Leader>, Error> {
-    let (before, after) =
-        (deployments(record.inventory.wanted().map(|it| &it.key)), deployments(&prepared.desired.keys()));
+    let before = deployments(record.inventory.wanted().map(|it| &it.key));
+    let after = deployments(&prepared.desired.keys());
     let has_kept_data = prepared.draft.trial.kept_version.is_some();
     if record.installed.is_none() && !has_kept_data {
         return Ok(Vec::new());
     }
-    let (leases, now) = (leases(applier).await?, Timestamp::now());
+    let leases = leases(applier).await?;
+    let now = Timestamp::now();
     let mut found = leaders::held(&pods(applier, &record.namespace, &before).await?, &leases);
     // The leader may have been replaced a moment ago, or have gone with an earlier install.
     let at_home = leases.iter().filter(|it| it.namespace == record.namespace && (has_kept_data || it.is_recent(now)));
@@ -99,7 +101,9 @@ pub async fn observe(
     record: &Record,
     health: &Health,
 ) -> Result<Observed, Error> {
-    let (mut observed, trial, now) = (Observed::default(), &record.trial, Timestamp::now());
+    let mut observed = Observed::default();
+    let trial = &record.trial;
+    let now = Timestamp::now();
     observed.veto = read_veto(applier.reader, record).await?;
     let is_rolled_out = record.pending.is_some() && *health == Health::Healthy;
     let is_leading_on = record.pending.is_none() && trial.led.as_ref().is_some_and(|led| now < led.expires());

@@ -47,7 +47,8 @@ pub async fn check_requirements(
     provider: Provider<'_>,
 ) -> Result<(), Problem> {
     let facts = requirement_facts(applier.reader, requirements, packages).await?;
-    let (mut unmet, mut can_install) = (Vec::new(), false);
+    let mut unmet = Vec::new();
+    let mut can_install = false;
     for requirement in requirements::unmet(requirements, &facts) {
         let mut offered = Vec::new();
         for need in explain::missing(requirement, &facts) {

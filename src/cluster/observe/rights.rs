@@ -81,8 +81,9 @@ impl<'a> Held<'a> {
             return Ok(covered);
         }
         let Right { namespace, group, resource, name, verb } = right;
-        let asked = json!({"namespace": namespace, "group": group, "resource": resource, "name": name, "verb": verb});
-        Ok(self.ask(Review::SelfSubjectAccess, json!({"resourceAttributes": asked})).await?["allowed"] == true)
+        let attributes =
+            json!({"namespace": namespace, "group": group, "resource": resource, "name": name, "verb": verb});
+        Ok(self.ask(Review::SelfSubjectAccess, json!({"resourceAttributes": attributes})).await?["allowed"] == true)
     }
 
     async fn ask(&self, kind: Review, spec: Value) -> Result<Value, cluster::Error> {

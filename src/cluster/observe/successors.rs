@@ -26,7 +26,8 @@ pub async fn may_stop_dropped(applier: &Applier<'_>, record: &Record) -> Result<
         return Ok(false);
     }
     let unready = deployments(wanted().filter(is_awaited).filter(is_unready));
-    let (pods, now) = (pods(applier, &record.namespace, &unready).await?, Timestamp::now());
+    let pods = pods(applier, &record.namespace, &unready).await?;
+    let now = Timestamp::now();
     let has_waited = |name: &String| {
         let own = pods.iter().filter(|pod| pod.deployment == *name && !pod.is_leaving);
         let newest = own.filter_map(|pod| pod.running_since).max();

@@ -1,7 +1,9 @@
 //! One watch for each kind, selected by label and shared by all extensions.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use super::rollout;
 use super::workload::Workload;
@@ -104,16 +106,17 @@ impl Watches {
                 OPERATOR_CONDITION | "Secret" => (owned, Watched::of_revision),
                 _ => (owned, Watched::of),
             };
-            let (changed, kind) = (self.changed.clone(), kind.to_owned());
+            let changed = self.changed.clone();
+            let kind = kind.to_owned();
             Arc::new(Index::start(&self.cluster, served, selection, summarize, move |name, watched| {
                 changed(&kind, name, &watched.seen.extension)
             }))
         };
-        let index = self.lock().entry(id.clone()).or_insert_with(start).clone();
+        let index = self.indexes.lock().entry(id.clone()).or_insert_with(start).clone();
         if index.synced().await.map_err(Problem::fault)? {
             return Ok(Some(index));
         }
-        self.lock().remove(&id);
+        self.indexes.lock().remove(&id);
         self.cluster.forget(group).await;
         Ok(None)
     }
@@ -160,10 +163,6 @@ impl Watches {
     }
 
     fn index(&self, key: &ObjectKey) -> Option<Arc<Index<Watched>>> {
-        self.lock().get(&(key.group.clone(), key.kind.clone())).cloned()
-    }
-
-    fn lock(&self) -> std::sync::MutexGuard<'_, Indexes> {
-        self.indexes.lock().unwrap_or_else(PoisonError::into_inner)
+        self.indexes.lock().get(&(key.group.clone(), key.kind.clone())).cloned()
     }
 }

@@ -64,22 +64,24 @@ pub(super) fn pod_reason(pod: &Value) -> Option<String> {
     if object::holds(&pod["status"], "Ready") || pod.pointer("/metadata/deletionTimestamp").is_some() {
         return None;
     }
-    let said = |state: &Value| -> Option<String> {
+    let explanation = |state: &Value| -> Option<String> {
         let words: Vec<&str> = [object::text(state, "/reason"), object::text(state, "/message")].into();
         Some(words.into_iter().filter(|word| !word.is_empty()).collect::<Vec<&str>>().join(": "))
-            .filter(|said| !said.is_empty())
+            .filter(|explanation| !explanation.is_empty())
     };
     let containers =
         ["/status/initContainerStatuses", "/status/containerStatuses"].map(|list| object::items(pod, list));
     let container = containers.into_iter().flatten().filter(|status| status["ready"] != true).find_map(|status| {
-        let state = status.pointer("/state/waiting").or(status.pointer("/state/terminated")).and_then(said)?;
+        let state = status.pointer("/state/waiting").or(status.pointer("/state/terminated")).and_then(explanation)?;
         let last = object::text(status, "/lastState/terminated/reason");
         let last = if last.is_empty() { String::new() } else { format!(" (last exit: {last})") };
         Some(format!("container {}: {state}{last}", object::text(status, "/name")))
     });
-    let unmet = |name: &str| condition(name).filter(|condition| condition["status"] == "False").and_then(said);
-    let reason =
-        container.or_else(|| said(&pod["status"])).or_else(|| unmet("PodScheduled")).or_else(|| unmet("Ready"))?;
+    let unmet = |name: &str| condition(name).filter(|condition| condition["status"] == "False").and_then(explanation);
+    let reason = container
+        .or_else(|| explanation(&pod["status"]))
+        .or_else(|| unmet("PodScheduled"))
+        .or_else(|| unmet("Ready"))?;
     Some(format!("pod {}: {}", object::text(pod, "/metadata/name"), text::shorten(&reason, 1024)))
 }
 

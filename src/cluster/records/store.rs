@@ -1,11 +1,12 @@
 //! Reading and writing the Secrets, and the view of all records that follows from them.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use futures::{TryStreamExt, future};
 use k8s_openapi::ByteString;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use parking_lot::{Mutex, MutexGuard};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -89,8 +90,8 @@ async fn read_all(
     namespace: &str,
     secrets: impl Iterator<Item = &str>,
 ) -> Result<BTreeMap<String, Found>, cluster::Error> {
-    let (kind, selection) =
-        (secret_kind(cluster).await?, Selection { namespace, labels: RECORD_LABEL, metadata_only: false });
+    let kind = secret_kind(cluster).await?;
+    let selection = Selection { namespace, labels: RECORD_LABEL, metadata_only: false };
     let named = |secret: Secret| Some((secret.metadata.name.as_ref()?.strip_prefix(RECORD)?.to_owned(), secret.into()));
     let listed = cluster.list(&kind, selection).try_filter_map(|secret| future::ok(named(secret)));
     let mut records: BTreeMap<String, Found> = listed.try_collect().await?;
@@ -208,7 +209,7 @@ impl Store {
     }
 
     pub fn fleet(&self) -> MutexGuard<'_, Fleet> {
-        self.fleet.lock().unwrap_or_else(PoisonError::into_inner)
+        self.fleet.lock()
     }
 
     /// Makes the fleet agree with an extension's record, or with its absence.
@@ -223,7 +224,7 @@ impl Store {
     }
 
     pub async fn load(&self, extension: &str) -> Result<Option<Found>, cluster::Error> {
-        let first = self.first_read.lock().unwrap_or_else(PoisonError::into_inner).remove(extension);
+        let first = self.first_read.lock().remove(extension);
         let found = match first.filter(|first| self.version(extension).as_ref() == Some(&first.version)) {
             Some(first) => Some(first),
             None => read(&self.cluster, &self.namespace, extension).await?,
@@ -240,7 +241,8 @@ impl Store {
         receipt: Option<&Receipt>,
         version: Option<&str>,
     ) -> Result<String, cluster::Error> {
-        let (whole, receipt) = (json!(record).to_string(), receipt.map(|receipt| json!(receipt).to_string()));
+        let whole = json!(record).to_string();
+        let receipt = receipt.map(|receipt| json!(receipt).to_string());
         let keys = plain_keys(record).into_iter().chain([(RELEASE_JSON, Some(whole)), (RECEIPT_JSON, receipt)]);
         let data: BTreeMap<&str, ByteString> =
             keys.filter_map(|(key, value)| Some((key, ByteString(value?.into())))).collect();

@@ -78,7 +78,9 @@ impl Install {
                 && ObjectKey::named(GROUP, &own.kind, &other.metadata) != own
         };
         let crds = object::items(&csv, "/spec/customresourcedefinitions/owned");
-        if let Some(twin) = all(cluster, &own.kind, "").await?.into_iter().find(is_twin).filter(|_| !crds.is_empty()) {
+        if !crds.is_empty()
+            && let Some(twin) = all(cluster, &own.kind, "").await?.into_iter().find(is_twin)
+        {
             let twin = ObjectKey::named(GROUP, &own.kind, &twin.metadata);
             return Err(refuse(format!(
                 "{twin} shares its CRDs, so OLM v0 would go on changing them; keep one of the two"
@@ -120,8 +122,8 @@ impl Install {
         let installed: Option<OlmBundle> =
             Some(OlmBundle { name: csv.name.clone(), version: version.parse().map_err(invalid)?, image });
         let condition: Option<Value> = cluster.get(&key("OperatorCondition", &csv.namespace, &csv.name)).await?;
-        let said = condition.as_ref().map(olm::statements).map(Box::new);
-        let origin = Origin::OlmV0 { subscription: own.name, csv: csv.name, said };
+        let condition_spec = condition.as_ref().map(olm::statements).map(Box::new);
+        let origin = Origin::OlmV0 { subscription: own.name, csv: csv.name, condition_spec };
         let Self { watch, objects, .. } = self;
         Ok(Predecessor { origin, installed, pending: None, spare_image: None, watch, objects, pods: BTreeMap::new() })
     }

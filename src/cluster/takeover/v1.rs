@@ -126,7 +126,7 @@ pub async fn survey(
     });
     let helms = deployed.as_ref().map(|revision| &revision.bundle);
     let disagree = status.as_ref().zip(helms).is_some_and(|(status, helms)| status.name != helms.name);
-    let previous = revision(cluster, with("superseded").filter(|_| disagree), limits).await?;
+    let previous = revision(cluster, if disagree { with("superseded") } else { None }, limits).await?;
     let installed = olm_release::installed(status, helms, previous.as_ref().map(|revision| &revision.bundle));
     if installed.is_none() && pending.is_none() {
         return Ok(None);

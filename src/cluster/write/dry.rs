@@ -29,7 +29,8 @@ pub async fn try_rewrite(
     new: &Value,
     waived: &[&str],
 ) -> Vec<Finding> {
-    let (name, writer) = (Crd(live).name(), &writer.dry_run());
+    let name = Crd(live).name();
+    let writer = &writer.dry_run();
     if !crd::needs_migration(live, new) {
         return migrate::refresh(cluster, writer, live, new, waived).await;
     }

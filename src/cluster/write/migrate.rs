@@ -191,7 +191,8 @@ impl<'a> Migration<'a> {
         if !self.crd.served().contains(version) {
             return self.unseen_losses(version).await;
         }
-        let (kind, dry) = (Kind::defined_by(self.crd.0, version), self.writer.dry_run());
+        let kind = Kind::defined_by(self.crd.0, version);
+        let dry = self.writer.dry_run();
         let dry: &Cluster = &dry;
         let trials = self.cluster.list::<Value>(&kind, Selection::default()).map_ok(|before: Value| async move {
             let after = self.replace(dry, &before).await?;
@@ -222,7 +223,9 @@ impl<'a> Migration<'a> {
     /// Writes each object for which `edit` gives a value, and counts them.
     async fn rewrite(&self, edit: &(impl Fn(Value) -> Option<Value> + Sync)) -> Result<usize, cluster::Error> {
         let writes = self.cluster.list::<Value>(&self.kind, Selection::default()).map_ok(|listed: Value| async move {
-            let (key, mut next, mut count) = (ObjectKey::of(&listed), edit(listed), 0);
+            let key = ObjectKey::of(&listed);
+            let mut next = edit(listed);
+            let mut count = 0;
             // Someone else's write stores the object anew, but may leave the old managers in it.
             for _ in 0..ATTEMPTS {
                 let Some(object) = next.take() else { break };
@@ -234,7 +237,8 @@ impl<'a> Migration<'a> {
             Ok(count)
         });
         let mut writes = pin!(writes.try_buffer_unordered(PARALLEL));
-        let (mut count, mut invalid) = (0, None);
+        let mut count = 0;
+        let mut invalid = None;
         while let Some(written) = writes.next().await {
             match written {
                 Ok(written) => count += written,

@@ -6,13 +6,14 @@
 
 use std::path::{Path, PathBuf};
 use std::pin::pin;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, fs};
 
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use k8s_openapi::jiff::Timestamp;
+use parking_lot::Mutex;
 use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -69,7 +70,7 @@ impl Certificate {
     }
 
     fn set(&self, pair: &Pair) -> Result<(), String> {
-        let mut current = self.current.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut current = self.current.lock();
         if current.as_ref().is_none_or(|(held, _)| held != pair) {
             let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&pair.certificate).collect();
             let chain = chain.map_err(|_| "the certificate is not PEM")?;
@@ -85,7 +86,7 @@ impl Certificate {
 impl ResolvesServerCert for Certificate {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         self.reload().unwrap_or_else(|cause| tracing::warn!("keeping the last catalog certificate: {cause}"));
-        self.current.lock().unwrap_or_else(PoisonError::into_inner).as_ref().map(|(_, usable)| usable.clone())
+        self.current.lock().as_ref().map(|(_, usable)| usable.clone())
     }
 }
 
@@ -133,7 +134,8 @@ async fn renew(
     material: Option<Material>,
     published: Option<&(String, Instant)>,
 ) -> Result<(), Error> {
-    let (namespace, now): (&str, Timestamp) = (&shared.namespace, Timestamp::now());
+    let namespace: &str = &shared.namespace;
+    let now: Timestamp = Timestamp::now();
     let next = match material {
         None => Some(keys::issue(service, namespace, now)?),
         Some(material) => {
@@ -150,12 +152,13 @@ async fn renew(
                     .map(drop)?);
             };
             let trusted = since.elapsed() >= TRUST_SPREADS_IN || material.expires() <= now;
-            keys::staged_if_due(&material, service, namespace, now)?.or(material.swapped().filter(|_| trusted))
+            keys::staged_if_due(&material, service, namespace, now)?.or(if trusted { material.swapped() } else { None })
         }
     };
     let Some(next) = next else { return Ok(()) };
     let mut new: Secret = secret.cloned().unwrap_or_default();
-    (new.metadata.namespace, new.metadata.name) = (Some(namespace.to_owned()), Some(SECRET.to_owned()));
+    new.metadata.namespace = Some(namespace.to_owned());
+    new.metadata.name = Some(SECRET.to_owned());
     new.type_.get_or_insert_with(|| "kubernetes.io/tls".to_owned());
     new.data = Some(next.data());
     let writer = Own::Secret { home: namespace }.on(&shared.cluster);

@@ -9,6 +9,7 @@ mod options;
 mod reconcile;
 mod reconciler;
 mod server;
+mod snapshot;
 mod status;
 mod view;
 
@@ -37,7 +38,8 @@ pub async fn start(options: Options, shared: Shared) -> Result<Catalogs, Error> 
     pull_secrets::start(options.pull_secrets, &shared, move || view.credentials_changed()).await;
     let inboxes: Arc<Inboxes<ClusterCatalog>> = Arc::default();
     tokio::spawn(wake_on_changes(inboxes.clone(), shared.clone(), catalogs.clone()));
-    let (client, metrics) = (shared.cluster.client(), shared.metrics.clone());
+    let client = shared.cluster.client();
+    let metrics = shared.metrics.clone();
     let context = Context { shared, catalogs: catalogs.clone(), store, url };
     tokio::spawn(dispatcher::run(Arc::new(context), inboxes, client, metrics));
     catalogs.until_listed().await;

@@ -111,7 +111,7 @@ impl CatalogTask {
             self.context.shared.metrics.set_catalog_serving(&self.name, self.loaded.is_some());
         }
         // A try that is overdue was kept from running by the failed write, which has its own backoff.
-        let again = self.tried.as_ref().and_then(|tried| tried.again).filter(|_| unwritten.is_none());
+        let again = if unwritten.is_none() { self.tried.as_ref().and_then(|tried| tried.again) } else { None };
         let again = again.map(|at| at.saturating_duration_since(Instant::now()));
         Reconciled { has_failed: self.failure().is_some(), again, unwritten }
     }
@@ -120,7 +120,8 @@ impl CatalogTask {
         self.catch_up();
         if !is_wanted(&self.object) {
             self.unload();
-            (self.tried, self.rejected) = (None, None);
+            self.tried = None;
+            self.rejected = None;
             self.context.store.collect(&self.name, None);
             self.context.shared.metrics.forget_catalog(&self.name);
             if leading {
@@ -186,7 +187,8 @@ impl CatalogTask {
 
     /// Tries for the goal. False if the object changed meanwhile so that the pull was dropped.
     async fn fetch(&mut self, leading: bool) -> bool {
-        let (goal, before) = (self.goal(leading), self.object.clone());
+        let goal = self.goal(leading);
+        let before = self.object.clone();
         let inbox = self.inbox.clone();
         let supersedes = |new: &ClusterCatalog| {
             let retargeted = new.spec.source.image.reference != before.spec.source.image.reference;
@@ -200,17 +202,18 @@ impl CatalogTask {
             () = inbox.until(supersedes) => return false,
         };
         self.context.catalogs.serve(&self.name, self.loaded.as_ref().map(Loaded::served));
-        let (now, poll) = (Instant::now(), poll_interval(&before).filter(|_| leading));
+        let now = Instant::now();
+        let poll = if leading { poll_interval(&before) } else { None };
         self.tried = Some(match outcome {
             Ok(()) => Try { goal, failure: None, again: poll.map(|poll| now + poll) },
             Err(error) => {
                 let earlier = self.tried.as_ref().filter(|tried| tried.goal == goal);
                 let since = earlier.and_then(|tried| tried.failure.as_ref()).map_or(now, |(_, since)| *since);
-                let (failure, asked) = describe(&error, &before);
+                let (failure, retry_after) = describe(&error, &before);
                 if self.failure().is_none_or(|last| last.message != failure.message) {
                     tracing::warn!(catalog = self.name, "{}", text::printable(&failure.message));
                 }
-                let wait = backoff::after(now - since) + asked.unwrap_or_default();
+                let wait = backoff::after(now - since) + retry_after.unwrap_or_default();
                 Try { goal, again: (!failure.blocked).then_some(now + wait), failure: Some((failure, since)) }
             }
         });
@@ -236,7 +239,10 @@ impl CatalogTask {
         };
         // On failure, fall back to what the status names, unless this leader has already loaded something newer.
         let ahead = self.tried.as_ref().is_some_and(|tried| matches!(tried.goal, Goal::Spec(_)));
-        if let Some(reference) = in_status.filter(|_| outcome.is_err() && (self.loaded.is_none() || !ahead)) {
+        if outcome.is_err()
+            && (self.loaded.is_none() || !ahead)
+            && let Some(reference) = in_status
+        {
             // The status tells of the spec's failure, and of there being no content if this fails too.
             _ = self.load_pinned(&reference).await;
         }
@@ -282,7 +288,8 @@ impl CatalogTask {
     }
 
     async fn load(&mut self, known: Evidence) -> Result<(), Arc<catalog::Error>> {
-        let (reference, digest) = (known.name.at(known.digest.clone()), known.digest.clone());
+        let reference = known.name.at(known.digest.clone());
+        let digest = known.digest.clone();
         if let Some((_, error)) = self.rejected.as_ref().filter(|(rejected, _)| *rejected == reference) {
             return Err(error.clone());
         }
@@ -305,13 +312,17 @@ impl CatalogTask {
     }
 
     async fn cached(&self, digest: &Digest) -> Option<Arc<Catalog>> {
-        let (store, name, digest) = (self.context.store.clone(), self.name.clone(), digest.clone());
+        let store = self.context.store.clone();
+        let name = self.name.clone();
+        let digest = digest.clone();
         image::blocking(move || store.get(&name, &digest)).await.map(Arc::new)
     }
 
     async fn pull(&self, name: &Reference, digest: &Digest) -> Result<Arc<Catalog>, catalog::Error> {
         let (Context { shared, store, .. }, started): (&Context, Instant) = (&self.context, Instant::now());
-        let pulled = store.pull(&shared.puller, Wanted { name: name.clone(), digest: Some(digest.clone()) }).await;
+        let wanted = Wanted { name: name.clone(), digest: Some(digest.clone()) };
+        let previous = self.loaded.as_ref().map(|loaded| loaded.catalog.clone());
+        let pulled = store.pull(&shared.puller, wanted, previous).await;
         shared.metrics.pulled("catalog", pulled.is_ok());
         let mut catalog = pulled?;
         store.put(&self.name, digest, &mut catalog)?;
@@ -405,10 +416,10 @@ fn poll_interval(object: &ClusterCatalog) -> Option<Duration> {
 /// The failure in catalogd's terms, and how long the registry asked to be left alone.
 fn describe(error: &catalog::Error, object: &ClusterCatalog) -> (Failure, Option<Duration>) {
     let by_digest = object.spec.source.image.reference.contains('@');
-    let (stage, blocked, asked) = match error {
+    let (stage, blocked, retry_after) = match error {
         catalog::Error::Image(error) => ("source catalog content", error.is_terminal(), error.retry_after()),
         catalog::Error::Unlabelled(_) => ("source catalog content", by_digest, None),
         _ => ("error storing fbc", false, None),
     };
-    (Failure { message: format!("{stage}: {error}"), blocked }, asked)
+    (Failure { message: format!("{stage}: {error}"), blocked }, retry_after)
 }

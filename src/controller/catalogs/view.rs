@@ -8,6 +8,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::ResourceExt;
 use tokio::sync::{Semaphore, watch};
 
+use super::snapshot::{Counts, Snapshot};
 use super::status;
 use crate::decide::api::ClusterCatalog;
 use crate::decide::base::text;
@@ -21,7 +22,7 @@ use crate::registry::image::blocking;
 /// A client may ask for a catalog that it has just created, before the watch has told of it.
 const WATCH_LAG: Duration = Duration::from_millis(250);
 
-/// A new catalog wakes every extension at once, and each would otherwise take a thread.
+/// A new catalog can wake every extension at once, and each would otherwise take a thread.
 static READERS: Semaphore = Semaphore::const_new(2);
 /// A search reads whole catalogs, so it has a limit of its own and takes no place among the readers.
 static SEARCHERS: Semaphore = Semaphore::const_new(1);
@@ -43,6 +44,7 @@ pub(super) struct Nudges {
 #[derive(Default)]
 struct State {
     listed: bool,
+    counts: Counts,
     /// Without those that are being deleted.
     entries: BTreeMap<String, Entry>,
 }
@@ -89,6 +91,12 @@ impl Catalogs {
     /// Ticks when content, labels, priority, availability or pull secrets change.
     pub fn changes(&self) -> watch::Receiver<()> {
         self.changes.subscribe()
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        let state = self.state.borrow();
+        let content = |(name, entry): (&String, &Entry)| Some((name.clone(), entry.served.as_ref()?.catalog.clone()));
+        Snapshot { counts: state.counts, contents: state.entries.iter().filter_map(content).collect() }
     }
 
     /// Whether each catalog whose status names content has been loaded, or has failed a try.
@@ -149,10 +157,14 @@ impl Catalogs {
     /// Sets a catalog's content, or records that it has none.
     pub(super) fn serve(&self, name: &str, served: Option<Served>) {
         let content = |served: &Option<Served>| served.as_ref().map(|served| Arc::as_ptr(&served.catalog));
-        self.change(|state| {
+        self.announce(|state| {
             let Some(entry) = state.entries.get_mut(name) else { return false };
             let changed = entry.awaited || content(&entry.served) != content(&served);
-            (entry.served, entry.awaited) = (served, false);
+            let is_replaced = entry.served.is_some() && served.is_some();
+            let count = if is_replaced { &mut state.counts.replacements } else { &mut state.counts.others };
+            *count += u64::from(changed);
+            entry.served = served;
+            entry.awaited = false;
             changed
         });
     }
@@ -172,10 +184,19 @@ impl Catalogs {
     /// A pull that was refused may now succeed, a bundle's too.
     pub(super) fn credentials_changed(&self) {
         self.nudges.send_modify(|nudges| nudges.credentials += 1);
-        self.changes.send_replace(());
+        self.change(|_| true);
     }
 
+    /// Makes a change that may concern every package. `edit` says whether it changed anything.
     fn change(&self, edit: impl FnOnce(&mut State) -> bool) {
+        self.announce(|state| {
+            let changed = edit(state);
+            state.counts.others += u64::from(changed);
+            changed
+        });
+    }
+
+    fn announce(&self, edit: impl FnOnce(&mut State) -> bool) {
         if self.state.send_if_modified(edit) {
             self.changes.send_replace(());
         }
@@ -184,7 +205,7 @@ impl Catalogs {
 
 impl Entry {
     fn offered(&self) -> Option<&Served> {
-        self.served.as_ref().filter(|_| self.terms.available)
+        if self.terms.available { self.served.as_ref() } else { None }
     }
 }
 

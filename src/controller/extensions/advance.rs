@@ -48,7 +48,9 @@ pub async fn advance(
     }
     loop {
         let known: Record = record.clone();
-        let (spec, neighbours, kubernetes) = (subject.spec, &subject.neighbours(&[]), kubernetes.as_ref());
+        let spec = subject.spec;
+        let neighbours = &subject.neighbours(&[]);
+        let kubernetes = kubernetes.as_ref();
         let planner = Planner::new(Situation { spec, record: &known, sources: &sources, neighbours, kubernetes });
         if let Some(reference) = planner.image_to_check() {
             facts.checked_image = memory.fetcher.pin(&subject.context.shared, reference).await;
@@ -154,7 +156,10 @@ fn stay(subject: &Subject, standing: Standing, planner: &Planner, facts: &Facts,
     }
     // The next bundle is pulled while this one rolls out.
     let is_upgrading = planner.situation.record.pending_upgrade().is_some();
-    if let Some(next) = planner.route.next().filter(|_| is_upgrading && !subject.spec.is_paused()) {
+    if is_upgrading
+        && !subject.spec.is_paused()
+        && let Some(next) = planner.route.next()
+    {
         fetcher.start(&subject.context.shared, subject.inbox, &next.bundle.image);
     }
     advanced

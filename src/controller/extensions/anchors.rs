@@ -1,9 +1,9 @@
 //! What the watches show of the extensions' anchors, which [`super::attachment`] explains.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use parking_lot::{Mutex, MutexGuard};
 use serde_json::json;
 
 use crate::cluster::index::{Index, SlimObject};
@@ -56,7 +56,7 @@ impl Anchors {
     }
 
     fn in_foreground(&self) -> MutexGuard<'_, HashMap<String, Option<String>>> {
-        self.in_foreground.lock().unwrap_or_else(PoisonError::into_inner)
+        self.in_foreground.lock()
     }
 }
 

@@ -58,7 +58,8 @@ impl<'a> Attachment<'a> {
             self.patch(json!({"finalizers": ([self.finalizers(), &[marks::UNINSTALL.to_owned()]].concat())})).await?;
         }
         if !self.is_anchored && (is_new || !self.read_anchor().await?.is_some_and(|anchor| has_owner(&anchor))) {
-            let (name, uid) = (&self.extension.name, &self.metadata.uid);
+            let name = &self.extension.name;
+            let uid = &self.metadata.uid;
             let owner = json!({"apiVersion": api::VERSION, "kind": "ClusterExtension", "name": name, "uid": uid});
             self.write_anchor(json!([owner]), json!({"uid": uid})).await?;
         }

@@ -41,7 +41,8 @@ pub async fn begin(
         Some(hop) => subject.pull(&mut memory.fetcher, &hop.bundle.image).await?,
         None => subject.stored_files(&draft.step.release, record, &mut memory.fetcher).await?,
     };
-    (draft.step.release.image, draft.step.release.files) = (files.image.clone(), files.archive.stored());
+    draft.step.release.image = files.image.clone();
+    draft.step.release.files = files.archive.stored();
     if record.installed.is_none() {
         // An install over a lost record goes on watching what the operator did.
         draft.kept_scope = subject.reported().and_then(|install| install.watch_namespace.clone());
@@ -76,7 +77,8 @@ pub async fn begin(
 
     attachment.attach().await?;
     context.store.store(subject.name, &files.image, &files.archive).await?;
-    (draft.step.release.held_crds, draft.step.began) = (held_crds, Timestamp::now());
+    draft.step.release.held_crds = held_crds;
+    draft.step.began = Timestamp::now();
     draft.step.one_way |= is_one_way;
     draft.trial = trial;
     let hop = draft.hop().map(|hop| hop.bundle.clone());
@@ -144,7 +146,8 @@ async fn unless_held_by_more(
     }
     prepared.draft.step.release.requirements.clear();
     if let Err(other) = admit(subject, prepared, record, holders, None).await {
-        (problem.cause, problem.awaited) = (format!("{}\nalso: {}", problem.cause, other.cause), Box::default());
+        problem.cause = format!("{}\nalso: {}", problem.cause, other.cause);
+        problem.awaited = Box::default();
         problem.ways_out.extend(other.ways_out);
     }
     problem

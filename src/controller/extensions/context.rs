@@ -2,7 +2,9 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
-use std::sync::{Arc, MutexGuard};
+use std::sync::Arc;
+
+use parking_lot::MutexGuard;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
@@ -116,7 +118,8 @@ impl Context {
 
 /// The version number would not do, since builds that render differently can share one.
 fn digest_of_own_binary() -> io::Result<String> {
-    let (mut file, mut hasher) = (BufReader::with_capacity(1 << 16, File::open("/proc/self/exe")?), Sha256::new());
+    let mut file = BufReader::with_capacity(1 << 16, File::open("/proc/self/exe")?);
+    let mut hasher = Sha256::new();
     while let chunk @ [_, ..] = file.fill_buf()? {
         let length = chunk.len();
         hasher.update(chunk);

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 use super::certificates;
-use super::converged::{circumstances, digest_of_live_stamps, is_in_place, other_tenants};
+use super::converged::{apply_inputs, digest_of_live_stamps, is_in_place, other_tenants};
 use super::memory::{Converged, Memory, Upkeep};
 use super::render::{Occasion, Room};
 use super::subject::Subject;
@@ -80,7 +80,7 @@ pub async fn converge(
     let certificate = certificates.iter().map(|it| (it.material.expires(), it.material.renews())).min();
     if paused_at.is_none() && uncorrected.is_empty() && !is_deferred && outcome.awaited.is_empty() {
         let secrets = Vec::from_iter(certificates.iter().map(|it| it.service.secret_in(&desired.namespace)));
-        let valid_for = circumstances(subject, record, &secrets).await;
+        let valid_for = apply_inputs(subject, record, &secrets).await;
         record.receipt = valid_for.zip(upkeep.kinds.clone()).map(|(valid_for, kinds)| Receipt {
             valid_for,
             skipped: skipped.clone(),

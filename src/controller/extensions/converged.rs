@@ -13,7 +13,7 @@ use crate::decide::base::object::{self, JOB, ObjectKey};
 use crate::decide::base::version::Version;
 use crate::decide::check::Topic;
 use crate::decide::fleet::sharing;
-use crate::decide::record::{Circumstances, Item, Receipt, Record};
+use crate::decide::record::{ApplyInputs, Item, Receipt, Record};
 
 fn live_stamp(subject: &Subject, item: &Item) -> Option<String> {
     let seen = subject.context.watches.own(&item.key, subject.name)?.seen;
@@ -95,16 +95,21 @@ async fn are_unserved(subject: &Subject<'_>, objects: &[ObjectKey]) -> bool {
 
 /// Starts the watches that an apply would, and takes what the receipt says if nothing has changed since.
 async fn honour_receipt(subject: &Subject<'_>, record: &RecordHandle, upkeep: &mut Upkeep) -> Option<()> {
-    let (context, at) = (subject.context, Instant::now());
-    let receipt = record.receipt.clone().filter(|_| record.pending.is_none())?;
+    let context = subject.context;
+    let at = Instant::now();
+    if record.pending.is_some() {
+        return None;
+    }
+    let receipt = record.receipt.clone()?;
     context.store.holds(subject.name, &record.running()?.files).then_some(())?;
     for Item { key, .. } in record.inventory.wanted().filter(|item| !receipt.skipped.contains(&item.key)) {
         context.watches.of(&key.group, &key.kind).await.ok()??;
     }
     let Receipt { valid_for, skipped, needs_pods, kinds, certificate, secrets } = receipt;
-    if circumstances(subject, record, &secrets).await? == valid_for && are_unserved(subject, &skipped).await {
+    if apply_inputs(subject, record, &secrets).await? == valid_for && are_unserved(subject, &skipped).await {
         let account = subject.spec.account().map(str::to_owned);
-        (upkeep.needs_pods, upkeep.kinds) = (needs_pods, Some(kinds));
+        upkeep.needs_pods = needs_pods;
+        upkeep.kinds = Some(kinds);
         upkeep.converged = Some(Converged {
             account,
             paused_at: None,
@@ -121,9 +126,11 @@ async fn honour_receipt(subject: &Subject<'_>, record: &RecordHandle, upkeep: &m
 }
 
 /// The digest that a receipt must have at this moment.
-pub async fn circumstances(subject: &Subject<'_>, record: &Record, secrets: &[ObjectKey]) -> Option<String> {
+pub async fn apply_inputs(subject: &Subject<'_>, record: &Record, secrets: &[ObjectKey]) -> Option<String> {
     let controller = &subject.context.identity().await?;
     let secrets = secrets.iter().map(|key| subject.context.watches.own(key, subject.name)?.revision).collect();
-    let (account, release, inventory) = (subject.spec.account(), record.running()?, &record.inventory);
-    Some(Circumstances { controller, account, release, inventory, secrets }.digest())
+    let account = subject.spec.account();
+    let release = record.running()?;
+    let inventory = &record.inventory;
+    Some(ApplyInputs { controller, account, release, inventory, secrets }.digest())
 }

@@ -4,7 +4,8 @@
 //! that nobody has to search the whole fleet for such extensions.
 
 use std::collections::BTreeSet;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use parking_lot::Mutex;
 
 use crate::cluster::records::Store;
 use crate::controller::inbox::Inboxes;
@@ -17,12 +18,12 @@ pub struct Departures(Mutex<BTreeSet<String>>);
 impl Departures {
     /// For an extension whose resource has gone, or whose record someone else has changed.
     pub fn note(&self, extension: &str) {
-        self.lock().insert(extension.to_owned());
+        self.0.lock().insert(extension.to_owned());
     }
 
     pub fn sweep(&self, store: &Store, inboxes: &Inboxes<ClusterExtension>) {
         // The watch on records calls `note` under its own lock, so ours is let go before the store is asked.
-        let noted = std::mem::take(&mut *self.lock());
+        let noted = std::mem::take(&mut *self.0.lock());
         for extension in noted {
             match inboxes.get(&extension) {
                 None if store.version(&extension).is_none() => store.enter(&extension, None),
@@ -31,9 +32,5 @@ impl Departures {
                 _ => {}
             }
         }
-    }
-
-    fn lock(&self) -> MutexGuard<'_, BTreeSet<String>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -42,7 +42,8 @@ pub async fn check_requirements(subject: &Subject<'_>, record: &Record, maintain
 
 /// What a provider's uninstall waits for, if anything: dependents that are being deleted go first.
 pub fn dependents_first(subject: &Subject<'_>, record: &Record) -> Option<String> {
-    let (provider, neighbours) = (Member::of(subject.name, record)?, subject.neighbours(&[]));
+    let provider = Member::of(subject.name, record)?;
+    let neighbours = subject.neighbours(&[]);
     let deleted = subject.extension.metadata.deletion_timestamp.as_ref()?.0;
     let is_fresh = Timestamp::now().duration_since(deleted).abs() < SAME_COMMAND;
     let is_leaving = |dependent: &&Member| {

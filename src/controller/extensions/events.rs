@@ -19,7 +19,8 @@ const MAX_MESSAGE_BYTES: usize = 1024;
 pub fn publish(cluster: &Cluster, extension: &ObjectMeta, Notice { is_warning, reason, message }: Notice) {
     let message = text::shorten(&text::printable(&message), MAX_MESSAGE_BYTES);
     tracing::info!(reason, "{message}");
-    let (name, now) = (extension.name.as_deref().unwrap_or_default(), Timestamp::now());
+    let name = extension.name.as_deref().unwrap_or_default();
+    let now = Timestamp::now();
     let event = json!({
         "apiVersion": "v1",
         "kind": "Event",

@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 
 use crate::cluster::records::Archive;
 use crate::controller::Shared;
+use crate::controller::background::BackgroundTask;
 use crate::controller::backoff::Backoff;
-use crate::controller::errand::Errand;
 use crate::controller::inbox::Inbox;
 use crate::decide::api::ClusterExtension;
 use crate::decide::check::{Problem, ProblemKind};
@@ -49,7 +49,7 @@ type PullResult = Result<Arc<Fetched>, Arc<image::Error>>;
 
 #[derive(Default)]
 struct Pull {
-    running: Option<Errand<io::Result<PullResult>>>,
+    running: Option<BackgroundTask<io::Result<PullResult>>>,
     /// With the time at which to pull again. It stands until the next result, so that the status does not flicker.
     last: Option<(PullResult, Option<Instant>)>,
     first_ended: Option<Instant>,
@@ -68,10 +68,12 @@ impl Fetcher {
         pull.wanted = true;
         let is_due = pull.last.as_ref().is_none_or(|(_, again)| again.is_some_and(|again| again <= Instant::now()));
         if is_due && pull.running.is_none() {
-            let (shared, inbox, reference) = (shared.clone(), inbox.clone(), reference.to_owned());
+            let shared = shared.clone();
+            let inbox = inbox.clone();
+            let reference = reference.to_owned();
             let held = pull.last.as_ref().and_then(|(result, _)| result.as_ref().ok()).cloned();
             let work = async move { fetch(&shared, &reference, held).await };
-            pull.running = Some(Errand::start(work, move || inbox.wake()));
+            pull.running = Some(BackgroundTask::start(work, move || inbox.wake()));
         }
     }
 
@@ -129,7 +131,8 @@ impl Fetcher {
         self.tag = None;
         for (_, pull) in self.pulls.iter_mut().filter(|(reference, _)| !is_by_digest(reference)) {
             if let Some((Ok(_), again)) = &mut pull.last {
-                (*again, pull.first_ended) = (Some(Instant::now()), None);
+                *again = Some(Instant::now());
+                pull.first_ended = None;
             }
         }
     }
@@ -137,9 +140,8 @@ impl Fetcher {
     /// Drops a bundle that is stored now, and remembers only what its reference stood for.
     pub fn release(&mut self, reference: &str) {
         let last = self.pulls.remove(reference).and_then(|pull| pull.last?.0.ok());
-        self.tag = last
-            .filter(|_| !is_by_digest(reference))
-            .map(|it| Tag::new(reference, Some(it.image.clone()), Instant::now()));
+        let tag = last.map(|it| Tag::new(reference, Some(it.image.clone()), Instant::now()));
+        self.tag = if is_by_digest(reference) { None } else { tag };
     }
 
     /// Drops, or stops, the pulls that nothing has asked for since the last sweep.
@@ -157,7 +159,8 @@ impl Tag {
 
 impl Pull {
     fn end(&mut self, result: PullResult, is_by_digest: bool) {
-        let (now, backoff) = (Instant::now(), self.backoff.note(result.is_err()).unwrap_or_default());
+        let now = Instant::now();
+        let backoff = self.backoff.note(result.is_err()).unwrap_or_default();
         let again = match &result {
             Ok(_) => (!is_by_digest).then_some(tag_interval(now - *self.first_ended.get_or_insert(now))),
             // Half of the extension's own backoff, so that its next try finds the pull due.

@@ -77,7 +77,7 @@ pub async fn maintain(subject: &Subject<'_>, record: &mut RecordHandle, memory: 
         health,
         is_partly_applied: !is_applied,
         // A rebuilt record lists no object until its bundle has been read.
-        workloads: workloads.as_ref().ok().filter(|_| record.inventory.wanted().next().is_some()).cloned(),
+        workloads: if record.inventory.wanted().next().is_some() { workloads.as_ref().ok().cloned() } else { None },
         problem: problem.or(tidied.and(workloads).err()),
         certificate_expiry: memory.upkeep.converged.as_ref().and_then(|it| it.certificate).map(|(expires, _)| expires),
         notes,
@@ -170,7 +170,8 @@ async fn workloads(
 
 /// Describes what is not as the bundle has it, and sets the time to look at that again.
 fn leftovers(release: &Release, upkeep: &Upkeep, wake: &mut Wake) -> Vec<String> {
-    let (mut notes, now): (Vec<String>, Instant) = (Vec::new(), Instant::now());
+    let mut notes: Vec<String> = Vec::new();
+    let now: Instant = Instant::now();
     let contested = upkeep.flaps.contested(now);
     if !contested.is_empty() {
         let objects = text::list(contested.iter().map(|(key, _)| key), ", ", 10);

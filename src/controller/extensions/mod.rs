@@ -6,6 +6,7 @@ mod advance;
 mod anchors;
 mod attachment;
 mod begin;
+mod catalog_changes;
 mod cautions;
 mod certificates;
 mod context;
@@ -46,12 +47,8 @@ pub async fn run(shared: &Shared, catalogs: &Catalogs) {
         }
         tokio::time::sleep(RETRY).await;
     };
-    let (inboxes, mut catalog_changes) = (context.inboxes.clone(), catalogs.changes());
-    let wake_on_catalogs = async {
-        while catalog_changes.changed().await.is_ok() {
-            inboxes.wake_all();
-        }
-    };
+    let inboxes = context.inboxes.clone();
+    let wake_on_catalogs = catalog_changes::wake_concerned(catalogs, catalogs.changes(), &inboxes);
     let reconciler = Arc::new(Extensions(context));
     tokio::select! {
         () = dispatcher::run(reconciler, inboxes.clone(), shared.cluster.client(), shared.metrics.clone()) => {}

@@ -25,7 +25,8 @@ pub async fn open(
         Some(record) => record,
         None => {
             // A step may have ended or begun without this task learning of it.
-            (memory.upkeep.converged, memory.upkeep.desired) = (None, None);
+            memory.upkeep.converged = None;
+            memory.upkeep.desired = None;
             memory.upkeep.history = Default::default();
             read(subject).await?
         }
@@ -64,7 +65,8 @@ async fn read(subject: &Subject<'_>) -> Result<RecordHandle, Problem> {
 
 /// It costs a request only for each Deployment that the `stored` record does not account for.
 pub async fn evidence<'a>(subject: &Subject<'a>, stored: Option<&Record>) -> Result<Evidence<'a>, Problem> {
-    let (context, namespace) = (subject.context, &subject.spec.namespace);
+    let context = subject.context;
+    let namespace = &subject.spec.namespace;
     let mut deployments = Vec::new();
     for (name, watched) in context.watches.deployments(namespace, subject.name).await? {
         let key = ObjectKey::new("apps", DEPLOYMENT, namespace, &name);

@@ -38,7 +38,8 @@ impl Reconciler for Extensions {
         memory: &mut Memory,
         inbox: &Arc<Inbox<ClusterExtension>>,
     ) -> Reconciled {
-        let (context, began) = (&self.0, Instant::now());
+        let context = &self.0;
+        let began = Instant::now();
         if std::mem::replace(&mut memory.generation, extension.metadata.generation) != memory.generation {
             memory.backoffs = Default::default();
             memory.fetcher.hurry();
@@ -58,7 +59,8 @@ impl Reconciler for Extensions {
             }
         };
         memory.is_slow &= report.problem().is_some();
-        (extension.metadata, memory.is_anchored) = (attachment.metadata, attachment.is_anchored);
+        extension.metadata = attachment.metadata;
+        memory.is_anchored = attachment.is_anchored;
         memory.fetcher.sweep();
 
         let is_warming_up = self.is_warming_up(extension, &report);
@@ -119,7 +121,8 @@ impl Extensions {
         let written: cluster::Metadata =
             Own::Extension.on(&self.0.shared.cluster.terse()).replace_status(&object).await?;
         // Ours and not the reply's, from which CRDs of an older release prune the fields that they do not know.
-        (extension.metadata.resource_version, extension.status) = (written.metadata.resource_version, Some(status));
+        extension.metadata.resource_version = written.metadata.resource_version;
+        extension.status = Some(status);
         Ok(())
     }
 }

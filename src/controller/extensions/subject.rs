@@ -42,7 +42,8 @@ impl<'a> Subject<'a> {
         extension: &'a ClusterExtension,
         occupant: &'a Occupant,
     ) -> Self {
-        let (name, spec) = (extension.metadata.name.as_deref().unwrap_or_default(), &extension.spec);
+        let name = extension.metadata.name.as_deref().unwrap_or_default();
+        let spec = &extension.spec;
         let applier = Applier::of_controller(lane, &context.watches, &context.store, name, spec);
         Self { context, inbox, extension, name, spec, applier, occupant }
     }

@@ -4,8 +4,10 @@
 //! is not lost, each topic remembers when it last changed.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 
 use crate::controller::inbox::Inboxes;
 use crate::decide::api::ClusterExtension;
@@ -32,7 +34,7 @@ impl Subscriptions {
     }
 
     pub fn announce(&self, topics: impl IntoIterator<Item = Topic>) {
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         for topic in topics {
             state.waiting.extract_if(|_, topics| topics.contains(&topic)).for_each(|(name, _)| self.wake_soon(name));
             state.changed.insert(topic, Instant::now());
@@ -41,7 +43,7 @@ impl Subscriptions {
 
     /// Replaces what an extension waits for. It has looked at the cluster `since` then.
     pub fn subscribe(&self, extension: &str, topics: Vec<Topic>, since: Instant) {
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         state.waiting.remove(extension);
         if state.has_changed(&topics, since) {
             self.wake_soon(extension.to_owned());
@@ -51,7 +53,7 @@ impl Subscriptions {
     }
 
     pub fn has_changed(&self, topics: &[Topic], since: Instant) -> bool {
-        self.lock().has_changed(topics, since)
+        self.state.lock().has_changed(topics, since)
     }
 
     fn wake_soon(&self, extension: String) {
@@ -60,10 +62,6 @@ impl Subscriptions {
             tokio::time::sleep(DELAY).await;
             inboxes.wake(&extension);
         });
-    }
-
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -197,7 +197,7 @@ async fn read_bundle(
 ) -> Result<Inherited, Problem> {
     let listed = sources.iter().flatten().find_map(|source| Some((source, source.package.bundle(&known.name)?)));
     let is_unlisted = listed.is_none() && matches!(sources, Ok(_) | Err(NoSources::NoneSelected));
-    let spare = predecessor.spare_image.as_ref().filter(|_| is_unlisted && known.image.is_none());
+    let spare = if is_unlisted && known.image.is_none() { predecessor.spare_image.as_ref() } else { None };
     let mut pulled: Result<Arc<Fetched>, Problem> = Err(takeover::Error::NoImage(known.name.clone()).into());
     for image in [known.image.as_ref(), listed.map(|(_, bundle)| &bundle.image), spare].into_iter().flatten() {
         pulled = subject.pull(fetcher, image).await;
@@ -205,9 +205,11 @@ async fn read_bundle(
             break;
         }
     }
-    let (files, spec) = (pulled?, subject.spec);
+    let files = pulled?;
+    let spec = subject.spec;
     let mut release = Release::new(&known.name, known.version.clone(), &files.image);
-    (release.catalog, release.files) = (listed.map(|(source, _)| source.catalog.clone()), files.archive.stored());
+    release.catalog = listed.map(|(source, _)| source.catalog.clone());
+    release.files = files.archive.stored();
     release.config = match &predecessor.watch {
         Some(watched) => recovery::config_for_scope(spec, watched),
         None => spec.inline_config().cloned(),
@@ -217,7 +219,8 @@ async fn read_bundle(
         .render(files.clone(), input, Occasion::NewStep)
         .await
         .map_err(|it| it.about(&release.name, &release.version))?;
-    (release.watch_namespace, release.declared) = (rendered.watch_namespace, Some(rendered.declared));
+    release.watch_namespace = rendered.watch_namespace;
+    release.declared = Some(rendered.declared);
     release.requirements = rendered.requirements.unwrap_or_default();
     let desired = Desired::new(rendered.rendering, subject.name, &spec.namespace, &release.version);
     Ok(Inherited { release, files, desired })

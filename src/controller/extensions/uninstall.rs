@@ -32,7 +32,8 @@ pub async fn uninstall(subject: &Subject<'_>, attachment: &mut Attachment<'_>, m
     let standing = Standing::Uninstalling("uninstalling".to_owned());
     match outcome {
         Ok(Some(Waiting { what, way_out })) => {
-            let (standing, ways_out) = (Standing::Uninstalling(what), Vec::from_iter(way_out));
+            let standing = Standing::Uninstalling(what);
+            let ways_out = Vec::from_iter(way_out);
             let mut advanced = Advanced { standing, ways_out, ..Advanced::default() };
             advanced.wake.within(WAIT_INTERVAL);
             advanced
@@ -75,9 +76,9 @@ async fn clear_away(
     if own_crd.is_none_or(|crd| crd.deletion_timestamp.is_some()) {
         return Ok(None);
     }
-    let asked = subject.spec.uninstall.clone().unwrap_or_default().policy;
+    let in_spec = subject.spec.uninstall.clone().unwrap_or_default().policy;
     let cascade = attachment.cascade(context.anchors.is_deleted_in_foreground(&attachment.metadata)).await?;
-    let policy = if cascade == Cascade::Delete { asked } else { UninstallPolicy::Orphan };
+    let policy = if cascade == Cascade::Delete { in_spec } else { UninstallPolicy::Orphan };
     let found = context.store.load(subject.name).await?;
     match found.as_ref().and_then(|found| recovery::untouchable(found, subject.spec, &subject.secret())) {
         Some(Untouchable::NewerFormat(problem)) if policy != UninstallPolicy::Orphan => return Err(problem),

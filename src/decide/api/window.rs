@@ -160,7 +160,8 @@ impl Schedule {
 
     /// As in every cron: if both kinds of day are named, either will do.
     fn includes(&self, date: Date) -> bool {
-        let (day, weekday) = (self.days.has(date.day()), self.weekdays.has(date.weekday().to_sunday_zero_offset()));
+        let day = self.days.has(date.day());
+        let weekday = self.weekdays.has(date.weekday().to_sunday_zero_offset());
         self.months.has(date.month())
             && if self.days.is_any || self.weekdays.is_any { day && weekday } else { day || weekday }
     }

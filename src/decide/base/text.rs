@@ -71,7 +71,8 @@ pub fn suggestion<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> 
     const MOST: usize = 3;
     // Many packages end in this, and people leave it out or add it.
     let stem = |name: &str| name.to_lowercase().trim_end_matches("-operator").replace(['_', ' '], "-");
-    let (whole, wanted) = (typed.to_lowercase(), stem(typed));
+    let whole = typed.to_lowercase();
+    let wanted = stem(typed);
     let allowed = (wanted.len() / 4).clamp(1, 3);
     let edits = |a: &str, b: &str| {
         let is_near = a.len().abs_diff(b.len()) <= allowed && a.len() <= 256;

@@ -47,7 +47,8 @@ impl Material {
             Pem::iter_from_buffer(&key.0).next()?.ok()?;
             Some(Pair { certificate: certificate.0.clone(), key: key.0.clone() })
         };
-        let (serving, trusted) = (pair("tls")?, data.get("ca.crt")?);
+        let serving = pair("tls")?;
+        let trusted = data.get("ca.crt")?;
         expiry(&trusted.0)?;
         Some(Self { expires: expiry(&serving.certificate)?, serving, trusted: trusted.0.clone(), staged: pair("next") })
     }

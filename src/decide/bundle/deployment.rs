@@ -140,7 +140,7 @@ fn configure(pod: &mut Value, config: &Value) {
     edit(pod, "tolerations", |tolerations| append_new(tolerations, object::items(config, "/tolerations")));
     replace_whole(pod, config, "nodeSelector");
     if let Some(parts) = config["affinity"].as_object() {
-        let own = pod["affinity"].as_object().filter(|_| !parts.is_empty());
+        let own = if parts.is_empty() { None } else { pod["affinity"].as_object() };
         let mut affinity = own.cloned().unwrap_or_default();
         object::remove(pod, "", "affinity");
         affinity.extend(parts.clone());

@@ -38,8 +38,8 @@ impl Manifest {
         if key.kind == DEPLOYMENT {
             object::set(&mut object, &["metadata", "annotations", marks::BUNDLE_VERSION], version.to_string());
         }
-        let (digest, had_annotations) =
-            (digest(&object, packed.as_ref()), object["metadata"].get("annotations").is_some());
+        let digest = digest(&object, packed.as_ref());
+        let had_annotations = object["metadata"].get("annotations").is_some();
         object::set(&mut object, &["metadata", "annotations", marks::MANIFEST], digest.clone());
         Self { key, object, digest, packed, had_annotations }
     }

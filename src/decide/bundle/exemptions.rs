@@ -69,7 +69,8 @@ pub fn exempt_installer(Rendering { objects, is_plain, .. }: &mut Rendering, ins
     let own = own_groups(objects);
     let webhooks = objects.iter_mut().flat_map(|object| tidy::items_mut(object, "/webhooks"));
     for webhook in webhooks.filter(|webhook| may_lock_out(webhook, &own, *is_plain)) {
-        let (users, own) = (json!(installer.users), json!(own));
+        let users = json!(installer.users);
+        let own = json!(own);
         let expression = format!("request.resource.group in {own} || !(request.userInfo.username in {users})");
         require(webhook, "ratline/not-the-installer", &expression);
         exempt_pods(webhook, "ratline/not-ratline", &installer.namespace, "ratline", OWN_LABELS.into_iter());

@@ -31,7 +31,7 @@ pub(super) enum Defect {
     #[error("{0} has no apiVersion; give it one")]
     NoApiVersion(ObjectKey),
     #[error("{0} and {1} are in different namespaces; put all workloads in one, or make a package for each")]
-    Scattered(ObjectKey, ObjectKey),
+    Scattered(Box<ObjectKey>, Box<ObjectKey>),
     #[error("{key} still has the template {template:?}; render the chart first, with `helm template`")]
     Template { key: ObjectKey, template: String },
     #[error(

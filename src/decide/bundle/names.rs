@@ -46,7 +46,8 @@ pub(super) fn hash(value: &impl Serialize) -> String {
         let mut remainder: u32 = 0;
         for byte in &mut number {
             let part = remainder << 8 | u32::from(*byte);
-            (*byte, remainder) = ((part / 36) as u8, part % 36);
+            *byte = (part / 36) as u8;
+            remainder = part % 36;
         }
         digits.extend(char::from_digit(remainder, 36));
     }

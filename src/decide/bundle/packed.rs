@@ -23,8 +23,10 @@ impl Packed {
     /// Takes the schemas out of `object`, if it is a CRD whose text gives them back exactly. One with ignored fields
     /// stays whole, since such a field may lie in a schema.
     pub fn take(object: &mut Value) -> Option<Self> {
-        let may_pack = object["kind"] == CRD && !ignore::has_paths(object);
-        let versions = object.pointer_mut("/spec/versions").filter(|_| may_pack)?.as_array_mut()?;
+        if object["kind"] != CRD || ignore::has_paths(object) {
+            return None;
+        }
+        let versions = object.pointer_mut("/spec/versions")?.as_array_mut()?;
         if !versions.iter().all(|version| reads_back(version, MAX_DEPTH)) {
             return None;
         }

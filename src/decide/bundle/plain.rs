@@ -51,7 +51,7 @@ pub(super) fn home<'a>(keys: impl Iterator<Item = &'a ObjectKey>) -> Result<Opti
     let mut workloads = keys.filter(|key| Phase::of(&key.kind) == Phase::Workloads && !key.namespace.is_empty());
     let Some(first) = workloads.next() else { return Ok(None) };
     match workloads.find(|key| key.namespace != first.namespace) {
-        Some(other) => Err(Defect::Scattered(first.clone(), other.clone())),
+        Some(other) => Err(Defect::Scattered(Box::new(first.clone()), Box::new(other.clone()))),
         None => Ok(Some(&first.namespace)),
     }
 }

@@ -46,7 +46,8 @@ impl Rendering {
             return self;
         }
         for object in &mut self.objects {
-            let (key, kind) = (ObjectKey::of(object), object::text(object, "/roleRef/kind"));
+            let key = ObjectKey::of(object);
+            let kind = object::text(object, "/roleRef/kind");
             let namespace = if kind == "Role" { &key.namespace } else { "" };
             let role = ObjectKey::new(&key.group, kind, namespace, object::text(object, "/roleRef/name"));
             for (named, field) in [(key, "metadata"), (role, "roleRef")] {

@@ -65,7 +65,8 @@ impl Webhook {
     }
 
     pub(super) fn converted_crds(&self) -> impl Iterator<Item = &String> {
-        self.conversion_crds.iter().filter(|_| self.r#type == Type::Conversion)
+        let converts = self.r#type == Type::Conversion;
+        converts.then_some(&self.conversion_crds).into_iter().flatten()
     }
 
     fn client_config(&self, namespace: &str, default_path: Option<&str>) -> Value {

@@ -66,8 +66,10 @@ pub(super) fn check(csv: &Csv, manifests: &Manifests, faults: &mut Faults) {
         if *targets.entry((deployment, port)).or_insert(target.clone()) != target {
             report(Defect::WebhookPort { webhook: webhook(), port });
         }
-        for what in definition.forbidden().into_iter().filter(|_| definition.r#type != Type::Conversion) {
-            report(Defect::WebhookRule { webhook: webhook(), what });
+        if definition.r#type != Type::Conversion {
+            for what in definition.forbidden() {
+                report(Defect::WebhookRule { webhook: webhook(), what });
+            }
         }
         for crd in definition.converted_crds() {
             let why = if !owned.contains(crd.as_str()) {
@@ -156,7 +158,7 @@ fn route(service: &mut Value, deployment: &Deployment, mut targets: BTreeMap<u16
     for port in &mut ports {
         let number: Option<u16> = port["port"].as_u64().and_then(|number| number.try_into().ok());
         let tcp = matches!(object::text(port, "/protocol"), "" | "TCP");
-        if let Some(target) = number.filter(|_| tcp).and_then(|number| targets.remove(&number)) {
+        if tcp && let Some(target) = number.and_then(|number| targets.remove(&number)) {
             object::set(port, &["targetPort"], target);
         }
     }

@@ -165,9 +165,12 @@ fn check_crds(
         }
         _ => None,
     }))?;
-    let (mut admitted, mut refusals) = (Admitted::default(), Vec::new());
+    let mut admitted = Admitted::default();
+    let mut refusals = Vec::new();
     for (key, check) in &checks {
-        if let Some(dropped) = check.dropped.as_ref().filter(|_| shares.get(key) == Some(&Share::MoveUp)) {
+        if shares.get(key) == Some(&Share::MoveUp)
+            && let Some(dropped) = check.dropped.as_ref()
+        {
             return Err(share::held_for(key, dropped, step).into());
         }
         if is_going_back && !check.verdict.refusals.is_empty() {

@@ -11,7 +11,7 @@ use crate::decide::fleet::ownership::{self, annotation, label};
 /// What a step to `version` may take. Without a pin, any later bundle could take what the user has never seen.
 pub fn scope(spec: &ClusterExtensionSpec, version: &Version) -> Option<TakeOver> {
     let pin = spec.pin()?;
-    spec.take_over().filter(|_| pin.cmp_precedence(version).is_eq())
+    if pin.cmp_precedence(version).is_eq() { spec.take_over() } else { None }
 }
 
 /// Whether a step with this [`scope`] may adopt the object.

@@ -302,7 +302,8 @@ impl Applier<'_> {
 
     fn update(&self, manifest: &Manifest, existing: &Existing, purpose: Purpose) -> Result<Change, Halt> {
         let Self { apply, context, facts, .. } = self;
-        let (key, action) = (&manifest.key, existing.action);
+        let key = &manifest.key;
+        let action = existing.action;
         let is_new_pod = apply.is_stepping && !existing.is_current;
         let body = body::to_update(manifest, &existing.uid, is_new_pod, apply, facts)?;
         let mended = match purpose {

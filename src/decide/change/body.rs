@@ -78,12 +78,12 @@ pub(super) fn to_update(
 /// Gives ignored fields their live values. Replicas that ratline itself has set to zero count as they were before.
 fn carry_ignored(body: &mut Value, live: &Value) {
     let stopped_at = live["metadata"]["annotations"][marks::STOPPED].as_str().and_then(|text| text.parse::<i64>().ok());
-    match stopped_at.filter(|_| live["spec"]["replicas"] == 0) {
-        Some(replicas) => {
+    match stopped_at {
+        Some(replicas) if live["spec"]["replicas"] == 0 => {
             let mut running = live.clone();
             object::set(&mut running, &["spec", "replicas"], replicas);
             ignore::carry(body, &running);
         }
-        None => ignore::carry(body, live),
+        _ => ignore::carry(body, live),
     }
 }

@@ -102,7 +102,7 @@ pub(super) fn changes(
         if uid.is_none() && !just_applied.contains(&secret) {
             continue;
         }
-        if let Some(mut body) = desired.get(&secret).filter(|_| *is_unstored).cloned() {
+        if *is_unstored && let Some(mut body) = desired.get(&secret).cloned() {
             object::set(&mut body.object, &["metadata", "uid"], uid.clone());
             set.then(vec![update(Write::new(&secret, Op::Apply(body)))]);
         }

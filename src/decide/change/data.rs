@@ -19,7 +19,10 @@ const NAMED: usize = 10;
 
 /// The listing of a CRD's objects, if they can be listed.
 pub(super) fn objects(crd: &Value, namespace: &str) -> Option<Listing> {
-    let version = Crd(crd).readable().filter(|_| object::holds(&crd["status"], "Established"))?;
+    if !object::holds(&crd["status"], "Established") {
+        return None;
+    }
+    let version = Crd(crd).readable()?;
     let mut listing = Listing::of(object::text(crd, "/spec/group"), object::text(crd, "/spec/names/kind"), namespace);
     listing.kind.version = version.to_owned();
     listing.plural = Some(object::text(crd, "/spec/names/plural").to_owned());

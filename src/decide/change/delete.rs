@@ -98,7 +98,10 @@ fn awaited_finalizers(live: &ObjectMeta) -> String {
 pub(super) fn stop_patch(deployment: &Value) -> Value {
     let noted = deployment["metadata"]["annotations"][marks::STOPPED].as_str();
     let replicas = deployment["spec"]["replicas"].as_i64().unwrap_or(1);
-    let before = noted.filter(|_| replicas == 0).map_or_else(|| replicas.to_string(), str::to_owned);
+    let before = match noted {
+        Some(noted) if replicas == 0 => noted.to_owned(),
+        _ => replicas.to_string(),
+    };
     json!({"metadata": {"uid": deployment["metadata"]["uid"], "annotations": {marks::STOPPED: before}}, "spec": {"replicas": 0}})
 }
 

@@ -216,7 +216,9 @@ impl From<Problem> for Halt {
 
 /// All the values or else all the questions, so that those are answered at once. Otherwise the first refusal.
 pub(super) fn gather<T>(results: impl IntoIterator<Item = Result<T, Halt>>) -> Result<Vec<T>, Halt> {
-    let (mut values, mut asks, mut refusal) = (Vec::new(), Vec::new(), None);
+    let mut values = Vec::new();
+    let mut asks = Vec::new();
+    let mut refusal = None;
     for result in results {
         match result {
             Ok(value) => values.push(value),

@@ -75,7 +75,7 @@ impl<'a> Fates<'a> {
             && !doomed.is_empty()
         {
             // A preview looks ahead to when its objects there have been deleted.
-            let listed = facts.list_all(data::objects(crd, "").filter(|_| doomed != [""]))?;
+            let listed = facts.list_all(if doomed == [""] { None } else { data::objects(crd, "") })?;
             let stays = listed.iter().any(|object| !doomed.contains(&object.key.namespace.as_str()));
             return Ok(stays.then(|| "it has objects in other namespaces".to_owned()));
         }
@@ -133,8 +133,9 @@ impl<'a> Fates<'a> {
     fn why_binding_stays(&self, key: &ObjectKey) -> Result<Option<String>, Halt> {
         let accounts = self.subjects_in_use(key)?.into_iter().filter_map(|subject| outsiders::account(subject, key));
         let accounts = text::list(accounts, ", ", 5);
-        let role = self.facts.object(key)?.map(|binding| outsiders::role(binding, key));
-        Ok(role.filter(|_| !accounts.is_empty()).map(|role| format!("it gives {role} to {accounts}, which is in use")))
+        let Some(binding) = self.facts.object(key)? else { return Ok(None) };
+        let role = outsiders::role(binding, key);
+        Ok((!accounts.is_empty()).then(|| format!("it gives {role} to {accounts}, which is in use")))
     }
 
     fn why_role_stays(&self, key: &ObjectKey) -> Result<Option<String>, Halt> {

@@ -115,14 +115,14 @@ fn is_made_for(csv: &str, key: &ObjectKey, live: &ObjectMeta) -> bool {
 pub(super) fn changes(namespace: &str, origin: &Origin, context: &Context, facts: &Facts) -> Result<ChangeSet, Halt> {
     let mut set = ChangeSet::default();
     let has_to_wait = match origin {
-        Origin::OlmV0 { subscription, csv, said } => {
+        Origin::OlmV0 { subscription, csv, condition_spec } => {
             let csv = &key(CSV, namespace, csv);
             // Without the Subscription, OLM begins no upgrade.
             set.then(awaited(delete_olms(&[key("Subscription", namespace, subscription)], Rights::Own, facts)?))
                 || check_settled(csv, None, facts.list(neighbours(csv))?).map(|()| false)?
                 || set.then(claims(|key| key.namespace.is_empty() && key.kind != CRD, context, facts)?)
                 || set.then(Vec::from_iter(retire(csv, facts)?))
-                || set.then(Vec::from_iter(keep_condition(csv, said.as_deref(), context, facts)?))
+                || set.then(Vec::from_iter(keep_condition(csv, condition_spec.as_deref(), context, facts)?))
                 || set.then(awaited(claims(|_| true, context, facts)?))
                 || set.then(sweep(csv, context, facts)?)
         }
@@ -199,7 +199,7 @@ fn retire(csv: &ObjectKey, facts: &Facts) -> Result<Option<Change>, Halt> {
 /// exists, so the garbage collector may have taken it, or be about to. Only OLM's lists `serviceAccounts`.
 fn keep_condition(
     csv: &ObjectKey,
-    said: Option<&Value>,
+    condition_spec: Option<&Value>,
     context: &Context,
     facts: &Facts,
 ) -> Result<Option<Change>, Halt> {
@@ -209,7 +209,7 @@ fn keep_condition(
     }
     let live = facts.object(&key)?;
     let is_replaced = live.is_some_and(|live| live["spec"]["serviceAccounts"].is_null());
-    let (Some(spec), false) = (live.map(statements).or(said.cloned()), is_replaced) else { return Ok(None) };
+    let (Some(spec), false) = (live.map(statements).or(condition_spec.cloned()), is_replaced) else { return Ok(None) };
     let labels = json!({marks::OWNER_KIND: "ClusterExtension", marks::OWNER_NAME: context.owner.extension});
     let metadata = json!({"namespace": key.namespace, "name": key.name, "labels": labels});
     let condition = json!({"apiVersion": format!("{GROUP}/v2"), "kind": key.kind, "metadata": metadata, "spec": spec});

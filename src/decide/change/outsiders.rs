@@ -98,7 +98,8 @@ pub(super) fn is_binding(key: &ObjectKey) -> bool {
 
 /// The account that a subject of this binding names.
 pub(super) fn account(subject: &Value, binding: &ObjectKey) -> Option<ObjectKey> {
-    let (name, namespace) = (object::text(subject, "/name"), subject["namespace"].as_str());
+    let name = object::text(subject, "/name");
+    let namespace = subject["namespace"].as_str();
     let (namespace, name) = match object::text(subject, "/kind") {
         ACCOUNT => (namespace.filter(|it| !it.is_empty()).unwrap_or(&binding.namespace), name),
         "User" => name.strip_prefix("system:serviceaccount:")?.split_once(':')?,

@@ -65,7 +65,8 @@ pub(super) struct Standing {
 }
 
 pub(super) fn standing(manifest: &Manifest, apply: &Apply, context: &Context, facts: &Facts) -> Result<Standing, Halt> {
-    let (key, name) = (&manifest.key, context.owner.extension);
+    let key = &manifest.key;
+    let name = context.owner.extension;
     let holders = apply.holders.get(key).map_or(&[][..], Vec::as_slice);
     let seen = facts.seen(key)?;
     if holders.is_empty() && !(manifest.is_crd() && seen.is_some_and(|seen| seen.is_shared)) {

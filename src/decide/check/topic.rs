@@ -17,7 +17,10 @@ pub enum Topic {
 impl Topic {
     /// The group of a CRD, whose name ends in it.
     pub fn of_crd(key: &ObjectKey) -> Option<Self> {
-        let (_, group) = key.name.split_once('.').filter(|_| key.kind == CRD)?;
+        if key.kind != CRD {
+            return None;
+        }
+        let (_, group) = key.name.split_once('.')?;
         Some(Self::ApiGroup(group.to_owned()))
     }
 

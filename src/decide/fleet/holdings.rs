@@ -78,7 +78,9 @@ impl Fleet {
     pub fn heir(&mut self, extension: &str, key: &ObjectKey) -> Option<String> {
         let version = |name: &&str| Some(&self.extensions.get(*name)?.member.as_ref()?.offer.version);
         let heir = self.others(extension, key).min_by_key(|name| Reverse(version(name))).map(str::to_owned);
-        if let Some(entry) = self.extensions.get_mut(extension).filter(|_| heir.is_none()) {
+        if heir.is_none()
+            && let Some(entry) = self.extensions.get_mut(extension)
+        {
             entry.closed.insert(self.hasher.hash_one(key));
         }
         heir
@@ -106,11 +108,12 @@ impl Fleet {
         }
         if let Some(record) = record {
             let entry = self.take(extension, record.inventory.keys());
-            (entry.installed, entry.member) = (installed.clone(), member.clone());
+            entry.installed = installed.clone();
+            entry.member = member.clone();
         }
         let has_let_go = before.claims.iter().any(|claim| !self.claims.contains(&(*claim, holder.clone())));
         let has_changed = installed != before.installed || member != before.member;
-        let changed = member.as_ref().or(before.member.as_ref()).filter(|_| has_changed);
+        let changed = if has_changed { member.as_ref().or(before.member.as_ref()) } else { None };
         let package = changed.map(|member| Topic::Package(member.package.clone()));
         package.into_iter().chain(has_let_go.then(|| Topic::Extension(extension.to_owned()))).collect()
     }

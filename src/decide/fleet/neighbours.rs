@@ -88,7 +88,8 @@ impl Neighbours {
 
     /// Whether `member` depends on `provider`, directly or through others.
     pub fn leads_to(&self, member: &Member, provider: &Member) -> bool {
-        let (mut seen, mut next) = (BTreeSet::new(), vec![member]);
+        let mut seen = BTreeSet::new();
+        let mut next = vec![member];
         while let Some(member) = next.pop() {
             if member.depends_on(provider) {
                 return true;

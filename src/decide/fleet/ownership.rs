@@ -105,7 +105,7 @@ pub fn annotation<'a>(metadata: &'a ObjectMeta, name: &str) -> Option<&'a str> {
 
 /// The extension that the owner labels name.
 pub fn extension(metadata: &ObjectMeta) -> Option<&str> {
-    label(metadata, marks::OWNER_NAME).filter(|_| label(metadata, marks::OWNER_KIND) == Some("ClusterExtension"))
+    if label(metadata, marks::OWNER_KIND)? == "ClusterExtension" { label(metadata, marks::OWNER_NAME) } else { None }
 }
 
 pub fn must_be_kept(metadata: &ObjectMeta) -> bool {

@@ -43,9 +43,10 @@ impl Move {
 impl Draft {
     /// `None` if the record lacks the release that the move starts from.
     pub fn new(to: Move, spec: &ClusterExtensionSpec, record: &Record, now: Timestamp) -> Option<Self> {
-        let (pending, config) = (record.pending.as_ref(), spec.inline_config().cloned());
+        let pending = record.pending.as_ref();
+        let config = spec.inline_config().cloned();
         let outsiders = Some(Outsiders::allowed_by(spec));
-        let mut asked = digest::of_choice(spec);
+        let mut request_digest = digest::of_choice(spec);
         let (kind, release) = match &to {
             Move::Hop(Hop { bundle, catalog, .. }) => {
                 let kind = if record.installed.is_some() { StepKind::Upgrade } else { StepKind::Install };
@@ -55,7 +56,7 @@ impl Draft {
             }
             Move::Reconfigure => {
                 // A new config keeps the bundle, and so also what was asked when the bundle was chosen.
-                asked = pending.map_or(asked, |step| step.asked.clone());
+                request_digest = pending.map_or(request_digest, |step| step.request_digest.clone());
                 let kind = pending.filter(|step| step.is_hop()).map_or(StepKind::Reconfigure, |step| step.kind);
                 let running = record.running()?.clone();
                 let outsiders = running.outsiders.as_ref().and(outsiders);
@@ -63,7 +64,7 @@ impl Draft {
             }
             Move::Back(_) => (StepKind::Return, record.installed.clone()?),
         };
-        let kept_version = record.trial.kept_version.clone().filter(|_| kind == StepKind::Install);
+        let kept_version = if kind == StepKind::Install { record.trial.kept_version.clone() } else { None };
         let one_way = pending.is_some_and(|step| step.one_way);
         let mut trial = Trial { kept_version, ..Trial::default() };
         if matches!(to, Move::Reconfigure) {
@@ -77,7 +78,7 @@ impl Draft {
             hook: None,
             kept_scope: kept_scope(&to, record),
             to,
-            step: Step { one_way, ..Step::new(kind, release, now, asked) },
+            step: Step { one_way, ..Step::new(kind, release, now, request_digest) },
         })
     }
 

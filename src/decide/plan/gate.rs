@@ -77,7 +77,7 @@ pub(super) fn before(hop: &Hop, situation: &Situation, facts: &Facts) -> Option<
         .or_else(|| leading(hop, situation, facts))
         .or_else(|| window(hop, situation, facts))
         .or_else(|| default_operands(hop, situation, facts))
-        .or_else(|| hooks::gate(hop, situation, facts).filter(|_| !hooks::is_exempt(hop, situation, facts)))
+        .or_else(|| if hooks::is_exempt(hop, situation, facts) { None } else { hooks::gate(hop, situation, facts) })
 }
 
 /// The gate at the end of the approved hops, if the route goes on from there.
@@ -100,14 +100,18 @@ fn veto(hop: &Hop, facts: &Facts) -> Option<Gate> {
 
 fn leading(hop: &Hop, situation: &Situation, facts: &Facts) -> Option<Gate> {
     let is_up = version::compare(&hop.bundle.version, &situation.record.installed.as_ref()?.version).is_gt();
-    let (rule, until) = trial::holds_next_hop(situation, facts).filter(|_| is_up)?;
+    if !is_up {
+        return None;
+    }
+    let (rule, until) = trial::holds_next_hop(situation, facts)?;
     let message = format!("{rule} before {}", hop.bundle.name);
     Some(Gate { kind: GateKind::Settling, message, until: Some(until), way_out: None })
 }
 
 /// It is the last gate before the hook, so that operands are read only when the hop is otherwise due.
 fn default_operands(hop: &Hop, Situation { spec, record, .. }: &Situation, facts: &Facts) -> Option<Gate> {
-    let (installed, next) = (record.installed.as_ref()?, &hop.bundle.name);
+    let installed = record.installed.as_ref()?;
+    let next = &hop.bundle.name;
     let applies = spec.has_default_operands()
         && !record.trial.default_operands.is_empty()
         && !record.pending.as_ref().is_some_and(Step::is_hop)
@@ -116,7 +120,8 @@ fn default_operands(hop: &Hop, Situation { spec, record, .. }: &Situation, facts
         return None;
     }
     let settling = |kind: GateKind, until: Timestamp| {
-        let (name, seconds) = (&installed.name, trial::LEAST.as_secs());
+        let name = &installed.name;
+        let seconds = trial::LEAST.as_secs();
         let message = format!("the operands of {name} must be ready after {seconds} s, before {next}");
         Gate { kind, message, until: Some(until), way_out: None }
     };
@@ -171,12 +176,13 @@ fn window(hop: &Hop, situation: &Situation, facts: &Facts) -> Option<Gate> {
 }
 
 fn settling(hop: &Hop, Situation { spec, record, .. }: &Situation, facts: &Facts) -> Option<Gate> {
-    let (seconds, installed) = (spec.upgrade().settle_seconds, record.installed.as_ref()?);
+    let seconds = spec.upgrade().settle_seconds;
+    let installed = record.installed.as_ref()?;
     let until =
         record.healthy_since.and_then(|since| since.checked_add(SignedDuration::from_secs(seconds.into())).ok());
     let is_open = match &record.pending {
         // The installed bundle is being applied again. It has yet to settle, unless the user asks for something new.
-        Some(step) => step.is_hop() || step.asked != digest::of_choice(spec),
+        Some(step) => step.is_hop() || step.request_digest != digest::of_choice(spec),
         // Only the user asks for a hop down, and that is a way out of a bundle that does not settle.
         None => {
             version::compare(&hop.bundle.version, &installed.version).is_lt()
@@ -187,7 +193,8 @@ fn settling(hop: &Hop, Situation { spec, record, .. }: &Situation, facts: &Facts
     if seconds == 0 || is_open {
         return None;
     }
-    let (name, next) = (&installed.name, &hop.bundle.name);
+    let name = &installed.name;
+    let next = &hop.bundle.name;
     let mut message = format!("{name} must stay healthy for {seconds} s (settleSeconds) before {next}");
     let mut way_out = None;
     if let Health::Unhealthy(cause) | Health::Failed(cause) = &facts.health {

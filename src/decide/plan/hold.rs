@@ -20,21 +20,23 @@ const MOST: usize = 20;
 /// The route as far as the dependents allow. An exact pin overrides them, and so does a way down.
 pub(super) fn route(situation: &Situation) -> Route {
     let mut route = Route::of(situation);
-    let Some((provider, request)) = provider(situation).filter(|_| situation.spec.pin().is_none()) else {
+    let Some((provider, request)) = provider(situation) else { return route };
+    if situation.spec.pin().is_some() {
         return route;
-    };
+    }
     let is_up = |hop: &Hop| version::compare(&hop.bundle.version, &provider.offer.version).is_gt();
     let offers = offers(&route.hops, &provider);
     let found = situation.neighbours.objections(&provider, &offers);
-    let Some(target) = route.hops.last().filter(|_| !found.is_empty() && route.hops.iter().all(is_up)).cloned() else {
+    if found.is_empty() || !route.hops.iter().all(is_up) {
         return route;
-    };
+    }
+    let Some(target) = route.hops.last().cloned() else { return route };
     let why = explain(&target.bundle.name, &target.bundle.version, &found, situation.neighbours);
     let mut hold = Hold { offers, hops: std::mem::take(&mut route.hops), why };
     route.turn = route.turn.without_hops();
-    route.under_way = route::hop_under_way(situation).filter(|_| route.turn == Turn::GoOn);
+    route.under_way = if route.turn == Turn::FollowPending { route::hop_under_way(situation) } else { None };
 
-    if route.turn == Turn::GoOn
+    if route.turn == Turn::FollowPending
         && let Some(hops) = best_below(&target.bundle.version, &provider, &request, situation)
     {
         route.hops = hops;
@@ -94,7 +96,9 @@ pub fn check_neighbours(
 /// The extension as its dependents see it, if it has any. Like is compared with like: a hop is known only by its
 /// catalog entry, so the running bundle's APIs are taken from its entry too.
 fn provider(situation: &Situation) -> Option<(Member, Request)> {
-    situation.record.installed.as_ref().filter(|_| !situation.neighbours.0.is_empty())?;
+    if situation.record.installed.is_none() || situation.neighbours.0.is_empty() {
+        return None;
+    }
     let mut member = Member::of("", situation.record)?;
     // A range that does not parse, or catalogs that cannot be read, leave no hop to be held.
     let request = route::request_in(situation, situation.record.running()).ok()?;

@@ -16,10 +16,10 @@ pub(super) fn updated(route: &Route, situation: &Situation, facts: &Facts) -> Op
         Some(problem) => problem.awaited.iter().filter(is_for_neighbours).map(|(it, _)| it.clone()).collect(),
         None => Vec::new(),
     };
-    let hold = route.hold.as_ref().filter(|_| !spec.is_paused());
+    let hold = if spec.is_paused() { None } else { route.hold.as_ref() };
     let held = hold.map(|hold| hold.offers.clone()).unwrap_or_default();
     let is_held = facts.refused.hop.as_ref().is_some_and(|problem| problem.kind == ProblemKind::Held);
-    let asks_for = route.next().filter(|_| is_held).map(|hop| hop.bundle.version.clone());
+    let asks_for = if is_held { route.next().map(|hop| hop.bundle.version.clone()) } else { None };
     let windows = if neighbours.0.is_empty() { Vec::new() } else { spec.upgrade().windows };
     let has_changed =
         awaited != record.awaited || held != record.held || asks_for != record.asks_for || windows != record.windows;

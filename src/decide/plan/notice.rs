@@ -31,7 +31,8 @@ impl Notice {
     /// The end of the step that is pending in `record`.
     pub fn of_step(record: &Record, outcome: StepOutcome) -> Option<Self> {
         let Step { kind, release, .. } = record.pending.as_ref()?;
-        let (from, to) = (record.installed.as_ref().map_or("", |installed| &installed.name), &release.name);
+        let from = record.installed.as_ref().map_or("", |installed| &installed.name);
+        let to = &release.name;
         let is_down =
             record.installed.as_ref().is_some_and(|it| version::compare(&release.version, &it.version).is_lt());
         Some(match (kind, &record.rolled_back) {
@@ -58,13 +59,15 @@ impl Notice {
 
     /// The pending step is about to end although its release has not led.
     pub fn of_never_leading(record: &Record) -> Option<Self> {
-        let (bundle, why) = (&record.pending.as_ref()?.release.name, record.trial.never_led.as_ref()?);
+        let bundle = &record.pending.as_ref()?.release.name;
+        let why = record.trial.never_led.as_ref()?;
         Some(Self::warning("NeverLed", format!("{bundle} may not have done any work, because {why}")))
     }
 
     /// A first install finds the data of an earlier one.
     pub fn of_kept_data(record: &Record, hop: &Hop) -> Option<Self> {
-        let (kept, name) = (record.trial.kept_version.as_ref()?, &hop.bundle.name);
+        let kept = record.trial.kept_version.as_ref()?;
+        let name = &hop.bundle.name;
         match hop.edge {
             _ if record.running().is_some() => None,
             Edge::Install if *kept != hop.bundle.version => {
@@ -100,7 +103,8 @@ impl Notice {
     }
 
     pub fn of_default_channel(hop: &Hop) -> Option<Self> {
-        let (bundle, default) = (&hop.bundle.name, hop.leaves_default_channel.as_ref()?);
+        let bundle = &hop.bundle.name;
+        let default = hop.leaves_default_channel.as_ref()?;
         let advice = "set spec.source.catalog.channels to choose";
         let message = format!("{bundle} is not in the package's default channel {default:?}; {advice}");
         Some(Self::warning("OutsideDefaultChannel", message))

@@ -168,7 +168,8 @@ pub fn prepare(
         draft.step.release.requirements = rendered.requirements?;
     }
     let release = &mut draft.step.release;
-    (release.watch_namespace, release.declared) = (rendered.watch_namespace, Some(rendered.declared));
+    release.watch_namespace = rendered.watch_namespace;
+    release.declared = Some(rendered.declared);
     let desired = desired(rendered.rendering, release, extension, &spec.namespace);
     Ok(Prepared { draft, desired, related_images: rendered.related_images, notices })
 }
@@ -198,7 +199,9 @@ pub fn check_contents(release: &Release, found: &Declared, record: &Record) -> R
         (found.package != *wanted).then(|| format!("its image holds package {:?}, not {wanted:?}", found.package));
     if let Some(before) = before {
         let declared = before.declared.as_ref();
-        if let Some(cause) = other_package.as_ref().filter(|_| declared.is_none_or(|it| it.package != found.package)) {
+        if declared.is_none_or(|it| it.package != found.package)
+            && let Some(cause) = other_package.as_ref()
+        {
             return Err(Problem::stall(format!("{cause}; {advice}")).flawed(Flaw::InBundle));
         }
         let runs = declared.and_then(|declared| declared.version.as_ref()).unwrap_or(&before.version);

@@ -44,7 +44,10 @@ impl<'a> Planner<'a> {
     pub fn image_to_check(&self) -> Option<&str> {
         let failed = self.situation.record.rolled_back.as_ref();
         let tried = self.route.next().filter(|hop| failed.is_some_and(|failed| failed.name == hop.bundle.name));
-        let hop = self.route.under_way.as_ref().or(tried).filter(|_| !self.situation.spec.is_paused())?;
+        if self.situation.spec.is_paused() {
+            return None;
+        }
+        let hop = self.route.under_way.as_ref().or(tried)?;
         Some(&hop.bundle.image)
     }
 
@@ -120,9 +123,10 @@ impl<'a> Planner<'a> {
     /// Whether a hop up from the pending upgrade is approved, so that `Continue` would pass through it. A
     /// bundle that has not been applied whole is never passed.
     pub fn may_continue(&self, facts: &Facts) -> bool {
-        let pending = self.situation.record.pending_upgrade().filter(|_| !facts.is_partly_applied);
+        let pending = if facts.is_partly_applied { None } else { self.situation.record.pending_upgrade() };
         pending.zip(self.route.next()).is_some_and(|(step, hop)| {
-            self.route.turn == Turn::GoOn && version::compare(&hop.bundle.version, &step.release.version).is_gt()
+            self.route.turn == Turn::FollowPending
+                && version::compare(&hop.bundle.version, &step.release.version).is_gt()
         })
     }
 
@@ -170,7 +174,8 @@ impl<'a> Planner<'a> {
     fn leave_pending(&self, facts: &Facts) -> Action {
         let action = match self.route.turn {
             Turn::Divert if self.gate(facts).is_none() => self.begin_hop(facts),
-            _ => self.begin(Move::Back(None), facts).filter(|_| facts.refused.back.is_none()),
+            _ if facts.refused.back.is_some() => None,
+            _ => self.begin(Move::Back(None), facts),
         };
         action.unwrap_or(Action::Stay(Standing::Stuck))
     }
@@ -181,11 +186,14 @@ impl<'a> Planner<'a> {
             (_, Some(same)) => {
                 let request = route::request(self.situation.spec, None).ok()?;
                 let is_approved = step.kind == StepKind::Install || request.approves(&same.bundle.version);
-                Some(same).filter(|_| is_approved && is_republished(&step.release.image, facts))
+                (is_approved && is_republished(&step.release.image, facts)).then_some(same)
             }
             // A way back ends before the next hop begins, unless it cannot or the user asks for something new.
-            (StepKind::Return, _) if !has_failed && step.asked == digest::of_choice(self.situation.spec) => None,
-            _ => self.route.next().filter(|_| !self.is_next_rolled_back(facts)),
+            (StepKind::Return, _) if !has_failed && step.request_digest == digest::of_choice(self.situation.spec) => {
+                None
+            }
+            _ if self.is_next_rolled_back(facts) => None,
+            _ => self.route.next(),
         }?;
         // A hop that replaces a failed one waits behind no gate.
         let replaces_failed = has_failed && step.is_hop();
@@ -214,10 +222,15 @@ impl<'a> Planner<'a> {
             _ => {}
         }
         message += " It stays, and goes on if it gets healthy.";
-        if let Some(installed) = record.installed.as_ref().filter(|_| step.kind == StepKind::Upgrade && !step.one_way) {
+        if step.kind == StepKind::Upgrade
+            && !step.one_way
+            && let Some(installed) = record.installed.as_ref()
+        {
             message += &format!(" To go back, set spec.source.catalog.version to {}.", installed.version);
         }
-        if let Some(fix) = self.route.next().filter(|_| self.may_continue(facts)) {
+        if self.may_continue(facts)
+            && let Some(fix) = self.route.next()
+        {
             message += &format!(" To go on to {}, set spec.upgrade.onFailure to Continue.", fix.bundle.name);
         }
         Action::Stay(Standing::Failed(message))

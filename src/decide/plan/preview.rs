@@ -34,7 +34,8 @@ pub struct Previewed {
 /// `facts.health` is of the running release as it is now. `spec.paused` is ignored.
 pub fn preview(situation: Situation, facts: &Facts) -> Preview {
     let spec = &ClusterExtensionSpec { paused: None, ..situation.spec.clone() };
-    let (mut record, mut facts) = (situation.record.clone(), facts.clone());
+    let mut record = situation.record.clone();
+    let mut facts = facts.clone();
     let (mut steps, mut start, mut under_way): (Vec<Previewed>, Option<Record>, Option<Hop>) = Default::default();
     // Each turn ends a pending step, amends a note, or begins a way back or a change of config, so there are few.
     loop {

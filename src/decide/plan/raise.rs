@@ -47,7 +47,7 @@ pub fn raise(
     let unlisted = || Installed { name: format!("{}.v{from}", spec.package()), version: from.clone(), catalog: None };
     let start = present.as_ref().map_or_else(unlisted, Hop::arrival);
 
-    let asked = match wanted {
+    let goal = match wanted {
         Some(wanted) if wanted.cmp_precedence(&from).is_lt() => {
             return Err(Problem::stall(format!(
                 "{wanted} is lower than {from}; for that, see spec.upgrade.allowDowngradeTo"
@@ -63,7 +63,7 @@ pub fn raise(
         let path = resolve::resolve(&Request { installed: Some(start.clone()), ..request }, sources);
         path.map(|path| path.hops).map_err(Problem::stall)
     };
-    let target = hops_for(asked)?.pop().map(|hop| hop.bundle.version.clone());
+    let target = hops_for(goal)?.pop().map(|hop| hop.bundle.version.clone());
     let Some(to) = target.filter(|target| version::compare(target, &start.version).is_gt()) else {
         return Ok(Some(Raise { limit, to: from.clone(), from, bundles: Vec::from_iter(present) }));
     };

@@ -113,13 +113,13 @@ pub fn recover(found: Option<&Found>, evidence: &Evidence) -> Result<Recovery, P
 /// own, with its checks.
 pub fn config_for_scope(spec: &ClusterExtensionSpec, watched: &str) -> Option<serde_json::Value> {
     let mut config = spec.inline_config()?.clone();
-    let asked = match (config.get("watchNamespace"), object::items(&config, "/watchNamespaces")) {
+    let configured = match (config.get("watchNamespace"), object::items(&config, "/watchNamespaces")) {
         (None, []) => return Some(config),
         (Some(one), _) => vec![one.clone()],
         (None, several) => several.to_vec(),
     };
     let names: Vec<&str> = watched.split(',').collect();
-    if asked.len() != names.len() || !names.iter().all(|name| asked.iter().any(|it| it == name)) {
+    if configured.len() != names.len() || !names.iter().all(|name| configured.iter().any(|it| it == name)) {
         ["watchNamespace", "watchNamespaces"].iter().for_each(|field| object::remove(&mut config, "", field));
         match names[..] {
             [one] => object::set(&mut config, &["watchNamespace"], one),

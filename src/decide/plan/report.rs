@@ -136,7 +136,8 @@ impl Advanced {
         if outlook.0 == Reason::NeedsNewerKubernetes {
             wake.within(KUBERNETES_INTERVAL);
         }
-        let (refused, hold) = (&facts.refused, planner.route.hold.as_ref());
+        let refused = &facts.refused;
+        let hold = planner.route.hold.as_ref();
         let held = refused.hop.as_ref().filter(|problem| problem.kind == ProblemKind::Held);
         wake.topics.extend(held.into_iter().chain(hold.map(|hold| &hold.why)).flat_map(|why| why.topics.clone()));
         let other_digest =
@@ -217,7 +218,10 @@ impl Report {
 /// A kind in `spec.upgrade.operands` that the running bundle does not define. With a hop ahead it is the next bundle
 /// that must define it, and that is checked when the hop begins.
 fn unknown_operand(standing: &Standing, planner: &Planner, facts: &Facts) -> Option<Problem> {
-    let kinds = facts.program.kinds.as_ref().filter(|_| *standing == Standing::Reached)?;
+    if *standing != Standing::Reached {
+        return None;
+    }
+    let kinds = facts.program.kinds.as_ref()?;
     operands::check(planner.situation.spec.operands(), kinds).err().map(Problem::from)
 }
 

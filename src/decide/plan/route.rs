@@ -48,7 +48,7 @@ pub struct Hold {
 pub enum Turn {
     /// It comes after the pending step.
     #[default]
-    GoOn,
+    FollowPending,
     /// It may take the pending step's place.
     Overtake,
     /// The user has ruled the pending bundle out, and this hop takes its place.
@@ -65,13 +65,14 @@ impl Turn {
 
     /// The turn of a route whose hops may not begin: nothing is left that could replace the pending step.
     pub(super) fn without_hops(self) -> Self {
-        if self.rules_out_pending() { Self::GoBack } else { Self::GoOn }
+        if self.rules_out_pending() { Self::GoBack } else { Self::FollowPending }
     }
 }
 
 /// What the resolver is asked for this spec, starting from `start`.
 pub fn request(spec: &ClusterExtensionSpec, start: Option<&Release>) -> Result<Request, version::Error> {
-    let (filter, upgrade) = (&spec.source.catalog, spec.upgrade());
+    let filter = &spec.source.catalog;
+    let upgrade = spec.upgrade();
     Ok(Request {
         package: filter.package_name.clone(),
         range: filter.version.as_deref().map(str::parse::<Range>).transpose()?,
@@ -135,7 +136,7 @@ impl Route {
         if let Err(error) = Windows::parse(&situation.spec.upgrade().windows) {
             route = Self { turn: route.turn.without_hops(), catalog: route.catalog, ..Self::blocked(error.into()) };
         }
-        if route.turn == Turn::GoOn {
+        if route.turn == Turn::FollowPending {
             route.under_way = hop_under_way(situation);
         }
         route
@@ -328,14 +329,16 @@ impl Route {
 
 /// The pending step as a hop: as the catalogs list it now or, if they do not, as it was recorded.
 pub(super) fn hop_under_way(situation: &Situation) -> Option<Hop> {
-    let (sources, record) = (situation.sources.as_deref().unwrap_or_default(), situation.record);
+    let sources = situation.sources.as_deref().unwrap_or_default();
+    let record = situation.record;
     let release = &record.pending.as_ref().filter(|step| step.is_hop())?.release;
     let Release { name, version, catalog, .. } = release.clone();
     let edge = record.pending_upgrade().and_then(|_| {
         let request = request_in(situation, record.installed.as_ref()).ok().filter(|it| !it.self_certified)?;
         resolve::edge(&request, sources, request.installed.as_ref()?, &name)
     });
-    let (pending, edge) = (Installed { name, version, catalog }, edge.unwrap_or(Edge::Install));
+    let pending = Installed { name, version, catalog };
+    let edge = edge.unwrap_or(Edge::Install);
     Some(match listing(sources, &pending) {
         Some((source, bundle)) => Hop::new(bundle.clone(), edge, &source.catalog),
         None => {

@@ -62,7 +62,8 @@ fn installed_release(report: &Report) -> Option<&Release> {
 }
 
 fn progressing(report: &Report) -> Statement {
-    let (problem, obstacle) = (report.problem(), report.advanced.obstacle.as_ref());
+    let problem = report.problem();
+    let obstacle = report.advanced.obstacle.as_ref();
     let invalid_spec = obstacle.filter(|obstacle| !obstacle.may_pass());
     let ((status, reason), lead) = match (&report.advanced.standing, problem.or(invalid_spec)) {
         (Standing::Paused, _) => {
@@ -90,7 +91,7 @@ fn progressing(report: &Report) -> Statement {
         .chain(report.maintained.notes.iter().cloned())
         .chain(left_out.map(|notice| notice.message))
     {
-        if !parts.iter().any(|said| said.contains(&part)) {
+        if !parts.iter().any(|earlier| earlier.contains(&part)) {
             parts.push(part);
         }
     }

@@ -39,7 +39,8 @@ fn leadership<'a>(trial: &Trial, facts: &'a Facts) -> &'a Leadership {
 
 /// For a pending step.
 pub(super) fn judge(situation: &Situation, facts: &Facts) -> Verdict {
-    let (trial, now) = (&situation.record.trial, facts.now);
+    let trial = &situation.record.trial;
+    let now = facts.now;
     let note = |changed: Trial| Verdict::Note(Box::new(changed));
     let cause = match (&facts.health, leadership(trial, facts)) {
         (Health::Unhealthy(cause) | Health::Failed(cause), _) | (_, Leadership::Awaited(cause)) => Some(cause),
@@ -75,7 +76,8 @@ fn has_operands(Situation { spec, record, .. }: &Situation) -> bool {
 /// The trial with the time of leading counted afresh, if these holders are new. Two kinds of release get that time even
 /// with no Lease: a first install that found kept data, and an operator that may set its OperatorCondition.
 fn count_from_now(situation: &Situation, holders: &BTreeSet<String>, now: Timestamp) -> Option<Trial> {
-    let (record, trial) = (situation.record, &situation.record.trial);
+    let record = situation.record;
+    let trial = &situation.record.trial;
     let may_object = record.running().is_some_and(|release| release.has_operator_condition());
     let is_timed = !holders.is_empty() || (record.pending.is_some() && (trial.kept_version.is_some() || may_object));
     let first = trial.led.as_ref().map_or(now, |led| led.first);
@@ -94,7 +96,7 @@ pub(super) fn follow(situation: &Situation, facts: &Facts) -> Option<Trial> {
         Leadership::Awaited(_) => None,
         Leadership::GivenUp(_) => ended(),
         Leadership::Leads(holders) => count_from_now(situation, holders, facts.now)
-            .or_else(|| ended().filter(|_| after(led.since, LEAST) <= facts.now)),
+            .or_else(|| if after(led.since, LEAST) <= facts.now { ended() } else { None }),
     }
 }
 
@@ -110,7 +112,10 @@ pub(super) fn time_lapse(trial: &Trial, facts: &Facts) -> Option<Trial> {
 
 /// Why the next hop waits for the installed release to have led, and until when at least.
 pub(super) fn holds_next_hop(Situation { record, .. }: &Situation, facts: &Facts) -> Option<(String, Timestamp)> {
-    let led = record.trial.led.as_ref().filter(|_| record.pending.is_none())?;
+    if record.pending.is_some() {
+        return None;
+    }
+    let led = record.trial.led.as_ref()?;
     let verb = if led.holders.is_empty() { "run" } else { "lead" };
     let rule = format!("{} must {verb} for {} s", record.installed.as_ref()?.name, LEAST.as_secs());
     let is_awaited = matches!(leadership(&record.trial, facts), Leadership::Awaited(_));

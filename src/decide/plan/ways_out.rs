@@ -26,7 +26,8 @@ pub(super) fn of(standing: &Standing, planner: &Planner, facts: &Facts) -> Vec<W
         Standing::Gated(gate) => ways.extend(gate.way_out.clone()),
         Standing::Failed(_) => after_failure(planner, facts, &mut ways),
         Standing::RolledBack(_) => {
-            ways.extend(stay(planner).filter(|_| planner.route.next().is_some()).or_else(|| former_config(planner)));
+            let staying = if planner.route.next().is_some() { stay(planner) } else { None };
+            ways.extend(staying.or_else(|| former_config(planner)));
             ways.extend(planner.hop_beyond_rolled_back().map(|_| go_on()));
         }
         Standing::Stuck if facts.refused.hop.as_ref().is_some_and(|it| it.kind != ProblemKind::Pulling) => {
@@ -59,11 +60,14 @@ fn after_failure(planner: &Planner, facts: &Facts, ways: &mut Vec<WayOut>) {
         ways.extend(stay(planner));
     }
     if pending.is_some_and(|step| step.kind == StepKind::Return) {
-        ways.extend(any_version(planner).filter(|_| planner.route.next().is_none()));
+        if planner.route.next().is_none() {
+            ways.extend(any_version(planner));
+        }
     } else {
         ways.extend(former_config(planner));
     }
-    if record.trial.after_hook.as_ref().is_some_and(|run| !run.has_completed()) && spec.hooks().after.is_some() {
+    let awaits_hook = record.trial.after_hook.as_ref().is_some_and(|run| !run.has_completed());
+    if awaits_hook && spec.hooks().after.is_some() && facts.health == Health::Healthy {
         ways.push(hooks::without(When::After));
     }
     let can_roll_back = pending.is_some_and(|step| step.kind == StepKind::Upgrade && !step.one_way);
@@ -179,7 +183,8 @@ fn go_down(Planner { situation, .. }: &Planner, version: &Version) -> Option<Way
 /// For a spec that no route leads to.
 fn other_routes(planner: &Planner) -> Vec<WayOut> {
     let Situation { spec, record, sources, .. } = planner.situation;
-    let (sources, mut ways) = (sources.as_deref().unwrap_or_default(), Vec::new());
+    let sources = sources.as_deref().unwrap_or_default();
+    let mut ways = Vec::new();
 
     if try_edit(planner, |filter| filter.channels.clear()).is_some() {
         let channels = sources.iter().flat_map(|source| source.package.channels.keys()).take(MOST_TRIED);
@@ -192,7 +197,8 @@ fn other_routes(planner: &Planner) -> Vec<WayOut> {
         });
     }
     // A selector would also settle a tie between catalogs.
-    for source in sources.iter().filter(|_| sources.len() > 1).take(MOST_TRIED) {
+    let rivals = if sources.len() > 1 { sources } else { &[] };
+    for source in rivals.iter().take(MOST_TRIED) {
         let alone = Ok(vec![source.clone()]);
         if Route::of(&Situation { sources: &alone, ..planner.situation }).obstacle.is_none() {
             let selector = json!({"selector": {"matchLabels": {marks::CATALOG_NAME: source.catalog}}});
@@ -207,7 +213,8 @@ fn other_routes(planner: &Planner) -> Vec<WayOut> {
         ways.push(WayOut::of_filter(format!("go to {version} although no edge leads there"), patch));
     }
     ways.extend(certified.as_ref().and_then(Route::next).and_then(|hop| go_down(planner, &hop.bundle.version)));
-    if let Some(running) = running.filter(|_| record.pending.as_ref().map_or(record.installed.is_none(), Step::is_hop))
+    if record.pending.as_ref().map_or(record.installed.is_none(), Step::is_hop)
+        && let Some(running) = running
     {
         let version = pin(running);
         if try_edit(planner, |filter| filter.version = Some(version.clone())).is_some() {

@@ -15,7 +15,8 @@ pub fn choice(spec: &ClusterExtensionSpec) -> Choice {
 
 /// Covers the fields that choose a bundle.
 pub fn of_choice(spec: &ClusterExtensionSpec) -> String {
-    let (filter, upgrade) = (&spec.source.catalog, spec.upgrade());
+    let filter = &spec.source.catalog;
+    let upgrade = spec.upgrade();
     of_fields(json!({
         "version": filter.version,
         "channels": filter.channels,

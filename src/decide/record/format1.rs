@@ -12,10 +12,12 @@ pub(super) fn convert_digests(
     failed: Option<&mut RolledBack>,
     spec: &ClusterExtensionSpec,
 ) {
-    let (known, upgrade) = (as_format_1_knew_it(spec), spec.upgrade());
-    let asked = object::digest(json!([known["source"], upgrade.approval, upgrade.approved_version]).to_string());
-    if let Some(step) = pending.filter(|step| step.asked == asked) {
-        step.asked = digest::of_choice(spec);
+    let known = as_format_1_knew_it(spec);
+    let upgrade = spec.upgrade();
+    let request_digest =
+        object::digest(json!([known["source"], upgrade.approval, upgrade.approved_version]).to_string());
+    if let Some(step) = pending.filter(|step| step.request_digest == request_digest) {
+        step.request_digest = digest::of_choice(spec);
     }
     if let Some(failed) = failed.filter(|failed| whole_digests(&known).any(|digest| digest == failed.spec)) {
         failed.spec = digest::of_attempt(spec);

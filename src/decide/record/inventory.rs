@@ -61,7 +61,9 @@ impl Inventory {
 
     pub fn stamp(&mut self, key: &ObjectKey, stamp: String, uid: String) {
         if let Some(item) = self.position(key).and_then(|at| self.0.get_mut(at)) {
-            (item.stamp, item.uid, item.to_take) = (Some(stamp), Some(uid), None);
+            item.stamp = Some(stamp);
+            item.uid = Some(uid);
+            item.to_take = None;
         }
     }
 

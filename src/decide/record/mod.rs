@@ -16,7 +16,7 @@ mod trial;
 pub use hook::{HookOutcome, HookRun, When};
 pub use inventory::{Inventory, Item};
 use k8s_openapi::jiff::Timestamp;
-pub use receipt::{Circumstances, Receipt};
+pub use receipt::{ApplyInputs, Receipt};
 pub use release::{Declared, Offer, Outsiders, PodAnnotations, Release, Stored};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -90,8 +90,8 @@ pub enum Origin {
         subscription: String,
         csv: String,
         /// The conditions and overrides of the CSV's OperatorCondition, which may be deleted along with the CSV.
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        said: Option<Box<Value>>,
+        #[serde(rename = "said", default, skip_serializing_if = "Option::is_none")]
+        condition_spec: Option<Box<Value>>,
     },
     OlmV1,
 }
@@ -163,7 +163,7 @@ impl Record {
             format1::convert_digests(self.pending.as_mut(), self.rolled_back.as_mut(), spec);
         }
         if let Some(step) = self.pending.as_mut().filter(|step| step.release.chosen_under.is_none()) {
-            let is_unedited = step.is_hop() && step.asked == digest::of_choice(spec);
+            let is_unedited = step.is_hop() && step.request_digest == digest::of_choice(spec);
             step.release.chosen_under = is_unedited.then(|| digest::choice(spec));
         }
         // A release with no noted choice counts as pinned in today's channels. So a range that excludes it reads as the

@@ -13,7 +13,7 @@ use crate::decide::base::object::{self, ObjectKey};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Receipt {
-    /// The [`Circumstances::digest`] for which it holds.
+    /// The [`ApplyInputs::digest`] for which it holds.
     pub valid_for: String,
     /// Optional objects whose kind the cluster did not serve.
     pub skipped: Vec<ObjectKey>,
@@ -28,7 +28,7 @@ pub struct Receipt {
 }
 
 /// All that could make another apply come out otherwise, but for drift, which the inventory's stamps show.
-pub struct Circumstances<'a> {
+pub struct ApplyInputs<'a> {
     /// Stands for the ratline binary and the user that it runs as, since another may render other objects.
     pub controller: &'a str,
     pub account: Option<&'a str>,
@@ -39,7 +39,7 @@ pub struct Circumstances<'a> {
     pub secrets: Vec<Option<String>>,
 }
 
-impl Circumstances<'_> {
+impl ApplyInputs<'_> {
     pub fn digest(&self) -> String {
         let Self { controller, account, release, inventory, secrets } = self;
         object::digest(json!([controller, account, release, Vec::from_iter(inventory.wanted()), secrets]).to_string())

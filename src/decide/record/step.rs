@@ -14,7 +14,8 @@ pub struct Step {
     pub release: Release,
     pub began: Timestamp,
     /// [`of_choice`](super::digest::of_choice) when the step began.
-    pub asked: String,
+    #[serde(rename = "asked")]
+    pub request_digest: String,
     /// It adds conversion or changes a storage version, so it is never rolled back unasked.
     #[serde(default)]
     pub one_way: bool,
@@ -27,8 +28,8 @@ pub struct Step {
 }
 
 impl Step {
-    pub fn new(kind: StepKind, release: Release, began: Timestamp, asked: String) -> Self {
-        Self { kind, release, began, asked, one_way: false, paused_at: None, paused_seconds: None }
+    pub fn new(kind: StepKind, release: Release, began: Timestamp, request_digest: String) -> Self {
+        Self { kind, release, began, request_digest, one_way: false, paused_at: None, paused_seconds: None }
     }
 
     /// Notes that a pause begins or ends.

@@ -88,7 +88,7 @@ impl Trial {
     pub(super) fn after_step(self, is_healthy: bool) -> Self {
         Self {
             leaders: self.leaders,
-            led: self.led.filter(|_| is_healthy),
+            led: if is_healthy { self.led } else { None },
             never_led: self.never_led,
             default_operands: if is_healthy { self.default_operands } else { Vec::new() },
             ..Self::default()

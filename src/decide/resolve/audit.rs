@@ -121,7 +121,8 @@ fn of_package(package: &Package) -> Vec<(Fault, String)> {
 fn of_bundle(bundle: &Bundle) -> Vec<(Fault, String)> {
     let images = BTreeSet::from_iter([&bundle.image].into_iter().chain(&bundle.related_images));
     let images = images.into_iter().filter(|image| !image.is_empty()).filter_map(|image| {
-        let (cause, image) = (image.parse::<Reference>().err()?, text::shorten(image, 300));
+        let cause = image.parse::<Reference>().err()?;
+        let image = text::shorten(image, 300);
         Some((Fault::InvalidImage, format!("{} names the image {image:?}, which is invalid: {cause}", bundle.name)))
     });
     let ranges = bundle.requires.iter().flat_map(|property| required_ranges(&property.value)).filter_map(|range| {

@@ -159,7 +159,10 @@ impl<'a> Graph<'a> {
                 Route { penalty, target: here, hops: 0, deprecated_hops: 0, next: here, edge: Edge::Install }
             };
             routes[at] = offers.best(at).into_iter().chain(penalty(at).map(stay)).min();
-            let Some(onward) = routes[at].filter(|_| passable(at)) else { continue };
+            let Some(onward) = routes[at] else { continue };
+            if !passable(at) {
+                continue;
+            }
             let deprecated_hops = onward.deprecated_hops + usize::from(node.deprecated);
             let below = self.axis.below(at);
             for (span, edge) in &node.from {
@@ -187,7 +190,8 @@ impl Offers {
             if high % 2 == 1 {
                 offer(high - 1);
             }
-            (low, high) = (low.div_ceil(2), high / 2);
+            low = low.div_ceil(2);
+            high /= 2;
         }
     }
 

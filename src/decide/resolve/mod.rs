@@ -33,7 +33,10 @@ pub fn resolve(request: &Request, sources: &[Source]) -> Result<Path, Refusal> {
 
 /// The edge by which an entry of the selected channels leads from `from` to the bundle named `to`, if one does.
 pub fn edge(request: &Request, sources: &[Source], from: &Installed, to: &str) -> Option<Edge> {
-    let edges = sources.iter().filter(|_| to != from.name).flat_map(|Source { package, .. }| {
+    if to == from.name {
+        return None;
+    }
+    let edges = sources.iter().flat_map(|Source { package, .. }| {
         let alias = graph::stand_in(package, &from.name, &from.version);
         let is_from = move |name: &String| *name == from.name || alias.is_some_and(|alias| alias.name == *name);
         let edge = move |entry: &Entry| match &entry.skip_range {

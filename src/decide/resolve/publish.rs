@@ -70,7 +70,11 @@ pub fn document(
     let mut properties = vec![json!({"type": "olm.package", "value": {"packageName": package, "version": version}})];
     let provided = bundle.served_apis().into_iter().map(|api| json!({"type": "olm.gvk", "value": api}));
     let declared = bundle.properties().filter(|(_, it)| it.kind != "olm.package");
-    let described = if bundle.is_plain() { None } else { csv_metadata(files, limits) };
+    let described = match bundle.is_plain() {
+        true => Some(json!({"displayName": package, "installModes": [{"type": "AllNamespaces", "supported": true}]})),
+        false => csv_metadata(files, limits),
+    };
+    let described = described.map(|value| json!({"type": "olm.csv.metadata", "value": value}));
     for property in provided.chain(declared.map(|(_, it)| json!({"type": it.kind, "value": it.value}))).chain(described)
     {
         if !properties.contains(&property) {
@@ -91,7 +95,7 @@ fn csv_metadata(files: &Files, limits: &Limits) -> Option<Value> {
     // The bundle has been parsed, so each of these files can be.
     let manifests = files.iter().filter(|(name, _)| name.starts_with("manifests/"));
     let objects = manifests.flat_map(|(_, bytes)| document::parse(bytes, limits).unwrap_or_default());
-    let csv = objects.flat_map(document::unlist).filter(|object| object["kind"] == CSV).last()?;
+    let csv = objects.flat_map(document::unlist).rfind(|object| object["kind"] == CSV)?;
     let mut value = json!({});
     for field in ["displayName", "description", "keywords", "installModes", "minKubeVersion"] {
         if !csv["spec"][field].is_null() {
@@ -101,7 +105,7 @@ fn csv_metadata(files: &Files, limits: &Limits) -> Option<Value> {
     let annotations = csv["metadata"]["annotations"].as_object().into_iter().flatten();
     value["annotations"] =
         annotations.filter(|(_, text)| text.is_string()).map(|(name, text)| (name, text.clone())).collect();
-    Some(json!({"type": "olm.csv.metadata", "value": value}))
+    Some(value)
 }
 
 impl Catalog {

@@ -40,7 +40,10 @@ fn shortest(request: &Request, sources: &[Source]) -> Result<Path, Stuck> {
 
 /// Marks each hop of this catalog that ends outside the default channel, unless it began outside it too.
 fn mark_default_channel(request: &Request, source: &Source, hops: &mut [Hop]) {
-    let Some(default) = source.package.default_channel.as_ref().filter(|_| !hops.is_empty()) else { return };
+    let Some(default) = source.package.default_channel.as_ref() else { return };
+    if hops.is_empty() {
+        return;
+    }
     let entries = source.package.channels.get(default).into_iter().flat_map(|channel| &channel.entries);
     let members: HashSet<&String> = entries.map(|entry| &entry.name).collect();
     let mut was_inside = request.installed.as_ref().is_none_or(|installed| members.contains(&installed.name));
@@ -266,7 +269,9 @@ fn upgrade(request: &Request, sources: &[Source], installed: &Installed) -> Resu
         let moves = charts.iter().filter_map(|chart| chart.up(at));
         step = best(moves, Some(&source.catalog))?.ok_or(Stuck::Nothing)?;
     }
-    path.awaiting_approval = step.chart.graph.nodes[step.target].bundle.filter(|_| step.target != at).cloned();
+    if step.target != at {
+        path.awaiting_approval = step.chart.graph.nodes[step.target].bundle.cloned();
+    }
     Ok(path)
 }
 

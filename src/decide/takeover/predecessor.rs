@@ -29,13 +29,13 @@ impl Predecessor {
     /// How the running pods' annotations differ from the rendering's, as OLM's releases differ in those. The ones
     /// that `config` asks for are left to take effect.
     pub fn pod_annotations(&self, desired: &Desired, config: Option<&Value>) -> PodAnnotations {
-        let asked =
+        let is_configured =
             |name: &str| config.is_some_and(|config| !config["deploymentConfig"]["annotations"][name].is_null());
         let deployments = desired.manifests.iter().filter(|manifest| manifest.key.kind == DEPLOYMENT);
         let differences = deployments.filter_map(|manifest| {
             let live = self.pods.get(&manifest.key.name)?;
             let rendered = manifest.object["spec"]["template"]["metadata"]["annotations"].as_object()?;
-            let differing = rendered.iter().filter(|(name, value)| live[name] != **value && !asked(name));
+            let differing = rendered.iter().filter(|(name, value)| live[name] != **value && !is_configured(name));
             let patch: BTreeMap<String, Option<String>> =
                 differing.map(|(name, _)| (name.clone(), live[name].as_str().map(str::to_owned))).collect();
             (!patch.is_empty()).then(|| (manifest.key.name.clone(), patch))

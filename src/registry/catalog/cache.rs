@@ -54,7 +54,8 @@ impl Cache {
     pub fn open(parent: &Path, max_bytes: u64) -> io::Result<Self> {
         let folder = parent.join("catalog-images");
         DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-        let (found, user) = (folder.metadata()?, tempfile::tempfile_in(&folder)?.metadata()?.uid());
+        let found = folder.metadata()?;
+        let user = tempfile::tempfile_in(&folder)?.metadata()?.uid();
         if found.uid() != user || found.mode() & 0o022 != 0 {
             return Err(io::Error::other(format!("others can write to {}", folder.display())));
         }
@@ -71,14 +72,16 @@ impl Cache {
     /// The catalog in an image. The registry is asked for the manifest, and the policy applied, as for any pull; only
     /// then is the cache looked at.
     pub async fn catalog(&self, puller: &Puller, reference: &str) -> Result<(Catalog, CacheEntry), Error> {
-        let (cache, limits) = (self.clone(), puller.limits());
+        let cache = self.clone();
+        let limits = puller.limits();
         let read = move |image: Image<'_>| {
             let entry = cache.entry(image.manifest_digest(), limits);
             let contents = match entry.get() {
                 Some(contents) => Ok(contents),
                 None => {
                     let base_layers = cache.folder.join("base-layers");
-                    unpack(&image, limits, &cache.unpacking(), Some(&base_layers))?.map(|contents| entry.put(contents))
+                    unpack(&image, limits, &cache.unpacking(), Some(&base_layers), None)?
+                        .map(|contents| entry.put(contents))
                 }
             };
             Ok(contents.map(|contents| (contents, entry)))

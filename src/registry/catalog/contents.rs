@@ -17,6 +17,7 @@ use std::sync::Arc;
 use flate2::CrcWriter;
 use serde::{Deserialize, Serialize};
 
+use super::reuse::Origin;
 use crate::decide::base::limits::Limits;
 use crate::registry::image::Fault;
 
@@ -33,12 +34,26 @@ pub(super) struct Run {
     pub(super) bytes: Range<u64>,
 }
 
+impl Run {
+    /// Grows by `next` if that goes on where this ends, and says whether it did.
+    pub(super) fn absorb(&mut self, next: &Self) -> bool {
+        let goes_on = self.schema == next.schema && self.package == next.package && self.bytes.end == next.bytes.start;
+        if goes_on {
+            self.bytes.end = next.bytes.end;
+        }
+        goes_on
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 pub(super) struct Index {
     /// In the order of the file, which they cover.
     pub(super) runs: Vec<Run>,
     /// Packages with a document that is not well formed on its own.
     pub(super) suspects: BTreeSet<Arc<str>>,
+    /// The YAML documents that the next catalog need not parse.
+    #[serde(default)]
+    pub(super) origins: Vec<Origin>,
     /// Of a folder: the path of each file, and where its lines end.
     #[serde(skip)]
     pub(super) files: Vec<(String, u64)>,

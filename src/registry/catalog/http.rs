@@ -118,9 +118,9 @@ async fn respond(Served { catalog, modified }: Served, filter: Filter, request: 
     let selected = in_turn(&SEARCHES, move || selecting.select(&filter)).await?;
     let size: u64 = selected.iter().map(|bytes| bytes.end - bytes.start).sum();
     let same_content = !request.contains_key(header::IF_RANGE) || date(header::IF_RANGE) == Some(modified);
-    let asked =
-        request.get(header::RANGE).filter(|_| same_content).and_then(|range| byte_range(range.to_str().ok()?, size));
-    let (status, content_range) = match &asked {
+    let range = if same_content { request.get(header::RANGE) } else { None };
+    let requested = range.and_then(|range| byte_range(range.to_str().ok()?, size));
+    let (status, content_range) = match &requested {
         None => (StatusCode::OK, None),
         Some(part) if part.is_empty() => {
             let whole = [(header::CONTENT_RANGE, format!("bytes */{size}"))];
@@ -128,7 +128,7 @@ async fn respond(Served { catalog, modified }: Served, filter: Filter, request: 
         }
         Some(part) => (StatusCode::PARTIAL_CONTENT, Some(format!("bytes {}-{}/{size}", part.start, part.end - 1))),
     };
-    let part = asked.unwrap_or(0..size);
+    let part = requested.unwrap_or(0..size);
     let headers = [
         (header::CONTENT_TYPE, "application/jsonl".to_owned()),
         (header::ACCEPT_RANGES, "bytes".to_owned()),

@@ -4,12 +4,14 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io::{self, BufRead};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use memchr::memmem::Finder;
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::json;
+use sha2::{Digest, Sha256};
 
 use super::Error;
 use super::contents::{self, Contents, GRAPH_SCHEMAS, Run};
@@ -51,12 +53,12 @@ pub struct Catalog {
 impl Catalog {
     /// The catalog in a folder or a file, spooled to a temporary file.
     pub fn from_dir(path: &Path, limits: &Limits) -> Result<Self, Error> {
-        Spool::new(&scratch(), *limits)?.read_folder(path).and_then(Self::nameless)
+        Spool::new(&scratch(), *limits, None)?.read_folder(path).and_then(Self::nameless)
     }
 
     /// The catalog in an image, spooled to a temporary file.
     pub async fn from_image(puller: &Puller, reference: &str) -> Result<Self, Error> {
-        pull(puller, Wanted::named(reference)?, scratch(), None).await.and_then(Self::nameless)
+        pull(puller, Wanted::named(reference)?, scratch(), None, None).await.and_then(Self::nameless)
     }
 
     /// Unlinks the open file, so that it goes with the process however that ends.
@@ -86,7 +88,7 @@ impl Catalog {
 
     pub fn package(&self, name: &str) -> Result<Option<Arc<Package>>, Error> {
         // Held while loading, so that many extensions of one package read it once.
-        let mut graphs = self.graphs.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut graphs = self.graphs.lock();
         let cached = graphs.iter().position(|package| package.name == name);
         let package = match cached.and_then(|at| graphs.remove(at)) {
             Some(package) => package,
@@ -100,6 +102,16 @@ impl Catalog {
         });
         graphs.push_front(package.clone());
         Ok(Some(package))
+    }
+
+    /// Whether both have the same lines for a package's graph.
+    pub(crate) fn agrees_with(&self, other: &Self, package: &str) -> io::Result<bool> {
+        let hash = |catalog: &Self| {
+            let mut hash = Sha256::new();
+            catalog.runs_of(package).try_for_each(|run| catalog.each_line(run, |_, line| hash.update(line)))?;
+            io::Result::Ok(hash.finalize())
+        };
+        Ok(hash(self)? == hash(other)?)
     }
 
     /// A package that meets a need for an API or a package. It is only a hint, so what cannot be read gives none.
@@ -127,7 +139,7 @@ impl Catalog {
             });
             providing.next().map(|run| run.package.to_string())
         };
-        let providers = || self.providers.lock().unwrap_or_else(PoisonError::into_inner);
+        let providers = || self.providers.lock();
         // The lock is not held during the search, so that answers that are already known never wait for it.
         let known = providers().get(api).cloned();
         known.unwrap_or_else(|| {
@@ -249,7 +261,9 @@ impl Catalog {
 
     /// Visits each line, with its newline, and where it starts.
     fn each_line(&self, run: &Run, mut visit: impl FnMut(u64, &[u8])) -> io::Result<()> {
-        let (mut lines, mut line, mut start) = (self.read(run.bytes.clone()), Vec::new(), run.bytes.start);
+        let mut lines = self.read(run.bytes.clone());
+        let mut line = Vec::new();
+        let mut start = run.bytes.start;
         while lines.read_until(b'\n', &mut line)? > 0 {
             visit(start, &line);
             start += line.len() as u64;

@@ -16,6 +16,7 @@ pub(crate) mod http;
 mod ignores;
 mod loaded;
 mod pull;
+mod reuse;
 pub mod scan;
 mod spool;
 mod store;

@@ -3,8 +3,10 @@
 use std::fs::{self, DirEntry, File};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::SystemTime;
 
+use super::Catalog;
 use super::contents::Contents;
 use super::error::{Error, LABEL};
 use super::spool::Spool;
@@ -21,9 +23,10 @@ pub(super) async fn pull(
     wanted: Wanted,
     folder: PathBuf,
     base_layers: Option<PathBuf>,
+    previous: Option<Arc<Catalog>>,
 ) -> Result<Contents, Error> {
     let limits = puller.limits();
-    puller.open(wanted, move |image| unpack(&image, limits, &folder, base_layers.as_deref())).await?
+    puller.open(wanted, move |image| unpack(&image, limits, &folder, base_layers.as_deref(), previous.clone())).await?
 }
 
 /// Blocks. The outer error is a fault of the pull, which a mirror may not have; the inner one is the catalog's own.
@@ -32,13 +35,14 @@ pub(super) fn unpack(
     limits: Limits,
     folder: &Path,
     base_layers: Option<&Path>,
+    previous: Option<Arc<Catalog>>,
 ) -> Result<Result<Contents, Error>, Fault> {
     let Some(label) = image.label(LABEL)?.filter(|label| !label.is_empty()) else {
         return Ok(Err(Error::Unlabelled(image.pinned.to_string())));
     };
     let root: PathBuf = image::normalize(Path::new(&label)).ok_or_else(|| Fault::Escape(label.clone().into()))?;
     let marker = |layer: &Digest| Some(base_layers?.join(object::digest(format!("{layer} {label}"))));
-    let mut spool = Spool::new(folder, limits)?;
+    let mut spool = Spool::new(folder, limits, previous)?;
     let mut tree = Tree::new(vec![root], limits);
     image.unpack(
         &mut tree,

@@ -164,7 +164,8 @@ impl Scanner {
 
     /// Rewrites the object that ends the line.
     fn sort(&mut self, object: Open) {
-        let (line, members): (&[u8], &mut [Member]) = (&self.line, &mut self.members[object.first_member..]);
+        let line: &[u8] = &self.line;
+        let members: &mut [Member] = &mut self.members[object.first_member..];
         members.sort_unstable_by_key(|member| (member.key(line), member.start));
         self.scratch.clear();
         for same in members.chunk_by(|a, b| a.key(line) == b.key(line)).filter_map(<[Member]>::last) {
@@ -243,7 +244,8 @@ impl<'a> Input<'a> {
     /// The string that starts here, with its quotes, and whether it has an escape.
     #[inline]
     fn string(&mut self) -> Result<(&'a [u8], bool), Stop> {
-        let (start, mut escaped) = (self.at, false);
+        let start = self.at;
+        let mut escaped = false;
         self.at += 1;
         loop {
             self.skip_words(|word| {

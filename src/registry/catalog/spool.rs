@@ -9,12 +9,13 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::Error;
 use super::contents::{Contents, GRAPH_SCHEMAS, Index, Run, Writer};
 use super::ignores::{self, Ignores};
+use super::reuse::{self, MAX_ORIGINS, Origin, Reuse};
 use super::scan::{Head, Scanner, Stop};
 use super::window::{Growth, Window};
-use super::workers::{Place, Workers};
+use super::workers::{Content, Converted, Place, Queued, Workers};
+use super::{Catalog, Error};
 use crate::decide::base::document::Cause;
 use crate::decide::base::limits::Limits;
 use crate::decide::fbc::PackageBuilder;
@@ -46,13 +47,17 @@ pub(super) struct Spool {
     buffer: Vec<u8>,
     scanner: Scanner,
     workers: Workers,
+    reuse: Reuse,
+    /// In the order in which the lines were written.
+    origins: Vec<Origin>,
     pub(super) needed_login: bool,
     /// Note which file each line came from. An image may have too many for that.
     notes_files: bool,
 }
 
 impl Spool {
-    pub(super) fn new(folder: &Path, limits: Limits) -> Result<Self, Fault> {
+    /// `previous` is a catalog that may have many of the same documents.
+    pub(super) fn new(folder: &Path, limits: Limits, previous: Option<Arc<Catalog>>) -> Result<Self, Fault> {
         Ok(Self {
             folder: folder.to_owned(),
             limits,
@@ -62,6 +67,8 @@ impl Spool {
             buffer: Vec::new(),
             scanner: Scanner::default(),
             workers: Workers::new(limits),
+            reuse: Reuse::new(previous, &limits),
+            origins: Vec::new(),
             needed_login: false,
             notes_files: false,
         })
@@ -130,7 +137,11 @@ impl Spool {
             match (window.yaml_document().map_err(Fault::Archive)?, &as_json) {
                 (Some(0), _) => break,
                 (Some(length), _) => {
-                    self.workers.submit(place, window.bytes()[..length].to_vec());
+                    let yaml = &window.bytes()[..length];
+                    let fingerprint = self.reuse.fingerprint(yaml);
+                    let known = fingerprint.and_then(|fingerprint| self.reuse.find(fingerprint));
+                    let content = known.map_or(Content::New(yaml), Content::Known);
+                    self.workers.submit(Queued { place, fingerprint, content });
                     window.advance(length);
                     while self.workers.is_full() && self.collect()? {}
                 }
@@ -143,9 +154,30 @@ impl Spool {
 
     /// Writes the oldest YAML document, and says whether there was one.
     fn collect(&mut self) -> Result<bool, Fault> {
-        let Some((place, converted)) = self.workers.next() else { return Ok(false) };
+        let Some(Queued { place, fingerprint, content }) = self.workers.next() else { return Ok(false) };
+        let start: u64 = self.writer.size();
+        let lines: usize = match content {
+            Content::New(converted) => self.write_converted(place, &converted)?,
+            Content::Known(run) => self.copy(place.file, &run)?,
+        };
+        if lines == 1 && self.origins.len() < MAX_ORIGINS {
+            self.origins.extend(fingerprint.map(|fingerprint| Origin(fingerprint, start..self.writer.size())));
+        }
+        Ok(true)
+    }
+
+    /// Copies a line of the previous catalog, and returns how many lines that made.
+    fn copy(&mut self, file: usize, line: &Run) -> Result<usize, Fault> {
+        let Some(previous) = self.reuse.file() else { return Ok(0) };
+        let bytes = self.writer.copy(previous, line.bytes.clone())?;
+        self.add_run(file, Run { bytes, ..line.clone() }).map(|()| 1)
+    }
+
+    /// Returns how many lines the document gave.
+    fn write_converted(&mut self, place: Place, converted: &Converted) -> Result<usize, Fault> {
+        let mut lines: usize = 0;
         let mut json: &[u8] = converted.as_deref().unwrap_or_default();
-        if let Err(error) = &converted {
+        if let Err(error) = converted {
             self.fail(Place { line: place.line + error.line.saturating_sub(1), ..place }, &error.cause);
         }
         while !json.is_empty() && self.files[place.file].fault.is_none() {
@@ -153,11 +185,12 @@ impl Spool {
                 Ok(length) => {
                     self.write(place.file)?;
                     json = &json[length..];
+                    lines += 1;
                 }
                 Err(stop) => self.fail(place, stop),
             }
         }
-        Ok(true)
+        Ok(lines)
     }
 
     /// Writes the document that was scanned last.
@@ -167,20 +200,20 @@ impl Spool {
         let start: u64 = self.writer.size();
         self.writer.write(&self.scanner.line)?;
         self.writer.write(b"\n")?;
-        let Spooled { runs, suspects, .. } = &mut self.files[file];
         if GRAPH_SCHEMAS.contains(&schema.as_str()) && !is_sound(&self.scanner.outline) {
-            suspects.insert(package.into());
+            self.files[file].suspects.insert(package.into());
         }
-        match runs.last_mut() {
-            Some(run) if (&*run.schema, &*run.package, run.bytes.end) == (schema, package, start) => {
-                run.bytes.end = self.writer.size();
-                Ok(())
-            }
-            _ => {
-                runs.push(Run { schema: schema[..].into(), package: package.into(), bytes: start..self.writer.size() });
-                self.charge(schema.len() + package.len())
-            }
+        self.add_run(file, Run { schema: schema[..].into(), package: package.into(), bytes: start..self.writer.size() })
+    }
+
+    fn add_run(&mut self, file: usize, next: Run) -> Result<(), Fault> {
+        let runs = &mut self.files[file].runs;
+        if runs.last_mut().is_some_and(|run| run.absorb(&next)) {
+            return Ok(());
         }
+        let bytes: usize = next.schema.len() + next.package.len();
+        runs.push(next);
+        self.charge(bytes)
     }
 
     fn fail(&mut self, Place { file, line }: Place, cause: impl ToString) {
@@ -217,6 +250,10 @@ impl Spool {
             suspects.extend(file.suspects.iter().cloned());
             check_index(runs.len(), &self.limits)?;
         }
+        if !self.reuse.is_intact() {
+            return Err(Error::Cache(io::Error::other("the previous catalog was written to while it was read")));
+        }
+        let origins = reuse::rearranged(&self.origins, &runs);
         let end = runs.iter().try_fold(0, |at, run| (run.bytes.start == at).then_some(run.bytes.end));
         if end != Some(self.writer.size()) {
             let unordered = self.writer.into_file()?;
@@ -225,12 +262,8 @@ impl Spool {
                 run.bytes = self.writer.copy(&unordered, run.bytes.clone())?;
             }
         }
-        runs.dedup_by(|next, run| {
-            let same: bool = (&run.schema, &run.package) == (&next.schema, &next.package);
-            run.bytes.end = if same { next.bytes.end } else { run.bytes.end };
-            same
-        });
-        Ok(self.writer.finish(Index { runs, suspects, files: ends, needed_login: Some(self.needed_login) })?)
+        runs.dedup_by(|next, run| run.absorb(next));
+        Ok(self.writer.finish(Index { runs, suspects, origins, files: ends, needed_login: Some(self.needed_login) })?)
     }
 
     /// The catalog in a folder, or in a single file.

@@ -8,6 +8,7 @@
 //! ```
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::{fs, io};
 
 use super::contents::Contents;
@@ -44,9 +45,16 @@ impl Store {
         self.path(name, digest).exists() && catalog.is_intact()
     }
 
-    /// Pulls a catalog, which is gone when it is dropped unless it is [`put`](Self::put).
-    pub(crate) async fn pull(&self, puller: &Puller, wanted: Wanted) -> Result<Catalog, Error> {
-        Catalog::new(pull(puller, wanted, self.root.join("unpacking"), Some(self.root.join("base-layers"))).await?)
+    /// Pulls a catalog, which is gone when it is dropped unless it is [`put`](Self::put). What it has in common
+    /// with the `previous` one is not parsed again.
+    pub(crate) async fn pull(
+        &self,
+        puller: &Puller,
+        wanted: Wanted,
+        previous: Option<Arc<Catalog>>,
+    ) -> Result<Catalog, Error> {
+        let base_layers = Some(self.root.join("base-layers"));
+        Catalog::new(pull(puller, wanted, self.root.join("unpacking"), base_layers, previous).await?)
     }
 
     pub(crate) fn put(&self, name: &str, digest: &Digest, catalog: &mut Catalog) -> Result<(), Error> {

@@ -1,10 +1,14 @@
 //! Converts YAML documents to JSON on several cores, and hands the results back in order.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
-use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 
+use parking_lot::Mutex;
+
+use super::contents::Run;
+use super::reuse::Fingerprint;
 use crate::decide::base::document;
 use crate::decide::base::limits::Limits;
 
@@ -28,12 +32,26 @@ pub(super) struct Place {
     pub(super) line: usize,
 }
 
+/// A document in the queue.
+pub(super) struct Queued<T> {
+    pub(super) place: Place,
+    pub(super) fingerprint: Option<Fingerprint>,
+    pub(super) content: Content<T>,
+}
+
+pub(super) enum Content<T> {
+    New(T),
+    /// Its line in the previous catalog.
+    Known(Run),
+}
+
 /// The threads start with the first document and end when this is dropped.
 pub(super) struct Workers {
     limits: Limits,
     threads: usize,
     jobs: Option<Sender<Job>>,
-    pending: VecDeque<(Place, usize, Receiver<Converted>)>,
+    /// A new document is here as its length and its result.
+    pending: VecDeque<Queued<(usize, Receiver<Converted>)>>,
 }
 
 impl Workers {
@@ -42,23 +60,34 @@ impl Workers {
         Self { limits, threads, jobs: None, pending: VecDeque::new() }
     }
 
-    pub(super) fn submit(&mut self, place: Place, yaml: Vec<u8>) {
-        let (reply, result) = mpsc::sync_channel(1);
-        self.pending.push_back((place, yaml.len(), result));
-        // A job that no thread takes drops its reply, which `next` reports.
-        _ = self.jobs.get_or_insert_with(|| start(self.threads, self.limits)).send((yaml, reply));
+    pub(super) fn submit(&mut self, Queued { place, fingerprint, content }: Queued<&[u8]>) {
+        let content = match content {
+            Content::Known(run) => Content::Known(run),
+            Content::New(yaml) => {
+                let (reply, result) = mpsc::sync_channel(1);
+                // A job that no thread takes drops its reply, which `next` reports.
+                _ = self.jobs.get_or_insert_with(|| start(self.threads, self.limits)).send((yaml.to_vec(), reply));
+                Content::New((yaml.len(), result))
+            }
+        };
+        self.pending.push_back(Queued { place, fingerprint, content });
     }
 
     pub(super) fn is_full(&self) -> bool {
-        let bytes: usize = self.pending.iter().map(|(_, bytes, _)| bytes).sum();
+        let length = |queued: &Queued<_>| if let Content::New((length, _)) = queued.content { length } else { 0 };
+        let bytes: usize = self.pending.iter().map(length).sum();
         self.pending.len() >= self.threads * DOCUMENTS_PER_THREAD || bytes >= self.threads * BYTES_PER_THREAD
     }
 
     /// Waits for the oldest document.
-    pub(super) fn next(&mut self) -> Option<(Place, Converted)> {
-        let (place, _, result) = self.pending.pop_front()?;
+    pub(super) fn next(&mut self) -> Option<Queued<Converted>> {
+        let Queued { place, fingerprint, content } = self.pending.pop_front()?;
         let lost = |_| Err(document::Error { line: 1, cause: document::Cause::Yaml("the reader failed".to_owned()) });
-        Some((place, result.recv().unwrap_or_else(lost)))
+        let content = match content {
+            Content::Known(run) => Content::Known(run),
+            Content::New((_, result)) => Content::New(result.recv().unwrap_or_else(lost)),
+        };
+        Some(Queued { place, fingerprint, content })
     }
 }
 
@@ -68,7 +97,7 @@ fn start(threads: usize, limits: Limits) -> Sender<Job> {
     for _ in 0..threads {
         let queue = queue.clone();
         thread::spawn(move || {
-            while let Some((yaml, reply)) = queue.lock().ok().and_then(|queue| queue.recv().ok()) {
+            while let Some((yaml, reply)) = next_job(&queue) {
                 _ = reply.send(convert(&yaml, &limits));
             }
         });
@@ -76,10 +105,18 @@ fn start(threads: usize, limits: Limits) -> Sender<Job> {
     jobs
 }
 
+/// The lock is let go before the job is done.
+fn next_job(queue: &Mutex<Receiver<Job>>) -> Option<Job> {
+    queue.lock().recv().ok()
+}
+
 fn convert(yaml: &[u8], limits: &Limits) -> Converted {
+    if let Some(json) = document::transcribe(yaml, limits) {
+        return Ok(json);
+    }
     match to_json(yaml, &Limits { max_nodes: limits.max_nodes.min(LARGE_NODES), ..*limits }) {
         Err(document::Error { cause: document::Cause::Nodes(_), .. }) => {
-            let _alone = LARGE_DOCUMENT.lock().unwrap_or_else(PoisonError::into_inner);
+            let _alone = LARGE_DOCUMENT.lock();
             to_json(yaml, limits)
         }
         converted => converted,

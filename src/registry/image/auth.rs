@@ -1,10 +1,10 @@
 //! How a registry asks for credentials, and what is remembered of it between requests.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
 use http::{HeaderMap, StatusCode, header};
+use parking_lot::Mutex;
 use reqwest::RequestBuilder;
 use url::Url;
 
@@ -22,15 +22,15 @@ pub(super) struct Memory {
 
 impl Memory {
     pub(super) fn visit<T>(&self, key: String, visit: impl FnOnce(&mut KnownRepository) -> T) -> T {
-        visit(self.repositories.lock().unwrap_or_else(PoisonError::into_inner).entry(key).or_default())
+        visit(self.repositories.lock().entry(key).or_default())
     }
 
     pub(super) fn note_tls(&self, registry: &str) {
-        self.with_tls.lock().unwrap_or_else(PoisonError::into_inner).insert(registry.to_owned());
+        self.with_tls.lock().insert(registry.to_owned());
     }
 
     pub(super) fn has_tls(&self, registry: &str) -> bool {
-        self.with_tls.lock().unwrap_or_else(PoisonError::into_inner).contains(registry)
+        self.with_tls.lock().contains(registry)
     }
 }
 

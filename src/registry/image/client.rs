@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, OnceLock, PoisonError, RwLock};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use parking_lot::RwLock;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -95,7 +96,7 @@ impl Client {
             shared: self.shared.clone(),
             security,
             certificates: Arc::new(options.certificates(Some(&reference.registry))?),
-            secrets: self.keyring.read().unwrap_or_else(PoisonError::into_inner).matching(&reference).into(),
+            secrets: self.keyring.read().matching(&reference).into(),
             login,
             scopes: vec![format!("repository:{}:{actions}", reference.repository)],
             deadline: Instant::now() + Duration::from_secs(options.pull_timeout_seconds),

@@ -4,10 +4,11 @@
 use std::collections::{BTreeMap, HashMap};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::{env, fs, io};
 
 use docker_credential::{CredentialRetrievalError, DockerCredential};
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -97,8 +98,8 @@ impl Logins {
     }
 
     fn ask(&self, name: &str, server: &str) -> Login {
-        let mut asked = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let helper = asked.entry((name.to_owned(), server.to_owned())).or_insert_with(|| {
+        let mut helpers = self.0.lock();
+        let helper = helpers.entry((name.to_owned(), server.to_owned())).or_insert_with(|| {
             Arc::new(Helper { name: name.to_owned(), server: server.to_owned(), answer: Mutex::new(run(name, server)) })
         });
         Login::Helper(helper.clone())
@@ -128,7 +129,7 @@ impl Login {
     /// its passwords expire.
     pub(super) fn renew(&self, refused: &[Credential]) -> bool {
         let Self::Helper(helper) = self else { return false };
-        let mut answer = helper.answer.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut answer = helper.answer.lock();
         let is_new =
             |answer: &Result<Option<Credential>, String>| matches!(answer, Ok(Some(it)) if !refused.contains(it));
         // Another request may have asked already.
@@ -141,7 +142,7 @@ impl Login {
 
 impl Helper {
     fn answer(&self) -> Result<Option<Credential>, String> {
-        self.answer.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.answer.lock().clone()
     }
 }
 

@@ -126,7 +126,7 @@ impl Manifest {
     /// that gives no digest for a HEAD.
     pub(super) async fn resolve(session: &Session, target: &Target) -> Result<Digest, Fault> {
         match (head(session, target).await?, target) {
-            (Some(_), Target::Digest(asked)) => Ok(asked.clone()),
+            (Some(_), Target::Digest(requested)) => Ok(requested.clone()),
             (Some(digest), Target::Tag(_)) => Ok(digest),
             (None, _) => Ok(Self::download(session, target).await?.digest),
         }

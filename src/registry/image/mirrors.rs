@@ -151,7 +151,8 @@ impl Registries {
         let Some((table, rest)) = self.table(&name) else {
             return Ok(vec![Location { reference: image.clone(), insecure: false }]);
         };
-        let (by_tag, by_digest) = (image.digest().is_none(), image.digest().is_some() || resolved);
+        let by_tag = image.digest().is_none();
+        let by_digest = image.digest().is_some() || resolved;
         let mirrors = table.mirror.iter().filter(|mirror| match mirror.pull_from_mirror {
             PullFrom::All => by_digest || !table.mirror_by_digest_only,
             PullFrom::DigestOnly => by_digest,

@@ -6,9 +6,10 @@
 
 use std::collections::HashMap;
 use std::pin::pin;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 const PLACES: usize = 4;
@@ -32,7 +33,7 @@ impl Pace {
     }
 
     fn places(&self, registry: &str) -> Arc<Semaphore> {
-        let mut registries = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut registries = self.0.lock();
         registries.get(registry).and_then(Weak::upgrade).unwrap_or_else(|| {
             let places = Arc::new(Semaphore::new(PLACES));
             registries.retain(|_, places| places.strong_count() > 0);

@@ -34,7 +34,8 @@ impl Proxies {
     /// The proxy through which to reach `url`, if any.
     pub(super) fn choose(&self, url: &Url) -> Option<Url> {
         let proxy = if url.scheme() == "https" { &self.https } else { &self.http };
-        proxy.clone().filter(|_| !self.exempt.split(',').any(|entry| exempts(&entry.trim().to_lowercase(), url)))
+        let is_exempt = self.exempt.split(',').any(|entry| exempts(&entry.trim().to_lowercase(), url));
+        if is_exempt { None } else { proxy.clone() }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::convert::identity;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
@@ -45,7 +45,7 @@ impl Puller {
 
     /// Replaces the credentials, for this puller and its clones. Says whether they changed.
     pub fn set_credentials(&self, keyring: Keyring) -> bool {
-        let mut current = self.0.client.keyring.write().unwrap_or_else(PoisonError::into_inner);
+        let mut current = self.0.client.keyring.write();
         std::mem::replace(&mut *current, keyring) != *current
     }
 
@@ -143,7 +143,8 @@ impl Puller {
         wanted: Wanted,
         mut work: impl FnMut(&Session, &Admission) -> Result<T, Fault> + Send + 'static,
     ) -> Result<T, Error> {
-        let (puller, abandoned) = (self.clone(), CancellationToken::new());
+        let puller = self.clone();
+        let abandoned = CancellationToken::new();
         let _abandon_on_drop = abandoned.clone().drop_guard();
         blocking(move || {
             let client = &puller.0.client;

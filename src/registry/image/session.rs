@@ -157,7 +157,8 @@ impl Session {
     /// Uploads a stream. It cannot be sent twice, so it goes the way that the last request went, with the same proof.
     /// Only the deadline bounds it: a registry may take long to store a large blob.
     pub(super) async fn put_stream(&self, url: &Url, size: u64, body: reqwest::Body) -> Result<(), Fault> {
-        let (clients, home) = (self.clients(url)?, self.url("")?.origin());
+        let clients = self.clients(url)?;
+        let home = self.url("")?.origin();
         let client = &clients[self.route.identity.load(Relaxed) % clients.len()];
         let builder = client.put(url.clone()).header(header::CONTENT_LENGTH, size).body(body);
         let builder = builder.header(header::CONTENT_TYPE, "application/octet-stream");
@@ -221,7 +222,8 @@ impl Session {
 
     /// Sends the request with what worked last, and answers a challenge with each credential in turn.
     async fn authenticate(&self, request: &Request) -> Result<Response, Fault> {
-        let (url, home) = (self.url(&request.path)?, self.url("")?.origin());
+        let url = self.url(&request.path)?;
+        let home = self.url("")?.origin();
         let known = self.known(|known| known.clone());
         if let Some((status, until)) = known.busy.filter(|(_, until)| *until > Instant::now()) {
             return Err(Fault::Busy { status, wait: until.saturating_duration_since(Instant::now()) });
@@ -237,7 +239,7 @@ impl Session {
             let response = self.follow(&url, request, grant.as_ref().map(|grant| (&grant.proof, &home))).await?;
             let at_home = response.url().origin() == home;
             let denied = at_home && auth::is_denial(response.status());
-            challenge = Challenge::read(response.headers()).or(challenge).filter(|_| denied);
+            challenge = if denied { Challenge::read(response.headers()).or(challenge) } else { None };
             // Some registries challenge only at `/v2/`, and tell a stranger that a private image does not exist.
             let maybe_hidden = response.status() == StatusCode::NOT_FOUND && !credentials.is_empty() && !known.open;
             if challenge.is_none() && grant.is_none() && (denied || at_home && maybe_hidden) {
@@ -272,7 +274,7 @@ impl Session {
         let url = self.url("/v2/").ok()?;
         let response = self.follow(&url, &Request::new(Method::GET, ""), None).await.ok()?;
         self.known(|known| known.open = response.status().is_success());
-        Challenge::read(response.headers()).filter(|_| response.url().origin() == url.origin())
+        if response.url().origin() == url.origin() { Challenge::read(response.headers()) } else { None }
     }
 
     async fn send_as(
@@ -353,12 +355,12 @@ impl Session {
             let proof = proof.filter(|(_, origin)| **origin == url.origin()).map(|(proof, _)| proof);
             let response = self.once(&url, request, proof).await?;
             let location = response.headers().get(header::LOCATION).and_then(|to| to.to_str().ok());
-            match location.filter(|_| response.status().is_redirection()).and_then(|to| url.join(to).ok()) {
-                Some(next) => {
+            match location.and_then(|to| url.join(to).ok()) {
+                Some(next) if response.status().is_redirection() => {
                     request.has_left.fetch_or(next.origin() != start.origin(), Relaxed);
                     url = next;
                 }
-                None => return Ok(response),
+                _ => return Ok(response),
             }
         }
         Err(Fault::Protocol(format!("the registry redirected more than {MAX_REDIRECTS} times")))

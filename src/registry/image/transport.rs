@@ -3,8 +3,9 @@
 
 use std::collections::HashMap;
 use std::error::Error;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use reqwest::{Client, Identity, redirect};
 use rustls::ClientConfig;
 use rustls::pki_types::pem::PemObject;
@@ -55,7 +56,7 @@ impl Transport {
     /// A client for each client certificate, or one with none.
     pub(super) fn clients(&self, certificates: &Certificates, security: Security) -> Result<Vec<Client>, Fault> {
         let key = (if security == Security::Plain { Certificates::default() } else { certificates.clone() }, security);
-        let mut built = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut built = self.0.lock();
         if let Some(clients) = built.get(&key) {
             return Ok(clients.clone());
         }

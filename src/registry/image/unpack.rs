@@ -62,7 +62,8 @@ impl Image<'_> {
         if total > limit {
             return Err(Fault::Limit { what: "the image's size".to_owned(), limit, flag: "max-unpacked-bytes" });
         }
-        let (name, mut done) = (self.pinned.name(), 0);
+        let name = self.pinned.name();
+        let mut done = 0;
         for layer in layers {
             let report = |bytes: u64| self.progress.iter().for_each(|progress| progress(&name, done + bytes, total));
             if !layer::read(self.session, layer, &report, |tar| tree.apply(tar, keep))? {
@@ -77,11 +78,13 @@ impl Image<'_> {
         let limits = self.session.shared.limits;
         let charge = |total: &mut u64, size: u64| {
             *total = total.saturating_add(size);
-            let (what, limit) = ("the size of the bundle's files", limits.max_bundle_bytes);
+            let what = "the size of the bundle's files";
+            let limit = limits.max_bundle_bytes;
             let refusal = || Fault::Limit { what: what.to_owned(), limit, flag: "max-bundle-bytes" };
             (*total <= limit).then_some(()).ok_or_else(refusal)
         };
-        let (mut read, mut kept): (u64, u64) = (0, 0);
+        let mut read: u64 = 0;
+        let mut kept: u64 = 0;
         let mut keep = |_: &Path, size: u64, content: &mut dyn Read| {
             charge(&mut read, size)?;
             let mut bytes: Vec<u8> = Vec::with_capacity(size as usize);

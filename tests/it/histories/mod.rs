@@ -3,8 +3,11 @@
 mod draw;
 mod ledger;
 mod play;
+mod publisher;
+mod server;
 
 use std::collections::BTreeMap;
+use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex};
 
@@ -63,9 +66,10 @@ impl Stage {
 fn the_invariants_hold_in_random_histories() {
     let setting = |name: &str, default: u64| std::env::var(name).map_or(default, |number| number.parse().unwrap());
     let first = setting("HISTORY_SEED", 1);
+    let without = std::env::var("HISTORY_WITHOUT").unwrap_or_default();
     let histories = match std::env::var("HISTORY") {
         Ok(printed) => vec![serde_json::from_str(&printed).unwrap()],
-        Err(_) => Vec::from_iter((first..first + setting("HISTORIES", 20)).map(History::draw)),
+        Err(_) => Vec::from_iter((first..first + setting("HISTORIES", 20)).map(|seed| History::draw(seed, &without))),
     };
     let stage = Stage::start();
     let mut failures = Vec::new();
@@ -82,6 +86,10 @@ fn the_invariants_hold_in_random_histories() {
     }
     let alone =
         Vec::from_iter(drawn.iter().filter(|((a, b), _)| a == b).map(|((name, _), count)| format!("{name} {count}")));
+    if let Ok(file) = std::env::var("HISTORY_COUNTS") {
+        let lines: String = drawn.iter().map(|((a, b), count)| format!("{a} {b} {count}\n")).collect();
+        std::fs::File::options().create(true).append(true).open(file).unwrap().write_all(lines.as_bytes()).unwrap();
+    }
     println!(
         "drawn: {}; {} pairs, the rarest {:?}",
         alone.join(", "),

@@ -6,114 +6,186 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use super::draw::{Action, Change, History, version};
-use super::ledger::{CLAIM, DATABASE, Ledger, minor_of, served};
+use super::ledger::{CLAIM, DATABASE, Ledger, minor, minor_of, served};
+use super::publisher::Publisher;
+use super::server;
 use crate::bundles::inline;
-use crate::rig::{Condition, Extension, Scene, items, text, until};
+use crate::rig::{Condition, Extension, Scene, Watch, items, text, until};
+
+/// A refusal that stands for so long counts as rest, although it does not say that it waits.
+const LONG: Duration = Duration::from_secs(15);
 
 struct Tenant {
     /// Also the name of its namespace.
     extension: Extension,
     ledger: Ledger,
-    pin: usize,
+    /// `None` for no version.
+    pin: Option<usize>,
     highest_pin: usize,
     /// A waiver has left its Widgets without an operator.
     has_waived: bool,
+    _server: Watch,
 }
 
 struct Play<'a> {
     history: &'a History,
     scene: &'a Scene,
+    publisher: Publisher<'a>,
     tenants: Vec<Tenant>,
+    /// Nothing has been done to ratline since it was last seen at rest.
+    is_resting: bool,
 }
 
 pub fn play(history: &History, scene: &Scene) {
-    scene.publish(Vec::from_iter((0..history.releases.len()).map(|minor| history.bundle(&scene.name, minor))));
     let tenant = |number: usize| {
         let name = scene.named(&number.to_string());
         scene.create_namespace(&name);
         Tenant {
             extension: Extension::follow(&scene.cluster, &name),
             ledger: Ledger::open(scene, &name),
-            pin: 0,
+            pin: Some(0),
             highest_pin: 0,
             has_waived: false,
+            _server: server::start(scene, &name),
         }
     };
-    let mut play = Play { history, scene, tenants: (0..history.tenants).map(tenant).collect() };
-    (0..history.tenants).for_each(|at| play.install(at));
+    let (publisher, tenants) = (Publisher::start(history, scene), (0..history.tenants).map(tenant).collect());
+    let mut play = Play { history, scene, publisher, tenants, is_resting: false };
+    (0..history.tenants).for_each(|at| play.install(at, json!({})));
     for (number, (at, action)) in history.actions.iter().enumerate() {
         play.act(*at, action, &format!("made{number}"));
     }
-    play.tenants.iter().for_each(|tenant| tenant.extension.edit(json!({"paused": null})));
+    (0..history.tenants).for_each(|at| play.edit(at, json!({"paused": null})));
     play.rest();
     play.tenants.iter().for_each(|tenant| play.check_end(tenant));
 }
 
 /// Whether it says that it waits for a person, or for another extension.
 fn has_to_wait(extension: &Value) -> bool {
-    Condition::of(extension, "Stalled").is("True") || Condition::of(extension, "UpgradeAvailable").is("True/HeldBy")
+    let why = Condition::of(extension, "Progressing").message;
+    Condition::of(extension, "Stalled").is("True")
+        || Condition::of(extension, "UpgradeAvailable").is("True/HeldBy")
+        || ["-provider", "belongs to ClusterExtension"].iter().any(|neighbour| why.contains(neighbour))
 }
 
 impl Play<'_> {
-    fn install(&mut self, at: usize) {
-        let Tenant { extension: Extension { name, .. }, pin, .. } = &self.tenants[at];
-        let mut spec = if self.tenants.len() > 1 { inline(json!({"watchNamespace": name})) } else { json!({}) };
-        crate::rig::merge(&mut spec, json!({"namespace": name, "source": {"catalog": {"version": version(*pin)}}}));
+    fn install(&mut self, at: usize, mut spec: Value) {
+        let Tenant { extension: Extension { name, .. }, pin, ledger, .. } = &mut self.tenants[at];
+        if self.history.tenants > 1 {
+            crate::rig::merge(&mut spec, inline(json!({"watchNamespace": name})));
+        }
+        let pinned = version(*pin.get_or_insert(self.history.releases.len() - 1));
+        crate::rig::merge(&mut spec, json!({"namespace": name, "source": {"catalog": {"version": pinned}}}));
+        ledger.ceiling = None;
+        ledger.is_locked = false;
         self.scene.apply(&self.scene.extension_manifest(name, &self.scene.name, spec));
+        self.is_resting = false;
         self.rest();
+        // A first install that has not ended gives way to any pick.
+        let tenant = &mut self.tenants[at];
+        tenant.ledger.may_jump |= tenant.extension.installed().is_none() || tenant.has_waived;
+    }
+
+    fn edit(&mut self, at: usize, patch: Value) {
+        self.tenants[at].extension.edit(patch);
+        self.is_resting = false;
+    }
+
+    fn pin(&mut self, at: usize, pin: Option<usize>, mut more: Value) {
+        let tenant = &mut self.tenants[at];
+        tenant.pin = pin;
+        tenant.highest_pin = tenant.highest_pin.max(pin.unwrap_or(self.history.releases.len() - 1));
+        more["source"] = json!({"catalog": {"version": pin.map(version)}});
+        self.edit(at, more);
     }
 
     /// Waits until no step is under way, and has the ledgers checked.
-    fn rest(&self) {
+    fn rest(&mut self) {
+        if std::mem::replace(&mut self.is_resting, true) {
+            return;
+        }
         let (mut before, mut since) = (Vec::new(), Instant::now());
         until("the extensions to come to rest", || {
-            let objects = self.tenants.iter().filter_map(|it| self.scene.get("ClusterExtension", &it.extension.name));
-            let now =
-                Vec::from_iter(objects.map(|object| (Condition::of(&object, "Progressing"), has_to_wait(&object))));
-            // After a kill, the status may not tell yet of a step that has begun.
-            let has_untold_step = self.tenants.iter().any(|Tenant { extension, .. }| {
-                let is_pending = extension.record().is_some_and(|record| record.release["pending"].is_object());
-                is_pending
-                    && extension.condition("Progressing").is("True")
-                    && !extension.condition("Stalled").is("True")
-            });
-            if now != before || has_untold_step {
+            let objects = self.scene.list("ClusterExtension", "", &format!("scene={}", self.scene.name));
+            let state = |object: &Value| {
+                let is_hooked = Condition::of(object, "UpgradeAvailable").is("True/AwaitingHook");
+                (Condition::of(object, "Progressing"), has_to_wait(object), is_hooked)
+            };
+            let now = Vec::from_iter(objects.iter().map(state));
+            if now != before {
                 (before, since) = (now.clone(), Instant::now());
             }
             // A fault that passes looks like a refusal for a moment, and one tenant's step may let another's go on.
-            let is_doubtful = now.len() > 1 || now.iter().any(|(it, _)| !it.is("True/Succeeded"));
-            let is_busy = |(it, has_to_wait): &(Condition, bool)| {
-                !it.is_current || it.is("True/RollingOut") || (it.is("True/Retrying") && !has_to_wait)
+            let is_doubtful = now.len() > 1 || now.iter().any(|(it, ..)| !it.is("True/Succeeded"));
+            let is_busy = |(it, has_to_wait, is_hooked): &(Condition, bool, bool)| {
+                let is_retrying = it.is("True/Retrying") && !has_to_wait && since.elapsed() < LONG;
+                !it.is_current || it.is("True/RollingOut") || is_retrying || *is_hooked
             };
-            !has_untold_step && !now.iter().any(is_busy) && (!is_doubtful || since.elapsed() > Duration::from_secs(1))
+            // After a kill, the status may not tell yet of a step that has begun.
+            let has_untold_step = |Tenant { extension, .. }: &Tenant| {
+                extension.record().is_some_and(|record| record.release["pending"].is_object())
+                    && extension.condition("Progressing").is("True")
+                    && !has_to_wait(&extension.object())
+                    && since.elapsed() < LONG
+            };
+            !now.iter().any(is_busy)
+                && (!is_doubtful || since.elapsed() > Duration::from_secs(1))
+                && !self.tenants.iter().any(has_untold_step)
         });
         for Tenant { extension, ledger, highest_pin, .. } in &self.tenants {
             ledger.check_data(self.scene);
+            ledger.check_promises(self.scene);
             ledger.check_versions(&extension.history(), *highest_pin);
         }
     }
 
     fn act(&mut self, at: usize, action: &Action, name: &str) {
         static KILLING: Mutex<()> = Mutex::new(());
-        let tenant = &mut self.tenants[at];
+        let upgrade = |fields: Value| json!({"upgrade": fields});
         match action {
-            Action::Pin(minor) => {
-                (tenant.pin, tenant.highest_pin) = (*minor, tenant.highest_pin.max(*minor));
-                tenant.extension.pin(&version(*minor));
+            Action::Pin(minor) => self.pin(at, Some(*minor), json!({})),
+            // A first install takes the highest version of any channel.
+            Action::Unpin if self.tenants[at].extension.installed().is_none() => {}
+            Action::Unpin => self.pin(at, None, json!({})),
+            Action::Downgrade(minor) => {
+                self.tenants[at].ledger.may_go_down_to.push(*minor);
+                self.pin(at, Some(*minor), upgrade(json!({"allowDowngradeTo": version(*minor)})));
             }
-            Action::OnFailure(policy) => tenant.extension.edit(json!({"upgrade": {"onFailure": policy}})),
-            Action::Pause(is_paused) => tenant.extension.edit(json!({"paused": is_paused})),
-            Action::Config(level) => tenant
-                .extension
-                .edit(inline(json!({"deploymentConfig": {"env": [{"name": "LEVEL", "value": level.to_string()}]}}))),
-            Action::Ignore => tenant
-                .extension
-                .edit(inline(json!({"ignore": [{"target": {"kind": "Deployment"}, "paths": ["/spec/replicas"]}]}))),
+            Action::Approve(minor) => self.limit(at, *minor, upgrade(json!({"approvedVersion": minor.map(version)}))),
+            Action::Hooks(image) => self.set_hooks(at, image.as_deref()),
+            Action::Lock => {
+                self.tenants[at].ledger.is_locked |= !self.publisher.has_moved_tags;
+                self.edit(at, json!({"source": {"catalog": {"digests": self.publisher.digests}}}));
+            }
+            Action::OnFailure(policy) => self.edit(at, upgrade(json!({"onFailure": policy}))),
+            Action::Pause(is_paused) => self.edit(at, json!({"paused": is_paused})),
+            Action::Config(level) => self.edit(
+                at,
+                inline(json!({"deploymentConfig": {"env": [{"name": "LEVEL", "value": level.to_string()}]}})),
+            ),
+            Action::Ignore => self
+                .edit(at, inline(json!({"ignore": [{"target": {"kind": "Deployment"}, "paths": ["/spec/replicas"]}]}))),
+            Action::Operands(is_default) => {
+                self.edit(at, upgrade(json!({"operands": (!is_default).then_some([0; 0])})))
+            }
+            Action::AllowSubjects(allows) => {
+                self.tenants[at].ledger.has_allowed_outsiders |= allows;
+                let subjects = Vec::from_iter(allows.then(|| json!({"kind": "Group", "name": "outsiders"})));
+                self.edit(at, json!({"install": {"allowSubjects": subjects}}));
+            }
             Action::Kill => {
                 let _alone = KILLING.lock().unwrap();
                 self.scene.controller().restart();
             }
+            Action::Republish(first, last) => {
+                self.publisher.publish(*first, *last);
+                self.settle();
+            }
+            Action::MoveTags => self.publisher.move_tags(),
+            Action::Provider(is_there) => self.neighbour("provider", *is_there),
+            Action::Twin(is_there) => self.neighbour("twin", *is_there),
             Action::Reinstall(policy) => self.reinstall(at, policy),
+            Action::TakeOver => self.take_over(at),
             Action::PasteWayOut => self.paste_way_out(at),
             _ => {
                 self.rest();
@@ -122,25 +194,104 @@ impl Play<'_> {
         }
     }
 
+    /// After a change that no generation shows. An edit that changes nothing gives each extension a new one.
+    fn settle(&mut self) {
+        (0..self.tenants.len())
+            .for_each(|at| self.edit(at, json!({"progressDeadlineMinutes": fastrand::u32(100..700)})));
+    }
+
+    /// Makes an edit after which no hop may begin above `ceiling`.
+    fn limit(&mut self, at: usize, ceiling: Option<usize>, patch: Value) {
+        self.tenants[at].ledger.ceiling = None;
+        self.edit(at, patch);
+        self.rest();
+        let Tenant { extension, ledger, .. } = &mut self.tenants[at];
+        // A hop that replaces a failed one runs no hook, and a paused step has yet to be applied.
+        if extension.condition("Progressing").is("True/Succeeded") && extension.condition("Available").is("True") {
+            ledger.ceiling = ceiling.map(|ceiling| ceiling.max(ledger.highest_run()));
+        }
+    }
+
+    fn set_hooks(&mut self, at: usize, image: Option<&str>) {
+        let Tenant { extension, ledger, .. } = &mut self.tenants[at];
+        ledger.hook_repeats += 1;
+        for name in image.into_iter().chain(["smoke"]) {
+            self.scene.cron_job(&extension.name, name, json!({"image": name}));
+        }
+        let patch = json!({"upgrade": {"hooks": image.map(|before| json!({"before": before, "after": "smoke"}))}});
+        if image == Some("failing") {
+            return self.limit(at, Some(0), patch);
+        }
+        ledger.ceiling = None;
+        self.edit(at, patch);
+    }
+
+    fn neighbour(&mut self, role: &str, is_there: bool) {
+        let (scene, name) = (self.scene, self.scene.named(role));
+        if is_there {
+            scene.apply(&scene.extension_manifest(&name, &name, json!({})));
+            until("the neighbour's answer", || {
+                let progressing = Condition::of(&scene.object("ClusterExtension", &name), "Progressing");
+                progressing.is_current && !progressing.is("True/RollingOut")
+            });
+        } else if scene.try_delete("ClusterExtension", &name).is_ok() {
+            scene.gone("ClusterExtension", &name);
+        }
+        self.settle();
+    }
+
+    fn take_over(&mut self, at: usize) {
+        self.rest();
+        let (scene, tenant) = (self.scene, &mut self.tenants[at]);
+        let is_alone = !scene.exists("ClusterExtension", &scene.named("twin"));
+        let (Some(installed), true) =
+            (tenant.extension.installed(), is_alone && tenant.extension.condition("Ready").is("True"))
+        else {
+            return;
+        };
+        tenant.extension.edit(json!({"uninstall": {"policy": "Orphan"}}));
+        tenant.extension.uninstall();
+        let kinds = "CustomResourceDefinition ClusterRole ClusterRoleBinding Role RoleBinding ServiceAccount Secret ConfigMap \
+                     Service Deployment StatefulSet Job ValidatingWebhookConfiguration";
+        let own_kinds = served(scene).pop().map(|(version, _)| scene.widget_kind(&version));
+        for kind in kinds.split(' ').chain(own_kinds.as_deref()) {
+            for object in
+                tenant.extension.owned(kind).iter().filter(|it| it["metadata"]["labels"]["ratline/hook"].is_null())
+            {
+                let marks =
+                    ["olm.operatorframework.io/owner-kind", "olm.operatorframework.io/owner-name", "ratline/orphan-of"];
+                let labels = Value::from_iter(marks.map(|label| (label, Value::Null)));
+                let name = format!("{}/{}", text(&object["metadata"]["namespace"]), text(&object["metadata"]["name"]));
+                server::once_served(|| scene.try_patch(kind, &name, json!({"metadata": {"labels": labels}}))).unwrap();
+            }
+        }
+        tenant.pin = Some(minor(&installed));
+        tenant.ledger.hook_repeats += 1;
+        self.install(at, json!({"install": {"takeOver": "All"}}));
+    }
+
     fn reinstall(&mut self, at: usize, policy: &str) {
         self.rest();
         let (scene, tenant) = (self.scene, &mut self.tenants[at]);
         let name = tenant.extension.name.clone();
         tenant.extension.edit(json!({"uninstall": {"policy": policy}, "paused": null}));
         tenant.extension.uninstall();
+        scene
+            .list("Job", &name, "ratline/hook")
+            .iter()
+            .for_each(|job| scene.delete("Job", &format!("{name}/{}", text(&job["metadata"]["name"]))));
+        until("the hooks' Jobs to go", || scene.hooks_run(&name).is_empty());
         if policy == "DeleteAll" {
             tenant.ledger.databases.iter().for_each(|database| scene.delete(DATABASE, &format!("{name}/{database}")));
+            let Ledger { has_allowed_outsiders, .. } = tenant.ledger;
             tenant.ledger = Ledger::open(scene, &name);
+            tenant.ledger.has_allowed_outsiders = has_allowed_outsiders;
         }
         if tenant.ledger.widgets.is_empty() || tenant.has_waived {
             tenant.ledger.forget_versions();
-            (tenant.extension, tenant.pin) = (Extension::follow(&scene.cluster, &name), 0);
+            (tenant.extension, tenant.pin) = (Extension::follow(&scene.cluster, &name), Some(0));
         }
-        self.install(at);
-        // A first install that has not ended gives way to any pick.
-        let tenant = &mut self.tenants[at];
-        tenant.ledger.may_jump |=
-            tenant.ledger.widgets.is_empty() && tenant.extension.installed().is_none() || tenant.has_waived;
+        self.install(at, json!({}));
     }
 
     fn paste_way_out(&mut self, at: usize) {
@@ -155,13 +306,19 @@ impl Play<'_> {
             }
         }
         let (tenant, mut edit) = (&mut self.tenants[at], serde_json::from_str::<Value>(&patch).unwrap());
-        tenant.ledger.may_jump |= patch.contains("SelfCertified") || patch.contains("allowDowngradeTo");
-        if let Some(pin) = edit["spec"]["source"]["catalog"]["version"].as_str() {
-            tenant.pin = pin.split('.').nth(1).unwrap().parse().unwrap();
-            tenant.highest_pin = tenant.highest_pin.max(tenant.pin);
+        let (ledger, spec) = (&mut tenant.ledger, edit["spec"].take());
+        ledger.may_jump |= patch.contains("SelfCertified");
+        ledger.has_allowed_outsiders |= patch.contains("allowSubjects");
+        ledger.is_locked &= !patch.contains("digests");
+        ledger.may_go_down_to.extend(spec["upgrade"]["allowDowngradeTo"].as_str().map(minor));
+        if patch.contains("approvedVersion") || patch.contains("hooks") {
+            ledger.ceiling = None;
         }
-        let edit = edit["spec"].take();
-        tenant.extension.edit(edit);
+        if let Some(pin) = spec["source"]["catalog"]["version"].as_str().map(minor) {
+            tenant.pin = Some(pin);
+            tenant.highest_pin = tenant.highest_pin.max(pin);
+        }
+        self.edit(at, spec);
         self.rest();
         assert!(!offered(&self.tenants[at]).contains(&way_out), "a way out has not helped: {way_out}");
     }
@@ -180,6 +337,7 @@ impl Play<'_> {
             let reference = |it: &Value| json!({"apiVersion": api_version, "kind": kind, "name": it["metadata"]["name"], "uid": it["metadata"]["uid"]});
             json!({"namespace": namespace, "name": name, "ownerReferences": Vec::from_iter(owners.first().map(reference))})
         };
+        let ready = |is_ready: bool| json!({"conditions": [{"type": "Ready", "status": if is_ready { "True" } else { "False" }}]});
         match action {
             Action::Widget(owner) => {
                 // An operator makes Widgets only while it knows them.
@@ -189,11 +347,21 @@ impl Play<'_> {
                 let spec =
                     Value::from_iter(fields.into_iter().filter(|field| *field != "field1").map(|field| (field, name)));
                 let api_version = format!("{}.example.com/{version}", scene.name);
-                let mut widget = scene.apply(
-                    &json!({"apiVersion": api_version, "kind": "Widget", "metadata": owned_by(owner), "spec": spec}),
-                );
+                let widget = json!({"apiVersion": api_version, "kind": "Widget", "metadata": owned_by(owner), "spec": spec, "status": ready(true)});
+                until("the version to be served", || scene.path(&scene.widget_kind(&version), "").is_ok());
+                let mut widget = server::once_served(|| scene.try_apply(&widget)).expect("a Widget cannot be made");
                 widget["spec"] = spec;
                 ledger.widgets.insert(name.to_owned(), widget);
+            }
+            Action::WidgetsReady(is_ready) => {
+                for (name, (version, _)) in ledger.widgets.keys().zip(served(scene).into_iter().cycle()) {
+                    let status = json!({"status": ready(*is_ready)});
+                    server::once_served(|| {
+                        scene.try_patch(&scene.widget_kind(&version), &format!("{namespace}/{name}"), status.clone())
+                    })
+                    .expect("a Widget takes no write");
+                }
+                self.settle();
             }
             Action::Claim(owner) => {
                 let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
@@ -227,12 +395,15 @@ impl Play<'_> {
     fn check_end(&self, Tenant { extension, pin, .. }: &Tenant) {
         let object = extension.object();
         if !Condition::of(&object, "Ready").is("True") {
-            return assert!(!Condition::of(&object, "Ready").message.is_empty(), "it does not say why it is not Ready");
+            let why = Condition::of(&object, "Progressing").message;
+            return until(&format!("a stall, or Ready: {why}"), || {
+                has_to_wait(&extension.object()) || extension.condition("Ready").is("True")
+            });
         }
         let deployment = self.scene.object("Deployment", &format!("{}/{}", extension.name, self.scene.name));
         let minor = minor_of(&deployment);
         assert!(
-            minor == *pin || !Condition::of(&object, "UpgradeAvailable").is("False"),
+            pin.is_none_or(|pin| pin == minor) || !Condition::of(&object, "UpgradeAvailable").is("False"),
             "it is Ready at another version"
         );
         let containers = items(&deployment["spec"]["template"]["spec"]["containers"]);
@@ -240,6 +411,12 @@ impl Play<'_> {
             containers.len(),
             1 + usize::from(self.history.has(minor, Change::Sidecar)),
             "a dropped sidecar has stayed"
+        );
+        let rules = self.scene.object("ClusterRole", &self.scene.named("shared"))["rules"].to_string();
+        let is_paused = self.tenants.iter().any(|it| !it.extension.condition("Available").is("True"));
+        assert!(
+            is_paused || rules.contains(&format!("{:?}", self.history.shared_path(minor))),
+            "a shared role lacks a tenant's rule: {rules}"
         );
         let is_held = Condition::of(&object, "Progressing").message.contains("these CRDs stay");
         if !self.history.has(minor, Change::NoCrd) && !is_held && self.tenants.len() == 1 {

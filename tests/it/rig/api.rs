@@ -215,7 +215,8 @@ fn api_version_of(kind: &str) -> &'static str {
     match kind {
         "ClusterExtension" | "ClusterCatalog" => "olm.operatorframework.io/v1",
         "CustomResourceDefinition" => "apiextensions.k8s.io/v1",
-        "Deployment" | "ReplicaSet" => "apps/v1",
+        "Deployment" | "ReplicaSet" | "StatefulSet" | "DaemonSet" | "ControllerRevision" => "apps/v1",
+        "Job" | "CronJob" => "batch/v1",
         "Role" | "RoleBinding" | "ClusterRole" | "ClusterRoleBinding" => "rbac.authorization.k8s.io/v1",
         "ValidatingWebhookConfiguration" | "MutatingWebhookConfiguration" => "admissionregistration.k8s.io/v1",
         "Lease" => "coordination.k8s.io/v1",

@@ -230,6 +230,43 @@ impl Bundle {
         self.edit_csv(|csv| csv["spec"]["customresourcedefinitions"]["owned"][0]["version"] = stored.into())
     }
 
+    /// The sample as its authors' own manifests, with no namespace in them. It must have no webhook of its CSV's.
+    pub fn manifests(&self) -> Vec<Value> {
+        let (install, rbac) = (&self.csv["spec"]["install"]["spec"], "rbac.authorization.k8s.io/v1");
+        let mut objects = Vec::from_iter((!self.crd.is_null()).then(|| self.crd.clone()));
+        for grant in [&install["permissions"], &install["clusterPermissions"]].into_iter().flat_map(super::items) {
+            let account = text(&grant["serviceAccountName"]);
+            let metadata = json!({"name": format!("{}-{account}", self.package)});
+            objects.extend([
+                json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": account}}),
+                json!({"apiVersion": rbac, "kind": "ClusterRole", "metadata": metadata, "rules": grant["rules"]}),
+                json!({
+                    "apiVersion": rbac, "kind": "ClusterRoleBinding", "metadata": metadata,
+                    "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": metadata["name"]},
+                    "subjects": [{"kind": "ServiceAccount", "name": account}],
+                }),
+            ]);
+        }
+        for it in super::items(&install["deployments"]) {
+            objects.push(json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": it["name"]}, "spec": it["spec"]}));
+        }
+        let shipped = self.other_files.iter().filter(|(path, _)| path.starts_with("manifests/"));
+        objects.extend(shipped.filter_map(|(_, bytes)| first_document(bytes)));
+        objects
+    }
+
+    /// A plain bundle of its [`Self::manifests`].
+    pub fn plain(self) -> Self {
+        let annotations = json!({"annotations": {
+            "operators.operatorframework.io.bundle.mediatype.v1": "plain+v0",
+            "operators.operatorframework.io.bundle.package.v1": self.package,
+        }});
+        let manifests = json!({"kind": "List", "items": self.manifests()});
+        Self { csv: Value::Null, crd: Value::Null, other_files: Files::new(), ..self }
+            .file("metadata/annotations.yaml", annotations.to_string())
+            .file("manifests/all.json", manifests.to_string())
+    }
+
     pub fn without_crd(mut self) -> Self {
         self.crd = Value::Null;
         self.edit_csv(|csv| csv["spec"]["customresourcedefinitions"]["owned"] = json!([]))

@@ -165,6 +165,13 @@ impl Controller {
         fetch(&format!("http://{}{path}", self.metrics_address)).map(|(status, _)| status)
     }
 
+    pub fn extension_reconciles(&self) -> usize {
+        let metrics = self.metrics();
+        let counts =
+            metrics.lines().filter(|line| line.starts_with(r#"ratline_reconciles_total{resource="extension""#));
+        counts.map(|line| line.rsplit(' ').next().unwrap().parse::<usize>().unwrap()).sum()
+    }
+
     pub fn metrics(&self) -> String {
         fetch(&format!("http://{}/metrics", self.metrics_address)).expect("/metrics answers").1
     }

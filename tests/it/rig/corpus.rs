@@ -13,7 +13,7 @@ pub fn file(name: &str) -> PathBuf {
     path
 }
 
-/// The folder of an archive (`argocd-operator`, `bundles`, `catalogs`, `chains` or `renderings`), unpacked on first use.
+/// The folder of an archive (`argocd-operator`, `bundles`, `catalogs`, `chains`, `plain` or `renderings`), unpacked on first use.
 pub fn dir(archive: &str) -> PathBuf {
     let source = file(&format!("corpus/{archive}.tar.xz"));
     let home = Path::new(env!("CARGO_TARGET_TMPDIR")).join("corpus");

@@ -62,7 +62,7 @@ pub use proxy::{Fault, Proxy, Request};
 pub use registry::{CATALOG_LABEL, Files, Image, Layer, Registry, digest, read_files, write_files};
 pub use scene::Scene;
 pub use storm::Storm;
-pub use webhook::Webhook;
+pub use webhook::{Webhook, agree};
 
 /// How long a wait lasts before it fails. It bounds a hang; it measures nothing.
 pub const PATIENCE: Duration = Duration::from_secs(120);

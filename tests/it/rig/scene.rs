@@ -166,6 +166,27 @@ impl Scene {
         self.apply(&json!({"apiVersion": api_version, "kind": "Widget", "metadata": metadata, "spec": spec}))
     }
 
+    /// Applies a suspended CronJob, for a hook. Its Job ends at once: well, unless its image has `failing` in its name.
+    pub fn cron_job(&self, namespace: &str, name: &str, container: Value) {
+        let mut first = json!({"name": "hook"});
+        merge(&mut first, container);
+        let template = json!({"spec": {"restartPolicy": "Never", "containers": [first]}});
+        let job = json!({"spec": {"backoffLimit": 0, "ttlSecondsAfterFinished": 0, "template": template}});
+        let spec = json!({"schedule": "@yearly", "suspend": true, "jobTemplate": job});
+        self.apply(&json!({"apiVersion": "batch/v1", "kind": "CronJob", "metadata": {"namespace": namespace, "name": name}, "spec": spec}));
+    }
+
+    /// The Jobs of a namespace's hooks, each as `before 1.0.0 1.1.0`, sorted.
+    pub fn hooks_run(&self, namespace: &str) -> Vec<String> {
+        let describe = |job: &Value| {
+            let env = &job["spec"]["template"]["spec"]["containers"][0]["env"];
+            [&job["metadata"]["labels"]["ratline/hook"], &env[0]["value"], &env[1]["value"]].map(text).join(" ")
+        };
+        let mut runs = Vec::from_iter(self.list("Job", namespace, "ratline/hook").iter().map(describe));
+        runs.sort();
+        runs
+    }
+
     pub fn deployment(&self) -> Option<Value> {
         self.get("Deployment", &self.within(&self.name))
     }

@@ -2,7 +2,6 @@
 
 use std::io::Write;
 use std::net::{TcpListener, TcpStream};
-use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
@@ -138,11 +137,15 @@ impl Storm {
     }
 
     /// Deletes an object of the healthy extension, and waits until it is back.
-    pub fn repair_time(&self) -> Duration {
-        let (name, began) = (self.scene.within("repaired"), Instant::now());
+    pub fn repair(&self) {
+        let name = self.scene.within("repaired");
         self.scene.delete("ConfigMap", &name);
         self.scene.object("ConfigMap", &name);
-        began.elapsed()
+    }
+
+    /// Whether a write that hung has been given up, which would let whatever waited behind it go on.
+    pub fn has_a_hang_ended(&self) -> bool {
+        self.hanging.iter().any(|it| it.condition("Progressing").message.contains("failed calling webhook"))
     }
 
     pub fn peak_memory(&self) -> f64 {

@@ -67,7 +67,8 @@ impl<'a> Editor<'a> {
         let outer = places.get(parent)?;
         let sibling = scalars_in(parent).into_iter().max_by_key(|place| place.key)?;
         let step = self.column(sibling.key).saturating_sub(self.column(outer.key)).max(1);
-        let (indent, deeper) = (self.column(sibling.key), self.column(sibling.key) + step);
+        let indent = self.column(sibling.key);
+        let deeper = self.column(sibling.key) + step;
         let (entry, quoted) = (format!("{key}: {value}"), format!("{key:?}: {value:?}"));
         let last_entry = scalars_in(&pointer).into_iter().max_by_key(|place| place.key);
         let (at, inserted) = match (places.get(&pointer), last_entry) {

@@ -9,7 +9,9 @@ use super::scalar;
 
 /// Charges for the nodes of `bytes` before any is built. Each but the first follows a bracket, a colon or a comma.
 fn charge(bytes: &[u8], budget: &mut Budget<'_>) -> Result<(), Error> {
-    let (mut in_string, mut escaped, mut depth) = (false, false, 0_usize);
+    let mut in_string = false;
+    let mut escaped = false;
+    let mut depth = 0_usize;
     for (offset, byte) in bytes.iter().enumerate() {
         let nodes = match (in_string, byte) {
             (false, b'{') => MAPPING_NODES,

@@ -14,6 +14,7 @@ mod scalar;
 mod shallow;
 #[cfg(test)]
 mod tests;
+mod transcribe;
 mod yaml;
 
 pub use edit::Editor;
@@ -22,3 +23,4 @@ pub use list::unlist;
 pub(crate) use reader::Reader;
 pub use reader::{parse, parse_objects, to_yaml};
 pub use shallow::shallow;
+pub use transcribe::transcribe;

@@ -74,5 +74,5 @@ fn explain(error: Error, text: &str) -> Error {
         }
         _ => None,
     });
-    causes.next().filter(|_| matches!(error.cause, Cause::Json(_) | Cause::Yaml(_))).unwrap_or(error)
+    if matches!(error.cause, Cause::Json(_) | Cause::Yaml(_)) { causes.next().unwrap_or(error) } else { error }
 }

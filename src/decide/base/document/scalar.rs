@@ -24,14 +24,19 @@ pub(super) fn resolve(text: String, plain: bool, tag: Option<&str>) -> Result<Va
 }
 
 fn implicit(text: String) -> Result<Value, String> {
-    Ok(match text.as_str() {
+    Ok(literal(&text)?.unwrap_or(Value::String(text)))
+}
+
+/// The value of a scalar without quotes or a tag, unless that is its own text.
+pub(super) fn literal(text: &str) -> Result<Option<Value>, String> {
+    Ok(Some(match text {
         "" | "~" | "null" | "Null" | "NULL" => Value::Null,
         "y" | "Y" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" | "true" | "True" | "TRUE" => Value::Bool(true),
         "n" | "N" | "no" | "No" | "NO" | "off" | "Off" | "OFF" | "false" | "False" | "FALSE" => Value::Bool(false),
         ".nan" | ".NaN" | ".NAN" | ".inf" | ".Inf" | ".INF" | "+.inf" | "+.Inf" | "+.INF" | "-.inf" | "-.Inf"
         | "-.INF" => return Err(format!("{text} has no JSON form; quote it")),
-        other => number(other).unwrap_or(Value::String(text)),
-    })
+        other => return Ok(number(other)),
+    }))
 }
 
 fn number(text: &str) -> Option<Value> {
@@ -52,7 +57,10 @@ fn integer(text: &str) -> Option<Value> {
         _ if unsigned.starts_with('0') => (8, unsigned),
         _ => (10, unsigned),
     };
-    let size = u64::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with('+'))?;
+    if digits.starts_with('+') {
+        return None;
+    }
+    let size = u64::from_str_radix(digits, radix).ok()?;
     if text.starts_with('-') { 0i64.checked_sub_unsigned(size).map(Value::from) } else { Some(size.into()) }
 }
 

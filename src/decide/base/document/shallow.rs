@@ -24,7 +24,8 @@ fn clip(json: &str) -> Cow<'_, str> {
     // All before this offset has been copied or passed over.
     let mut done: usize = 0;
     let mut depth: usize = 0;
-    let (mut in_string, mut escaped) = (false, false);
+    let mut in_string = false;
+    let mut escaped = false;
     for (at, byte) in json.bytes().enumerate() {
         match (in_string, byte) {
             (false, b'{' | b'[') => {

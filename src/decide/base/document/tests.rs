@@ -160,3 +160,55 @@ fn any_text_survives_being_written_and_read() {
         assert_eq!(serde_yaml::from_str::<Value>(&yaml).unwrap(), value, "{yaml}");
     }
 }
+
+#[test]
+fn what_is_transcribed_is_what_parsing_gives() {
+    let words = [
+        "a",
+        "b",
+        "'q'",
+        "\"\\t,\"",
+        "x,y",
+        "yes",
+        "~",
+        "",
+        "0644",
+        "1.0",
+        "1e3",
+        ".inf",
+        "<<",
+        "'<<'",
+        "&n c",
+        "*n",
+        "!!str 1",
+        "[]",
+        "{}",
+        "[a, [1], {b: no},]",
+        "{a: 1, a: 2}",
+        "{[a]: 1}",
+        "&m {a: 1}",
+        "!t [a]",
+        "|\n      text,",
+        "é",
+    ];
+    let limits = Limits { max_depth: 4, max_nodes: 60, ..Limits::DEFAULT };
+    let (mut rng, mut transcribed) = (fastrand::Rng::with_seed(1), 0);
+    for _ in 0..20_000 {
+        let line = |_| {
+            let (key, value) = (words[rng.usize(..words.len()).min(rng.usize(..9))], words[rng.usize(..words.len())]);
+            match rng.u8(..12) {
+                0 => "---\n".to_owned(),
+                1 => format!("{value}: {key}\n"),
+                2 => format!("{key}:\n- {value}\n- {key}: {value}\n"),
+                3 => format!("{key}:\n  {key}: {value}\n"),
+                _ => format!("{key}: {value}\n"),
+            }
+        };
+        let text: String = (0..4).map(line).collect();
+        let Some(json) = transcribe(text.as_bytes(), &limits) else { continue };
+        let documents = serde_json::Deserializer::from_slice(&json).into_iter().collect::<Result<Vec<Value>, _>>();
+        assert_eq!(Ok(documents.unwrap()), parse(text.as_bytes(), &limits).map_err(|it| it.to_string()), "{text}");
+        transcribed += 1;
+    }
+    assert!(transcribed > 1000, "{transcribed}");
+}

@@ -51,7 +51,7 @@ pub(super) fn parse(text: &str, budget: &mut Budget<'_>, top_keys: TopKeys) -> R
     Ok(builder.documents)
 }
 
-fn events(text: &str, max_depth: usize) -> impl Iterator<Item = Result<(Event<'_>, Span), ScanError>> {
+pub(super) fn events(text: &str, max_depth: usize) -> impl Iterator<Item = Result<(Event<'_>, Span), ScanError>> {
     let options = granit_parser::options! {
         flow_nesting_limit: max_depth.saturating_add(1),
         block_nesting_limit: max_depth.saturating_add(1),

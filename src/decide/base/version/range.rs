@@ -142,7 +142,8 @@ impl Term {
             }
             let value: u64 = part.parse().ok()?;
             if !open {
-                (*number, given) = (value, level);
+                *number = value;
+                given = level;
             }
         }
         let [major, minor, patch] = numbers;

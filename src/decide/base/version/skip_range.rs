@@ -52,7 +52,8 @@ impl SkipRange {
     pub(crate) fn spans(&self, rising: &[&Version], holes: &[usize]) -> Vec<Range<usize>> {
         let mut spans: Vec<Range<usize>> = Vec::new();
         for terms in &self.groups {
-            let (mut start, mut end): (usize, usize) = (0, rising.len());
+            let mut start: usize = 0;
+            let mut end: usize = rising.len();
             let mut gaps: Vec<(usize, usize)> = holes.iter().map(|&hole| (hole, hole + 1)).collect();
             for (operator, base) in terms {
                 let first = || -> usize { rising.partition_point(|version| version.cmp_precedence(base).is_lt()) };

@@ -70,7 +70,7 @@ impl<'a> Walk<'a> {
             // What ratline still holds is as it was applied, however the API server spells it.
             _ if holders.iter().any(|(manager, _)| *manager == marks::MANAGER) || agrees(declared, live) => {}
             _ => {
-                let manager = holders.first().filter(|_| !live.is_null()).map(|(name, _)| (*name).to_owned());
+                let manager = if live.is_null() { None } else { holders.first().map(|(name, _)| (*name).to_owned()) };
                 self.found.push(Difference { pointer: ignore::join(&self.path), manager });
             }
         }

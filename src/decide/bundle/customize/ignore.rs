@@ -113,7 +113,9 @@ pub fn annotate(entries: &[Ignore], object: &mut Value) {
 
 /// `None` for an item that the rendered list lacks: ratline declares nothing of it, so there is nothing to ignore.
 fn by_keys(object: &Value, kind: &str, path: &[String]) -> Option<String> {
-    let (mut at, mut fields, mut keyed) = (object, Vec::new(), Vec::new());
+    let mut at = object;
+    let mut fields = Vec::new();
+    let mut keyed = Vec::new();
     for token in path {
         let keys = lists::keys(kind, &fields);
         // The name of a keyed list is followed by an item, and only then by a field.

@@ -114,7 +114,8 @@ impl Patches {
 
     /// Applies the patches in order. Returns each object that was matched, and may now be gone, with its last patch.
     pub fn apply(&self, objects: &mut BTreeMap<ObjectKey, Value>) -> Result<BTreeMap<ObjectKey, usize>, Refusal> {
-        let (mut matched, mut allowance) = (BTreeMap::new(), Allowance(MAX_VALUES));
+        let mut matched = BTreeMap::new();
+        let mut allowance = Allowance(MAX_VALUES);
         for (index, patch) in self.0.iter().enumerate() {
             for (selector, change) in &patch.changes {
                 let selected = objects.iter().filter(|(key, object)| selector.matches(key, object));

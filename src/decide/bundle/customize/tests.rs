@@ -101,7 +101,7 @@ fn what_cannot_be_patched_is_named() {
     for (target, words) in [
         (json!({"name": "d"}), "its target {name: d} matches nothing; correct it, or set optional: true"),
         (json!({"name": "d)|(x"}), "not a regular expression"),
-        (json!({"labelSelector": "a=b"}), "expected one of `group`, `kind`, `name`"),
+        (json!({"labels": "a=b"}), "unknown field `labels`"),
         (Value::Null, "a JSON patch needs a target"),
     ] {
         let message = patched(target, "[]").unwrap_err();
@@ -193,8 +193,9 @@ fn a_repair_names_fields_and_managers_but_no_value() {
     );
     let repair = Repair { key: ObjectKey::of(&manifest), differences: drift::differences(&manifest, &live) };
     let message = repair.message();
-    let (said, entry) = message.split_once(". To keep such a change, add this to spec.config.inline.ignore: ").unwrap();
-    assert_eq!(said, "restored Secret a.b-c: /data/key (changed by kubectl-edit), /metadata/labels/x~1y (removed)");
+    let (report, entry) =
+        message.split_once(". To keep such a change, add this to spec.config.inline.ignore: ").unwrap();
+    assert_eq!(report, "restored Secret a.b-c: /data/key (changed by kubectl-edit), /metadata/labels/x~1y (removed)");
 
     let mut manifest = manifest;
     ignore::annotate(&[serde_json::from_value(yaml(entry)).unwrap()], &mut manifest);

@@ -41,7 +41,9 @@ pub fn compare<'a>(live: &'a Value, new: &'a Value) -> Changes<'a> {
         }
     }
     for version in live.stored().into_iter().filter(|version| new.root(version).is_none()) {
-        if let Some(storage) = live.storage().filter(|_| needs_migration(live.0, new.0)) {
+        if needs_migration(live.0, new.0)
+            && let Some(storage) = live.storage()
+        {
             let message = format!("version {version} is dropped, so its objects are first migrated to {storage}");
             changes.settled.push(whole(Severity::Note, message));
             continue;

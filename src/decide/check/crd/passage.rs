@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Crd;
+use super::{Crd, needs_migration};
 
 /// Why objects that suit one version of the live CRD must suit one of the new CRD.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,7 +24,9 @@ pub(super) struct Passage<'a> {
 
 /// In the order of their reasons.
 pub(super) fn passages<'a>(live: Crd<'a>, new: Crd<'a>) -> Vec<Passage<'a>> {
-    let (stored, was_served, is_served) = (live.stored(), live.served(), new.served());
+    let stored = live.stored();
+    let was_served = live.served();
+    let is_served = new.served();
     let mut reasons: BTreeMap<(&str, &str), Reason> = BTreeMap::new();
     let mut add = |from: &'a str, to: &'a str, reason: Reason| {
         reasons.entry((from, to)).and_modify(|known| *known = reason.min(*known)).or_insert(reason);
@@ -51,8 +53,8 @@ pub(super) fn passages<'a>(live: Crd<'a>, new: Crd<'a>) -> Vec<Passage<'a>> {
             _ => is_served.iter().copied().collect(),
         };
         for &from in was_served.difference(&is_served) {
-            // To drop a stored version altogether is refused whatever the objects hold.
-            if !stored.contains(from) {
+            // To drop a stored version altogether is refused whatever the objects hold, unless the step migrates them.
+            if !stored.contains(from) || (new.root(from).is_none() && needs_migration(live.0, new.0)) {
                 successors.iter().for_each(|to| add(from, to, Reason::Abandoned));
             } else if new.root(from).is_some() {
                 successors.iter().for_each(|to| add(from, to, Reason::Used));
@@ -62,4 +64,20 @@ pub(super) fn passages<'a>(live: Crd<'a>, new: Crd<'a>) -> Vec<Passage<'a>> {
     let mut all: Vec<Passage> = reasons.into_iter().map(|((from, to), reason)| Passage { reason, from, to }).collect();
     all.sort();
     all
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn what_users_wrote_in_a_version_that_the_step_migrates_away_must_suit_its_successor() {
+        let version = |name: &str| json!({"name": name, "served": true, "storage": name == "v2", "schema": {"openAPIV3Schema": {"type": "object"}}});
+        let live =
+            json!({"spec": {"versions": [version("v1"), version("v2")]}, "status": {"storedVersions": ["v1", "v2"]}});
+        let new = json!({"spec": {"versions": [version("v2")]}});
+        assert!(passages(Crd(&live), Crd(&new)).iter().any(|it| (it.from, it.to) == ("v1", "v2")));
+    }
 }

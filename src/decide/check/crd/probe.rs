@@ -98,7 +98,8 @@ impl<'a> Probe<'a> {
         let mut harms: Vec<Harm> = Vec::new();
         let mut kept = object.clone();
         coerce(&mut kept, root, &Trail::Root, &mut |at, why| {
-            let (path, message) = (at.path(), "would lose its value".to_owned());
+            let path = at.path();
+            let message = "would lose its value".to_owned();
             if !path.is_status() || why == Dropped::Malformed {
                 harms.push(Harm {
                     severity: Severity::Loss,

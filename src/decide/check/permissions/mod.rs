@@ -3,7 +3,7 @@
 mod needs;
 mod rights;
 
-pub use needs::{Gain, Grant, gained, grants, least, manifests, plurals, watchable_in, writes};
+pub use needs::{Gain, Grant, for_hooks, gained, grants, least, manifests, plurals, watchable_in, writes};
 pub use rights::{Right, Rights, Rule};
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::rights::{Right, Rights, Rule};
 use crate::decide::api::RbacSubject;
-use crate::decide::base::object::{self, CRD, ObjectKey, RBAC, WORKLOADS};
+use crate::decide::base::object::{self, CRD, JOB, ObjectKey, RBAC, WORKLOADS};
 use crate::decide::bundle::{self, WebhookService};
 use crate::decide::check::crd::Crd;
 
@@ -127,6 +127,11 @@ pub fn least(objects: &[Value], services: &[WebhookService], namespace: &str) ->
     Rights(rights)
 }
 
+/// What an account needs beside, if the extension has hooks.
+pub fn for_hooks(namespace: &str) -> Rights {
+    Rights([Right::on(&ObjectKey::new("batch", JOB, namespace, ""), "create").unnamed()].into())
+}
+
 /// What one subject gains.
 #[derive(Debug, PartialEq, Serialize)]
 pub struct Gain {
@@ -178,7 +183,8 @@ pub fn manifests(rights: &Rights, namespace: &str, account: &str) -> Vec<Value> 
     for mut rule in rights.rules() {
         scopes.entry(std::mem::take(&mut rule.namespace)).or_default().push(rule);
     }
-    let (api_version, name) = (format!("{RBAC}/v1"), format!("ratline:{namespace}:{account}"));
+    let api_version = format!("{RBAC}/v1");
+    let name = format!("ratline:{namespace}:{account}");
     let mut objects = vec![
         json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": account, "namespace": namespace}}),
     ];

@@ -94,19 +94,19 @@ impl Identity {
 
     /// Whether a signature that names `signed` counts for `image`.
     pub(super) fn check(&self, image: &Reference, signed: &Name) -> Result<(), String> {
-        let mut asked = Name::of(image);
+        let mut requested = Name::of(image);
         let accepted = match self {
-            Self::MatchExact {} => asked == *signed,
-            Self::MatchRepoDigestOrExact {} => asked.matches_tag_or_repository(signed),
-            Self::MatchRepository {} => asked.repository == signed.repository,
+            Self::MatchExact {} => requested == *signed,
+            Self::MatchRepoDigestOrExact {} => requested.matches_tag_or_repository(signed),
+            Self::MatchRepository {} => requested.repository == signed.repository,
             Self::ExactReference { docker_reference } => docker_reference == signed,
             Self::ExactRepository { docker_repository } => docker_repository.repository == signed.repository,
             Self::Remap { prefix, signed_prefix } => {
-                let rest = asked.repository.strip_prefix(prefix.as_str());
+                let rest = requested.repository.strip_prefix(prefix.as_str());
                 if let Some(rest) = rest.filter(|rest| rest.is_empty() || rest.starts_with('/')) {
-                    asked.repository = format!("{signed_prefix}{rest}");
+                    requested.repository = format!("{signed_prefix}{rest}");
                 }
-                asked.matches_tag_or_repository(signed)
+                requested.matches_tag_or_repository(signed)
             }
         };
         let needs_tag = !matches!(self, Self::MatchRepository {} | Self::ExactRepository { .. });

@@ -85,7 +85,11 @@ impl Unready {
 /// How the record names an object; `None` for one that is being deleted, which does not count.
 pub fn id(object: &Value) -> Option<&str> {
     let uid = object::text(object, "/metadata/uid");
-    uid.get(uid.len().saturating_sub(ID_LENGTH)..).filter(|_| object["metadata"]["deletionTimestamp"].is_null())
+    if object["metadata"]["deletionTimestamp"].is_null() {
+        uid.get(uid.len().saturating_sub(ID_LENGTH)..)
+    } else {
+        None
+    }
 }
 
 /// The group and kind of each CRD among a bundle's objects.

@@ -39,7 +39,7 @@ impl Pod {
             name: text(pod, "/metadata/name").to_owned(),
             deployment: deployment.to_owned(),
             is_leaving: pod["metadata"]["deletionTimestamp"].is_string() || ["Failed", "Succeeded"].contains(&phase),
-            running_since: times.filter_map(|time| time.parse().ok()).max().filter(|_| phase == "Running"),
+            running_since: if phase == "Running" { times.filter_map(|time| time.parse().ok()).max() } else { None },
         })
     }
 }

@@ -22,8 +22,9 @@ pub fn of(operator_condition: &Value) -> Option<String> {
     if status == "True" || (status != "False" && !is_override) {
         return None;
     }
-    let said = ["/reason", "/message"].map(|field| object::text(condition, field));
-    let said: String = said.iter().filter(|words| !words.is_empty()).map(|words| format!(": {words}")).collect();
-    let said = text::printable(&text::shorten(&said, 1024));
-    Some(format!("{} says Upgradeable={status}{said}", ObjectKey::of(operator_condition)))
+    let explanation = ["/reason", "/message"].map(|field| object::text(condition, field));
+    let explanation: String =
+        explanation.iter().filter(|words| !words.is_empty()).map(|words| format!(": {words}")).collect();
+    let explanation = text::printable(&text::shorten(&explanation, 1024));
+    Some(format!("{} says Upgradeable={status}{explanation}", ObjectKey::of(operator_condition)))
 }

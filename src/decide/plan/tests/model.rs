@@ -73,8 +73,10 @@ impl State {
         let (world, mut hasher) = (&self.world, DefaultHasher::new());
         let record = &world.record;
         let release = |it: &Release| (it.image.clone(), it.config.clone(), format!("{:?}", it.chosen_under));
-        let pending =
-            record.pending.as_ref().map(|it| (it.kind as u8, release(&it.release), it.began, &it.asked, it.one_way));
+        let pending = record
+            .pending
+            .as_ref()
+            .map(|it| (it.kind as u8, release(&it.release), it.began, &it.request_digest, it.one_way));
         record.pending.as_ref().is_some_and(|it| it.paused_at.is_some()).hash(&mut hasher);
         let failed = record.rolled_back.as_ref().map(|it| (&it.image, &it.spec));
         (record.installed.as_ref().map(release), pending, failed, record.healthy_since, record.continued())
@@ -223,6 +225,7 @@ impl State {
     /// What the preview announces is what then begins, and each way out leads out.
     fn check_forecasts(&self, report: &Report) {
         let mut calm = World { denies_writes: false, refuses_hops: false, ..self.world.clone() };
+        calm.delete_failed_jobs();
         let is_valid = crate::decide::bundle::Config::parse(calm.spec.inline_config()).is_ok();
         if is_valid && !calm.spec.is_paused() && calm.spec.upgrade().settle_seconds == 0 {
             calm.maintain();
@@ -410,9 +413,7 @@ fn disturbances(catalogs: usize) -> Vec<Disturbance> {
         ("hops are refused, or no longer", |world| world.refuses_hops ^= true),
         ("hops move a storage version", |world| world.is_one_way = true),
         ("the images are pushed again", |world| world.build += 1),
-        ("the failed Jobs are deleted", |world| {
-            world.jobs.retain(|_, job| !matches!(job, Job::Ended(HookOutcome::Failed(_))))
-        }),
+        ("the failed Jobs are deleted", World::delete_failed_jobs),
         ("time passes", |world| {
             let record = Arc::make_mut(&mut world.record);
             record.healthy_since = record.healthy_since.map(|_| at(-1000));

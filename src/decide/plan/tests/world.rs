@@ -266,6 +266,10 @@ impl World {
         self.record = record.into();
     }
 
+    pub fn delete_failed_jobs(&mut self) {
+        self.jobs.retain(|_, job| !matches!(job, Job::Ended(HookOutcome::Failed(_))));
+    }
+
     /// Ends the Jobs that run. Returns whether there were any.
     pub fn end_jobs(&mut self, outcome: &HookOutcome) -> bool {
         let running = self.jobs.values_mut().filter(|job| **job == Job::Running);

@@ -49,7 +49,8 @@ impl<'a> CandidateBundle<'a> {
             None => requirements::of_entry(package, bundle).map_err(|error| format!("has an {error}")),
         };
         let kinds = bundle.provides.iter().map(|api| (api.group.as_str(), api.kind.as_str())).collect();
-        let (version, listed) = (&bundle.version, Some((source, bundle)));
+        let version = &bundle.version;
+        let listed = Some((source, bundle));
         Self { package, version, listed, extension: None, channels, requirements, kinds }
     }
 
@@ -58,7 +59,9 @@ impl<'a> CandidateBundle<'a> {
         let candidate = match sources.find_map(|source| Some((source, source.package.bundle_at(version)?))) {
             Some((source, bundle)) => Self::listed(universe, source, bundle, Vec::new()),
             None => {
-                let (channels, requirements, kinds) = (Vec::new(), Ok(Vec::new()), BTreeSet::new());
+                let channels = Vec::new();
+                let requirements = Ok(Vec::new());
+                let kinds = BTreeSet::new();
                 Self { package, version, listed: None, extension: None, channels, requirements, kinds }
             }
         };

@@ -52,7 +52,9 @@ impl<'a> Conflicts<'a> {
         }
         for other in state.chosen().map(|it| it.id) {
             let shared = candidate.kinds.intersection(&self.candidates.get(other).kinds).next();
-            if let Some((group, kind)) = shared.filter(|_| self.candidates.get(other).package != candidate.package) {
+            if self.candidates.get(other).package != candidate.package
+                && let Some((group, kind)) = shared
+            {
                 let says = format!("brings the CRD of {kind}.{group}, and so does {}", self.candidates.get(other));
                 return Some(self.about(id, says, [Decision::Bundle(other)]));
             }
@@ -64,7 +66,8 @@ impl<'a> Conflicts<'a> {
 
     /// The package of bundle `id` is there already, as `same`, which does not meet the goal or cannot yet.
     fn taken(&mut self, id: CandidateId, same: &Chosen<'a>, state: &State<'a>) -> Conflict {
-        let (culprit, version) = (Decision::Bundle(same.id), self.candidates.get(same.id).version);
+        let culprit = Decision::Bundle(same.id);
+        let version = self.candidates.get(same.id).version;
         match (self.candidates.get(same.id).extension, same.goal) {
             (Some(extension), _) => self.about(
                 id,

@@ -25,14 +25,15 @@ impl Filter {
     /// `asked` is what the user gave for this package, if anything. It is kept wherever it leads to the pick.
     ///
     /// Otherwise the version is left open if that will do, then given the requirement's range, and only then pinned.
-    pub fn of(pick: &Pick, asked: Option<&Request>, universe: &Universe) -> Self {
-        let given = asked.map(|asked| asked.channels.clone()).filter(|channels| !channels.is_empty());
+    pub fn of(pick: &Pick, request: Option<&Request>, universe: &Universe) -> Self {
+        let given = request.map(|request| request.channels.clone()).filter(|channels| !channels.is_empty());
         let channels = given.unwrap_or_else(|| Vec::from_iter(pick.channel.clone()));
-        let wide = asked.and_then(|asked| asked.range.as_ref()).map(Range::to_string);
+        let wide = request.and_then(|request| request.range.as_ref()).map(Range::to_string);
         let required = pick.range.clone().filter(|range| range.len() <= MAX_RANGE_BYTES).map(Some);
         let filter =
             |version, catalog| Self { package: pick.package.clone(), channels: channels.clone(), version, catalog };
-        let (pin, own) = (Some(pick.bundle.version.to_string()), Some(pick.catalog.clone()));
+        let pin = Some(pick.bundle.version.to_string());
+        let own = Some(pick.catalog.clone());
         let versions = [wide].into_iter().chain(required).chain([pin.clone()]);
         let mut filters =
             versions.flat_map(|version| [None, own.clone()].map(|catalog| filter(version.clone(), catalog)));

@@ -40,7 +40,9 @@ impl<'a> Reasons<'a> {
     fn write(&self, reasons: &[ReasonId], depth: usize, lines: &mut Vec<String>) {
         let mut seen = BTreeSet::new();
         let mut left: Vec<&Reason> = reasons.iter().filter(|id| seen.insert(**id)).map(|id| &self.0[*id]).collect();
-        while let Some(&first) = left.first().filter(|_| lines.len() <= MAX_LINES) {
+        while lines.len() <= MAX_LINES
+            && let Some(&first) = left.first()
+        {
             let package = |reason: &Reason<'a>| reason.subject.map(|(package, _)| package);
             let alike: Vec<&Reason> =
                 left.extract_if(.., |reason| package(reason) == package(first) && reason.says == first.says).collect();

@@ -251,7 +251,10 @@ impl<'a> Search<'a> {
     /// `None` for an extension that exists.
     fn pick(&self, request: &Request, chosen: &Chosen) -> Option<Pick> {
         let candidate = self.candidates.get(chosen.id);
-        let (source, bundle) = candidate.listed.filter(|_| candidate.extension.is_none())?;
+        if candidate.extension.is_some() {
+            return None;
+        }
+        let (source, bundle) = candidate.listed?;
         let is_free = chosen.goal.is_some() || request.channels.is_empty();
         let channel = candidate.channels.iter().find(|name| is_free || request.channels.iter().any(|it| it == *name));
         Some(Pick {

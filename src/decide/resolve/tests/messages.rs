@@ -87,9 +87,9 @@ fn the_outlook_names_the_nearest_obstacle_with_version_and_channel() {
 
 #[test]
 fn the_outlook_passes_over_deprecated_bundles_and_names_a_losing_catalog() {
-    let asked = request("from 1.0.0 a");
+    let from_a = request("from 1.0.0 a");
     let deprecated = [source("a", 0, &["s: 1.0.0; 2.0.0 r=1.0.0 deprecated"])];
-    assert_eq!(outlook(&asked, &deprecated).reason, OutlookReason::UpToDate);
-    let found = outlook(&asked, &[source("a", 1, &["s: 1.0.0"]), source("b", 0, &["s: 2.0.0 r=1.0.0"])]);
+    assert_eq!(outlook(&from_a, &deprecated).reason, OutlookReason::UpToDate);
+    let found = outlook(&from_a, &[source("a", 1, &["s: 1.0.0"]), source("b", 0, &["s: 2.0.0 r=1.0.0"])]);
     assert!(found.message.starts_with("2.0.0 in channel \"s\" is in catalog \"b\""), "{found:?}");
 }

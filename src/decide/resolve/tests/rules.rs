@@ -260,8 +260,8 @@ fn succession_is_by_the_selected_channels() {
         let request = request(settings);
         succeeds(&request, &sources, "op.v2.0.0", request.installed.as_ref().unwrap())
     };
-    let asked = ["from 1.0.0", "from 1.6.0; in a", "from 1.0.0; in b", "from 1.1.0", "from 2.0.0"];
-    assert_eq!(asked.map(follows), [true, true, false, false, false]);
+    let requests = ["from 1.0.0", "from 1.6.0; in a", "from 1.0.0; in b", "from 1.1.0", "from 2.0.0"];
+    assert_eq!(requests.map(follows), [true, true, false, false, false]);
 }
 
 #[test]
@@ -273,13 +273,13 @@ fn deprecations_come_from_the_winning_catalog() {
     }
     let sources =
         [Source { catalog: "loud".into(), priority: 1, package: loud.into() }, source("quiet", 0, &["a: 1.0.0"])];
-    let said = |settings| {
+    let messages = |settings| {
         let found = deprecations(&request(settings), &sources, &resolve(&request(settings), &sources).unwrap().catalog);
         [found.package, found.channel, found.bundle].map(Option::unwrap_or_default)
     };
-    assert_eq!(said("from 1.0.0"), ["package", "a\nb", "old"]);
-    assert_eq!(said("in c"), ["package", "", ""]);
-    assert_eq!(said("from 1.0.0; to 1.0.0"), ["", "", ""]);
+    assert_eq!(messages("from 1.0.0"), ["package", "a\nb", "old"]);
+    assert_eq!(messages("in c"), ["package", "", ""]);
+    assert_eq!(messages("from 1.0.0; to 1.0.0"), ["", "", ""]);
 }
 
 #[test]

@@ -28,7 +28,7 @@ pub fn carry_over(extension: &mut Value, csv: &Value, deployments: &[Value], con
         let mut live = deployments.iter().flat_map(|deployment| variables(&deployment["spec"]));
         let is_injected =
             |it: &&Value| it["name"] == name && !object::text(it, "/value").is_empty() && !declared.contains(it);
-        live.find(is_injected).filter(|_| configured.iter().all(|it| it["name"] != name)).cloned()
+        if configured.iter().any(|it| it["name"] == name) { None } else { live.find(is_injected).cloned() }
     };
     let proxy: Vec<Value> = PROXY.into_iter().filter_map(injected).collect();
     if !proxy.is_empty() {

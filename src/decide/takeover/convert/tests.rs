@@ -212,8 +212,8 @@ fn two_extensions_of_one_package_collide_unless_they_watch_apart() {
         };
         let warnings =
             convert(&(extension(first) + &extension(second).replace("name: db", "name: two"))).unwrap().warnings;
-        let said =
+        let warns =
             warnings.iter().any(|it| it.starts_with("ClusterExtension two would collide with ClusterExtension db"));
-        assert_eq!(said, collide, "{first} and {second}: {warnings:?}");
+        assert_eq!(warns, collide, "{first} and {second}: {warnings:?}");
     }
 }

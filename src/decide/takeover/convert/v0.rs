@@ -39,7 +39,8 @@ pub fn subscription(subscription: &Value, group: Option<&Value>) -> Result<Conve
 /// that takes a pin too. Once the Subscription has installed something, that is the approved version.
 fn approval(draft: &mut Draft<'_>) -> Result<(), Error> {
     let installed = draft.source.pointer("/status/installedCSV");
-    let starting = draft.take(&["/startingCSV"]).filter(|_| installed.is_none());
+    let written = draft.take(&["/startingCSV"]);
+    let starting = if installed.is_none() { written } else { None };
     let approval: Value = draft.take(&["/installPlanApproval"]).unwrap_or("Automatic".into());
     let version = match approval.as_str() {
         Some("Automatic") => None,

@@ -59,14 +59,16 @@ impl Layout {
         attempt: usize,
         tally: &Tally<'_>,
     ) -> Result<(), Fault> {
-        let (path, partial) = (blob_path(&self.0, &blob.digest), self.0.join("partial").join(blob.digest.hex()));
+        let path = blob_path(&self.0, &blob.digest);
+        let partial = self.0.join("partial").join(blob.digest.hex());
         if checked(&path, blob).await.is_some_and(|check| check.finish().is_ok()) {
             tally.reach(blob, blob.size);
             return Ok(());
         }
         let check = checked(&partial, blob).await.filter(|check| check.seen < blob.size);
         let check = check.unwrap_or_else(|| Check::new(blob));
-        let (mut position, in_partial) = (check.seen, Fault::in_file(&partial));
+        let mut position = check.seen;
+        let in_partial = Fault::in_file(&partial);
         make_parent(&partial)?;
         let mut file =
             tokio::fs::File::options().create(true).append(true).open(&partial).await.map_err(&in_partial)?;
@@ -142,7 +144,8 @@ impl Layout {
 
     /// What `index.json` lists, each under its name, or why it cannot be read.
     pub(super) async fn parcels(&self, limit: u64) -> Result<Vec<(String, Result<Parcel, Fault>)>, Fault> {
-        let (source, mut parcels) = (Rc::new(Source::Layout(self.0.clone())), Vec::new());
+        let source = Rc::new(Source::Layout(self.0.clone()));
+        let mut parcels = Vec::new();
         for entry in self.index()?.manifests {
             let entry: Descriptor =
                 serde_json::from_value(entry).map_err(|error| Fault::in_file(&self.index_path())(error.into()))?;
@@ -154,7 +157,8 @@ impl Layout {
     }
 
     pub(super) fn lookaside(&self, limit: u64) -> Result<LookasideFiles, Fault> {
-        let (folder, mut files) = (self.0.join("lookaside"), LookasideFiles::new());
+        let folder = self.0.join("lookaside");
+        let mut files = LookasideFiles::new();
         if !folder.try_exists().map_err(Fault::in_file(&folder))? {
             return Ok(files);
         }
@@ -221,7 +225,8 @@ struct Index {
 /// A [`Check`] that has been fed the file's content. `None` if there is no such file, or it cannot be read or is
 /// known not to be the blob. The blob is then fetched again.
 async fn checked(path: &Path, blob: &Descriptor) -> Option<Check> {
-    let (mut file, mut check) = (tokio::fs::File::open(path).await.ok()?, Check::new(blob));
+    let mut file = tokio::fs::File::open(path).await.ok()?;
+    let mut check = Check::new(blob);
     let mut buffer = vec![0; 256 << 10];
     loop {
         match file.read(&mut buffer).await.ok()? {

@@ -83,7 +83,8 @@ pub(super) async fn descend(
     top: &Manifest,
     read: impl AsyncFn(Descriptor) -> Result<Manifest, Fault>,
 ) -> Result<Vec<Manifest>, Fault> {
-    let (mut below, mut level) = (Vec::new(), top.entries.clone().unwrap_or_default());
+    let mut below = Vec::new();
+    let mut level = top.entries.clone().unwrap_or_default();
     for _ in 0..MAX_NESTED_INDEXES {
         if below.len() + level.len() > MAX_MANIFESTS {
             break;

@@ -70,7 +70,8 @@ impl Publisher {
     /// A dry run only reads the catalog.
     pub async fn publish(&self, addition: &Addition, is_dry: bool) -> Result<Publication, String> {
         let session = |name: &Reference| self.puller.client().push_session(name.clone()).map_err(|it| it.to_string());
-        let (of_bundle, of_catalog) = (session(&self.bundle.name)?, session(&self.catalog)?);
+        let of_bundle = session(&self.bundle.name)?;
+        let of_catalog = session(&self.catalog)?;
         let tally = Tally::new(&|_| {});
         let pusher = Pusher::new(&tally, BLOBS_AT_ONCE);
         let mut written: Option<Digest> = None;
@@ -80,7 +81,8 @@ impl Publisher {
             let lines = catalog.lines();
             let image = catalog::image_of(&lines, json!({}), STORED);
             let parcel = image.pack(self.catalog.clone(), Role::Image).map_err(|fault| fault.to_string())?;
-            let (digest, is_settled) = (parcel.top.digest.clone(), editions.is_settled_on(&lines));
+            let digest = parcel.top.digest.clone();
+            let is_settled = editions.is_settled_on(&lines);
             if round == 0 {
                 added.clone()?;
                 if !is_dry {

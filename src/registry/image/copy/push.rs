@@ -112,7 +112,8 @@ impl<'a> Pusher<'a> {
     }
 
     async fn mount_or_upload(&self, session: &Session, source: &Source, blob: &Descriptor) -> Result<(), Fault> {
-        let (home, repository) = (self.home(blob), &session.reference.repository);
+        let home = self.home(blob);
+        let repository = &session.reference.repository;
         let upload = async |source: &Source| {
             retry(source.places(), async |attempt| self.upload(session, source, blob, attempt).await).await
         };
@@ -145,7 +146,8 @@ impl<'a> Pusher<'a> {
         }
         // The semaphore is never closed.
         let _turn = if blob.size > SMALL_BYTES { self.transfers.acquire().await.ok() } else { None };
-        let (session, start) = (session.renewed(), Request::new(Method::POST, "blobs/uploads/"));
+        let session = session.renewed();
+        let start = Request::new(Method::POST, "blobs/uploads/");
         let started = session
             .send(&start)
             .map_err(|fault| if matches!(fault, Fault::NotFound(_)) { Fault::NoRepository } else { fault });
@@ -159,7 +161,8 @@ impl<'a> Pusher<'a> {
         let (sender, mut receiver) = mpsc::channel::<Bytes>(1);
         let body = stream::poll_fn(move |context| receiver.poll_recv(context)).map(io::Result::Ok);
         let feed = async {
-            let (sender, mut position) = (sender, 0);
+            let sender = sender;
+            let mut position = 0;
             while let Some(chunk) = chunks.next().await? {
                 position += chunk.len() as u64;
                 // If the upload has ended early, its response says why.

@@ -22,9 +22,11 @@ pub(super) async fn retry<T>(places: usize, step: impl AsyncFn(usize) -> Result<
         if attempt < places && matches!(fault, Fault::Source(_)) {
             continue;
         }
-        match pause_after(&fault).filter(|_| attempt < TRIES * places) {
-            Some(pause) => tokio::time::sleep(pause.max(FIRST_PAUSE * attempt as u32)).await,
-            None => return Err(fault),
+        match pause_after(&fault) {
+            Some(pause) if attempt < TRIES * places => {
+                tokio::time::sleep(pause.max(FIRST_PAUSE * attempt as u32)).await
+            }
+            _ => return Err(fault),
         }
     }
 }

@@ -42,6 +42,7 @@ impl<'a> Tally<'a> {
 
     pub(super) fn copied(&self, blob: &Descriptor) {
         let mut counts = self.counts.borrow_mut();
-        (counts.copied, counts.bytes) = (counts.copied + 1, counts.bytes + blob.size);
+        counts.copied += 1;
+        counts.bytes += blob.size;
     }
 }

@@ -49,7 +49,8 @@ impl Signature {
             _ => return None,
         };
         // Two bytes of the digest come first, as a quick check that is not needed here.
-        let (value, created) = (input.0.get(2..)?.to_vec(), created.into());
+        let value = input.0.get(2..)?.to_vec();
+        let created = created.into();
         Self { class, hash, created, lifetime: 0, key_lifetime: 0, key_signs: true, trailer, value }.with(subpackets)
     }
 

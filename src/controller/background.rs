@@ -9,12 +9,12 @@ use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 
 /// The work stops when this is dropped.
-pub struct Errand<T> {
+pub struct BackgroundTask<T> {
     result: oneshot::Receiver<Option<T>>,
     _task: AbortOnDropHandle<()>,
 }
 
-impl<T: Send + 'static> Errand<T> {
+impl<T: Send + 'static> BackgroundTask<T> {
     /// `wake` is called only once the result can be read, even after a panic. A task that was woken any earlier could
     /// find no result, and go back to a sleep that nothing ends.
     pub fn start(work: impl Future<Output = T> + Send + 'static, wake: impl FnOnce() + Send + 'static) -> Self {
@@ -26,7 +26,7 @@ impl<T: Send + 'static> Errand<T> {
         Self { result, _task: AbortOnDropHandle::new(task) }
     }
 
-    /// `None` if the work has not ended within `patience`. After any other answer, the errand must be dropped.
+    /// `None` if the work has not ended within `patience`. After any other answer, the task must be dropped.
     pub async fn result(&mut self, patience: Duration) -> Option<io::Result<T>> {
         let ended = tokio::time::timeout(patience, &mut self.result).await.ok()?;
         Some(ended.ok().flatten().ok_or_else(|| io::Error::other("the work has panicked")))
@@ -40,15 +40,15 @@ mod tests {
 
     use super::*;
 
-    /// What the woken task finds while the errand's own thread is held up, just after the wake.
+    /// What the woken task finds while the background task's own thread is held up, just after the wake.
     async fn found_on_waking(work: impl Future<Output = u8> + Send + 'static) -> Option<io::Result<u8>> {
         let ((wake, woken), (_resume, held_up)) = (oneshot::channel(), mpsc::channel::<()>());
-        let mut errand = Errand::start(work, move || {
+        let mut task = BackgroundTask::start(work, move || {
             wake.send(()).unwrap();
             _ = held_up.recv();
         });
         woken.await.unwrap();
-        errand.result(Duration::ZERO).await
+        task.result(Duration::ZERO).await
     }
 
     #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -63,6 +63,6 @@ mod tests {
 
     #[tokio::test]
     async fn work_that_goes_on_has_no_result() {
-        assert!(Errand::start(pending::<()>(), || ()).result(Duration::ZERO).await.is_none());
+        assert!(BackgroundTask::start(pending::<()>(), || ()).result(Duration::ZERO).await.is_none());
     }
 }
