@@ -5,39 +5,27 @@
 //! the same time share the answer.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Instant;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIResource, APIResourceList};
-use tokio::sync::{Mutex, RwLock};
+use tokio::sync::RwLock;
 
-use super::Error;
 use super::kind::{Kind, path};
 use super::transport::{Call, Transport};
-
-/// Held while a group is being asked about, with the time at which the last answer about it was asked for.
-type Turn = Mutex<Option<Instant>>;
+use super::{Error, Turns};
 
 #[derive(Default)]
 pub(super) struct Discovery {
     /// The kinds found so far, by group, version and kind. The version is empty for the preferred one.
     kinds: RwLock<HashMap<[String; 3], Arc<Kind>>>,
-    /// By group and version, for as long as someone asks.
-    turns: Mutex<HashMap<[String; 2], Weak<Turn>>>,
+    /// By group and version. A turn is held while that is being asked about, and tells when that was last done.
+    turns: Turns<[String; 2], Option<Instant>>,
 }
 
 impl Discovery {
     pub(super) async fn forget(&self, group: &str) {
         self.kinds.write().await.retain(|[known, ..], _| known != group);
-    }
-
-    async fn turn(&self, group: &str, version: &str) -> Arc<Turn> {
-        let mut turns = self.turns.lock().await;
-        turns.retain(|_, turn| turn.strong_count() > 0);
-        let shared = turns.entry([group, version].map(str::to_owned)).or_default();
-        let turn = shared.upgrade().unwrap_or_default();
-        *shared = Arc::downgrade(&turn);
-        turn
     }
 
     pub(super) async fn kind_at(
@@ -53,8 +41,7 @@ impl Discovery {
             return Ok(Some(kind));
         }
         let wanted_at = Instant::now();
-        let turn = self.turn(group, version).await;
-        let mut last_asked = turn.lock().await;
+        let mut last_asked = self.turns.take([group, version].map(str::to_owned)).await;
         let kind = known().await;
         let now = Instant::now();
         if kind.is_some() || last_asked.is_some_and(|at| at > wanted_at) {

@@ -19,6 +19,7 @@ pub mod pursue;
 pub mod records;
 pub mod takeover;
 mod transport;
+mod turns;
 pub mod uninstall;
 pub mod write;
 
@@ -27,3 +28,4 @@ pub use client::{Cluster, Metadata};
 pub use error::Error;
 pub use kind::Kind;
 pub use pages::Selection;
+pub use turns::Turns;

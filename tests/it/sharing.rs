@@ -289,3 +289,30 @@ mod corpus {
         assert!(uids.iter().all(|uid| left.iter().any(|it| it["metadata"]["uid"] == *uid)));
     }
 }
+
+#[test]
+fn tenants_that_are_installed_at_once_do_not_make_each_other_begin_again_and_again() {
+    let scene = Scene::private();
+    scene.publish([own_namespace(scene.bundle("1.0.0"))]);
+    let manifest = |name: &str, watched: &str| {
+        scene.create_namespace(name);
+        let config = json!({"configType": "Inline", "inline": {"watchNamespace": watched}});
+        scene.extension_manifest(name, &scene.name, json!({"namespace": name, "config": config}))
+    };
+    let names = Vec::from_iter((0..24).map(|number| scene.named(&format!("t{number}"))));
+    let rivals = ["red", "blue"].map(|name| scene.named(name));
+    let manifests =
+        names.iter().map(|name| manifest(name, name)).chain(rivals.iter().map(|it| manifest(it, &scene.name)));
+    let manifests = Vec::from_iter(manifests);
+    scene.controller().kill();
+    manifests.iter().for_each(|it| drop(scene.apply(it)));
+    scene.controller().restart();
+    names.iter().for_each(|name| Extension::follow(&scene.cluster, name).reaches("1.0.0"));
+    let rivals = rivals.map(|name| Extension::follow(&scene.cluster, &name));
+    let is_refused = |it: &Extension| it.condition("Progressing").message.contains("also watches");
+    crate::rig::until("one of the two that watch the same namespace to be refused", || rivals.iter().any(is_refused));
+    assert_eq!(rivals.iter().filter(|it| it.record().is_some()).count(), 1);
+    let is_try = |it: &&crate::rig::Audited| it.resource == "deployments" && it.uri.contains("dryRun");
+    let tries = scene.cluster.requests("").iter().filter(is_try).filter(|it| names.contains(&it.namespace)).count();
+    assert!((names.len()..=3 * names.len()).contains(&tries), "{tries}");
+}

@@ -16,7 +16,7 @@ use crate::decide::base::text;
 use crate::decide::change::{Admitted, ChangeSet};
 use crate::decide::check::Problem;
 use crate::decide::fleet::neighbours::Neighbours;
-use crate::decide::fleet::sharing::Holders;
+use crate::decide::fleet::sharing::{self, Holders};
 use crate::decide::plan::notice::Notice;
 use crate::decide::plan::{self, Draft, Prepared, RenderInput};
 use crate::decide::record::Record;
@@ -53,7 +53,8 @@ pub async fn begin(
         context.fleet().others(subject.name, key).next().is_some()
     });
     let mut prepared = plan::prepare(draft, rendered, (subject.name, spec), record, &context.shared.namespace)?;
-    let holders = context.fleet().holders(subject.name, &prepared.contested());
+    let contested = prepared.contested();
+    let holders = context.fleet().holders(subject.name, &contested);
     let neighbours = subject.neighbours(&prepared.draft.step.release.requirements);
     let ChangeSet { admitted, is_one_way, .. } =
         match admit(subject, &prepared, record, &holders, Some(&neighbours)).await {
@@ -70,7 +71,10 @@ pub async fn begin(
     }
     let trial = observe::note_trial(&subject.applier, &prepared, spec.operands(), record).await?;
     let Prepared { mut draft, desired, mut notices, .. } = prepared;
-    subject.claim(&desired.keys(), &holders)?;
+    let turn = context.claiming.take(spec.package().to_owned()).await;
+    let holders_now = context.fleet().holders(subject.name, &contested);
+    let is_as_checked = sharing::changes_nothing(spec.package(), &draft.step.release, &holders, &holders_now);
+    subject.claim(&desired.keys(), if is_as_checked { &holders_now } else { &holders })?;
     if subject.is_outdated() {
         return Err(Problem::outdated());
     }
@@ -87,6 +91,7 @@ pub async fn begin(
     let mut begun = draft.begin(before, desired.keys());
     begun.inventory.allow_taking(to_take);
     record.save(begun).await?;
+    drop(turn);
 
     if let Some(bundle) = hop {
         tracing::info!(bundle = bundle.name, "began a step");

@@ -15,6 +15,7 @@ use super::anchors::Anchors;
 use super::departures::Departures;
 use super::render::Renderer;
 use super::subscriptions::Subscriptions;
+use crate::cluster::Turns;
 use crate::cluster::observe::Watches;
 use crate::cluster::records::{self, Store};
 use crate::cluster::write::{Own, Review};
@@ -41,6 +42,8 @@ pub struct Context {
     pub subscriptions: Arc<Subscriptions>,
     pub departures: Arc<Departures>,
     pub renderer: Renderer,
+    /// By package. Its extensions take turns from claiming their objects to recording that.
+    pub claiming: Turns<String>,
     pub started: Instant,
     kubernetes: Mutex<Option<(Version, Instant)>>,
     user: OnceCell<String>,
@@ -76,6 +79,7 @@ impl Context {
             subscriptions,
             departures,
             renderer: Renderer::new(shared.limits),
+            claiming: Turns::default(),
             started: Instant::now(),
             kubernetes: Mutex::default(),
             user: OnceCell::new(),

@@ -49,6 +49,19 @@ pub fn check_scopes(package: &str, release: &Release, holders: &Holders) -> Resu
     Ok(())
 }
 
+/// Whether a step that was checked against the holders `before` may go on with those that there are `now`. That is so
+/// if each newcomer runs the step's own bundle for other namespaces, and joins an object that was checked beside one
+/// such. Otherwise, of many tenants that are installed at once, each would make all the rest begin again.
+pub fn changes_nothing(package: &str, release: &Release, before: &Holders, now: &Holders) -> bool {
+    let is_twin = |holder: &Arc<Member>| holder.package == package && holder.offer.version == release.version;
+    let is_covered = |(key, holders): (&ObjectKey, &Vec<Arc<Member>>)| {
+        let checked = before.get(key).map_or(&[][..], Vec::as_slice);
+        let mut newcomers = holders.iter().filter(|holder| checked.iter().all(|known| known.name != holder.name));
+        newcomers.all(|newcomer| is_twin(newcomer) && checked.iter().any(is_twin))
+    };
+    now.iter().all(is_covered) && check_scopes(package, release, now).is_ok()
+}
+
 /// What a step may do with an object that `holders` have too. `live` is `None` if the object has yet to be written.
 pub fn judge(
     (package, version): (&str, &Version),

@@ -80,8 +80,8 @@ impl Operator {
         extension.pin(last);
         eventually_within(PATIENCE * 2, "the last version", || {
             let stalled = extension.condition("Stalled");
-            if stalled.is("True") && !stops.contains(&stalled.message) {
-                self.confirm_and_waive(extension, &object);
+            if stalled.is("True") && stops.is_empty() {
+                self.confirm_and_mend(extension, &object, &stalled.message);
                 stops.push(stalled.message);
             }
             extension.installed().filter(|installed| installed == last)
@@ -101,20 +101,21 @@ impl Operator {
         stops
     }
 
-    /// The only stop that is expected is for an object that does not suit the version that stays. The API server must
-    /// refuse it there too. Then it is waived, as offered.
-    fn confirm_and_waive(&self, extension: &Extension, object: &Value) {
-        let crds = extension.owned("CustomResourceDefinition");
-        let crd = crds.iter().find(|crd| crd["spec"]["names"]["kind"] == object["kind"]).unwrap();
-        let stored = items(&crd["spec"]["versions"]).iter().find(|version| version["storage"] == true).unwrap();
-        let api_version = format!("{}/{}", text(&crd["spec"]["group"]), text(&stored["name"]));
-        let metadata = json!({"namespace": self.namespace, "name": "copy"});
-        let copy =
-            json!({"apiVersion": api_version, "kind": object["kind"], "metadata": metadata, "spec": object["spec"]});
-        assert!(self.scene.try_apply(&copy).unwrap_err().message.contains("Required value"));
+    /// The only stop that is expected is for a stored version that is dropped, while the object does not suit the one
+    /// that stays. The API server must refuse it there too. Then this does what the message says.
+    fn confirm_and_mend(&self, extension: &Extension, object: &Value, message: &str) {
+        assert!(message.contains("^.spec.replicas") && message.contains("is required"), "{message}");
         assert!(extension.record().unwrap().release["pending"].is_null(), "the hop has begun");
-        let way_out: Value = serde_json::from_str(&text(&extension.status()["waysOut"][0]["patch"])).unwrap();
-        extension.edit(way_out["spec"].clone());
+        let migrate = Vec::from_iter(message.split('`').nth(1).unwrap().split(' ').skip(1));
+        let group = text(&object["apiVersion"]).split('/').next().unwrap().to_owned();
+        let mut mended = json!({
+            "apiVersion": format!("{group}/{}", migrate.last().unwrap()), "kind": object["kind"],
+            "metadata": {"namespace": self.namespace, "name": "copy"}, "spec": object["spec"],
+        });
+        assert!(self.scene.try_apply(&mended).unwrap_err().message.contains("spec.replicas: Required value"));
+        rig::merge(&mut mended, json!({"metadata": {"name": "data"}, "spec": {"replicas": 1}}));
+        self.scene.apply(&mended);
+        output(self.scene.ratline().args(migrate));
     }
 }
 
