@@ -21,7 +21,7 @@ use crate::decide::bundle::{self, Files};
 use crate::decide::change::ChangeSet;
 use crate::decide::check::Problem;
 use crate::decide::fleet::{self, Fleet};
-use crate::decide::plan::{self, Draft, Move, Planner, Prepared, Preview, RenderInput, Rendered, Situation, detour};
+use crate::decide::plan::{self, Draft, Move, Prepared, Preview, RenderInput, Rendered, Situation, detour};
 use crate::decide::record::{Detour, Record, Release};
 use crate::registry::image::Puller;
 
@@ -196,7 +196,7 @@ impl<'a> Rehearsal<'a> {
 
     /// The detour that the controller would take on this refusal of the next hop.
     pub fn detour(&self, refusal: &Problem) -> Option<Detour> {
-        detour::find(&Planner::new(Situation { record: &self.record, ..self.case.situation() }), refusal)
+        detour::find(&Situation { record: &self.record, ..self.case.situation() }, refusal)
     }
 
     /// The release that runs after the steps so far.

@@ -9,7 +9,8 @@ use super::{Applier, pursue};
 use crate::decide::base::object::{JOB, ObjectKey};
 use crate::decide::change::Goal;
 use crate::decide::check::Problem;
-use crate::decide::plan::hooks::{self, Job};
+use crate::decide::plan::hooks;
+use crate::decide::plan::program::job::Job;
 use crate::decide::record::{HookRun, Inventory, Record, When};
 
 /// Fails unless the CronJobs that the spec's hooks name exist.

@@ -99,7 +99,7 @@ mod corpus {
         extension.shows("UpgradeAvailable", "True/AwaitingApproval");
 
         let shown = rig::documented("cli.md", "ratline status argocd");
-        let times = regex::Regex::new(r"\S+T\S+Z|\d+s\n").unwrap();
+        let times = regex::Regex::new(r"\S+T\S+Z|\d+s +sha256:\S+").unwrap();
         let printed = ratline(&scene, "status argocd");
         assert_eq!(times.replace_all(&printed, ""), times.replace_all(&shown, ""), "{printed}");
 

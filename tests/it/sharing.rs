@@ -304,6 +304,12 @@ fn tenants_that_are_installed_at_once_do_not_make_each_other_begin_again_and_aga
     let manifests =
         names.iter().map(|name| manifest(name, name)).chain(rivals.iter().map(|it| manifest(it, &scene.name)));
     let manifests = Vec::from_iter(manifests);
+    let stalled = std::sync::Arc::new(std::sync::Mutex::new(Vec::new()));
+    let noted = stalled.clone();
+    let _watch = scene.watch("ClusterExtension", "", "", move |_, it| {
+        let is_stalled = crate::rig::Condition::of(it, "Stalled").is("True");
+        noted.lock().unwrap().extend(is_stalled.then(|| text(&it["metadata"]["name"])));
+    });
     scene.controller().kill();
     manifests.iter().for_each(|it| drop(scene.apply(it)));
     scene.controller().restart();
@@ -312,6 +318,7 @@ fn tenants_that_are_installed_at_once_do_not_make_each_other_begin_again_and_aga
     let is_refused = |it: &Extension| it.condition("Progressing").message.contains("also watches");
     crate::rig::until("one of the two that watch the same namespace to be refused", || rivals.iter().any(is_refused));
     assert_eq!(rivals.iter().filter(|it| it.record().is_some()).count(), 1);
+    assert!(stalled.lock().unwrap().iter().all(|name| !names.contains(name)), "a tenant was said to need a person");
     let is_try = |it: &&crate::rig::Audited| it.resource == "deployments" && it.uri.contains("dryRun");
     let tries = scene.cluster.requests("").iter().filter(is_try).filter(|it| names.contains(&it.namespace)).count();
     assert!((names.len()..=3 * names.len()).contains(&tries), "{tries}");

@@ -13,7 +13,6 @@ use futures::future::{join_all, try_join_all};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use serde::Serialize;
 
 use super::Error;
 use super::connect::Connection;
@@ -23,9 +22,8 @@ use crate::cluster::{Cluster, observe};
 use crate::decide::api::ClusterExtension;
 use crate::decide::base::object::ObjectKey;
 use crate::decide::base::text::{causes, list};
-use summary::Summary;
+use summary::{Listing, STALE, Summary, Unreachable};
 
-const STALE: &str = "no controller holds the Lease, so these facts are stale: nothing is watched, repaired or upgraded";
 /// The holder of the Lease renews it every three seconds.
 const RENEWAL_WAIT: Duration = Duration::from_secs(4);
 /// How long one of several clusters may take to answer at all.
@@ -55,19 +53,6 @@ pub struct Args {
     all_contexts: bool,
     #[command(flatten)]
     records: Records,
-}
-
-#[derive(Default, Serialize)]
-struct Listing {
-    extensions: Vec<Summary>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    unreachable: Vec<Unreachable>,
-}
-
-#[derive(Serialize)]
-struct Unreachable {
-    context: String,
-    error: String,
 }
 
 pub async fn run(args: Args) -> Result<ExitCode, Error> {

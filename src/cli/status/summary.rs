@@ -1,4 +1,4 @@
-//! One extension, as its status and its record tell of it.
+//! Each extension, as its status and its record tell of it.
 
 use std::collections::BTreeSet;
 
@@ -12,8 +12,23 @@ use crate::decide::api::{BundleId, ClusterExtension, UpgradeStatus, WayOut};
 use crate::decide::plan;
 use crate::decide::record::{PastStep, Record, Release};
 
+pub const STALE: &str =
+    "no controller holds the Lease, so these facts are stale: nothing is watched, repaired or upgraded";
 const GATES: [Reason; 4] =
     [Reason::AwaitingApproval, Reason::AwaitingWindow, Reason::HeldByOperator, Reason::HeldByDependent];
+
+#[derive(Default, Serialize)]
+pub struct Listing {
+    pub extensions: Vec<Summary>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unreachable: Vec<Unreachable>,
+}
+
+#[derive(Serialize)]
+pub struct Unreachable {
+    pub context: String,
+    pub error: String,
+}
 
 #[derive(Serialize)]
 pub struct Summary {

@@ -2,43 +2,40 @@
 
 use std::io;
 
-use super::summary::{Edit, Stuck, Summary};
-use super::{Listing, STALE, Unreachable};
+use super::summary::{Edit, Listing, STALE, Stuck, Summary, Unreachable};
 use crate::cli::output::{self, Colour};
 use crate::decide::api::conditions::Type;
 use crate::decide::api::{BundleId, UpgradeStatus};
 use crate::decide::base::text;
 use crate::decide::record::PastStep;
 
-impl Summary {
-    fn reason(&self, kind: Type) -> String {
-        kind.find(&self.conditions).map_or_else(|| "-".to_owned(), |condition| condition.reason.clone())
-    }
+fn reason(it: &Summary, kind: Type) -> String {
+    kind.find(&it.conditions).map_or_else(|| "-".to_owned(), |condition| condition.reason.clone())
+}
 
-    fn health(&self) -> &str {
-        match Type::Available.find(&self.conditions).map(|condition| condition.status.as_str()) {
-            _ if self.stale => "Stale",
-            Some("True") => "Healthy",
-            Some("False") => "Unhealthy",
-            _ => "Unknown",
-        }
+fn health(it: &Summary) -> &str {
+    match Type::Available.find(&it.conditions).map(|condition| condition.status.as_str()) {
+        _ if it.stale => "Stale",
+        Some("True") => "Healthy",
+        Some("False") => "Unhealthy",
+        _ => "Unknown",
     }
+}
 
-    fn advice(&self) -> String {
-        let Some(Stuck { why, edits, waiting }) = &self.stuck else { return String::new() };
-        let place = self.context.as_ref().map(|context| format!(" in {context}")).unwrap_or_default();
-        let quote = |word: &str| format!("'{}'", word.replace('\'', r"'\''"));
-        let context = self.context.as_ref().map(|context| format!(" --context {}", quote(context))).unwrap_or_default();
-        let title = format!("{}{place} is {}:", self.name, if *waiting { "waiting" } else { "stuck" });
-        let mut out = format!("\n{}\n", output::paint(Colour::Yellow, &title));
-        out.extend(why.lines().map(|line| format!("  {}\n", text::printable(line))));
-        for Edit { to, patch } in edits {
-            let patch = quote(&text::escape_json(&patch.to_string()));
-            let command = format!("kubectl{context} patch clusterextension {} --type merge -p {patch}", self.name);
-            out += &format!("To {}:\n  {}\n", text::printable(to), text::printable(&command));
-        }
-        out
+fn advice(it: &Summary) -> String {
+    let Some(Stuck { why, edits, waiting }) = &it.stuck else { return String::new() };
+    let place = it.context.as_ref().map(|context| format!(" in {context}")).unwrap_or_default();
+    let quote = |word: &str| format!("'{}'", word.replace('\'', r"'\''"));
+    let context = it.context.as_ref().map(|context| format!(" --context {}", quote(context))).unwrap_or_default();
+    let title = format!("{}{place} is {}:", it.name, if *waiting { "waiting" } else { "stuck" });
+    let mut out = format!("\n{}\n", output::paint(Colour::Yellow, &title));
+    out.extend(why.lines().map(|line| format!("  {}\n", text::printable(line))));
+    for Edit { to, patch } in edits {
+        let patch = quote(&text::escape_json(&patch.to_string()));
+        let command = format!("kubectl{context} patch clusterextension {} --type merge -p {patch}", it.name);
+        out += &format!("To {}:\n  {}\n", text::printable(to), text::printable(&command));
     }
+    out
 }
 
 fn version(bundle: Option<&BundleId>) -> String {
@@ -53,9 +50,9 @@ pub fn overview(Listing { extensions, unreachable }: &Listing) -> io::Result<Str
             it.package.clone(),
             version(it.installed.as_ref()),
             version(it.upgrade.as_ref().map(|upgrade| &upgrade.target)),
-            it.health().to_owned(),
-            it.reason(Type::Progressing),
-            it.reason(Type::UpgradeAvailable),
+            health(it).to_owned(),
+            reason(it, Type::Progressing),
+            reason(it, Type::UpgradeAvailable),
             if it.deprecated { "deprecated" } else { "" }.to_owned(),
             text::list(it.images.iter().flatten(), ",", usize::MAX),
         ]
@@ -75,13 +72,13 @@ pub fn overview(Listing { extensions, unreachable }: &Listing) -> io::Result<Str
             text::printable(error)
         )
     };
-    Ok(table + &String::from_iter(extensions.iter().map(Summary::advice).chain(unreachable.iter().map(why))))
+    Ok(table + &String::from_iter(extensions.iter().map(advice).chain(unreachable.iter().map(why))))
 }
 
 pub fn describe(it: &Summary) -> io::Result<String> {
     let state = |kind: Type| -> Option<String> {
         let condition = kind.find(&it.conditions)?;
-        let word = if kind == Type::Available { it.health() } else { &condition.reason };
+        let word = if kind == Type::Available { health(it) } else { &condition.reason };
         let first_line = condition.message.lines().next().unwrap_or_default();
         Some(if first_line.is_empty() {
             word.to_owned()
@@ -131,5 +128,5 @@ pub fn describe(it: &Summary) -> io::Result<String> {
         out +=
             &format!("\n{}", output::table(["ENDED", "STEP", "FROM", "VERSION", "OUTCOME", "TOOK", "DIGEST"], steps)?);
     }
-    Ok(out + &it.advice())
+    Ok(out + &advice(it))
 }

@@ -321,7 +321,7 @@ impl CatalogTask {
     async fn pull(&self, name: &Reference, digest: &Digest) -> Result<Arc<Catalog>, catalog::Error> {
         let (Context { shared, store, .. }, started): (&Context, Instant) = (&self.context, Instant::now());
         let wanted = Wanted { name: name.clone(), digest: Some(digest.clone()) };
-        let previous = self.loaded.as_ref().map(|loaded| loaded.catalog.clone());
+        let previous = self.loaded.as_ref().map(|loaded| &*loaded.catalog);
         let pulled = store.pull(&shared.puller, wanted, previous).await;
         shared.metrics.pulled("catalog", pulled.is_ok());
         let mut catalog = pulled?;

@@ -14,8 +14,8 @@ use crate::decide::api::marks;
 use crate::decide::base::version::Version;
 use crate::decide::check::Problem;
 use crate::decide::fleet::ownership;
-use crate::decide::plan::hooks::Job;
 use crate::decide::plan::notice::Notice;
+use crate::decide::plan::program::job::Job;
 use crate::decide::plan::{Action, Advanced, Facts, Maintained, Planner, Situation, Sources, Standing, detour};
 use crate::decide::record::Record;
 

@@ -73,8 +73,12 @@ pub async fn begin(
     let Prepared { mut draft, desired, mut notices, .. } = prepared;
     let turn = context.claiming.take(spec.package().to_owned()).await;
     let holders_now = context.fleet().holders(subject.name, &contested);
-    let is_as_checked = sharing::changes_nothing(spec.package(), &draft.step.release, &holders, &holders_now);
-    subject.claim(&desired.keys(), if is_as_checked { &holders_now } else { &holders })?;
+    if !sharing::changes_nothing(spec.package(), &draft.step.release, &holders, &holders_now) {
+        // The checks are made again at once, beside the newcomers, and the status is left as it is.
+        subject.inbox.wake();
+        return Err(Problem::outdated());
+    }
+    subject.claim(&desired.keys(), &holders_now)?;
     if subject.is_outdated() {
         return Err(Problem::outdated());
     }

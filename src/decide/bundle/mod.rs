@@ -34,6 +34,7 @@ mod subjects;
 mod tidy;
 mod undeclared;
 mod webhook_definition;
+mod webhook_service;
 mod webhooks;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -66,7 +67,8 @@ use plain::Plain;
 pub use rendering::{Rendering, suffixed};
 pub use subjects::{canonical, subjects_of};
 pub use undeclared::{UNDECLARED, drop_undeclared};
-pub use webhooks::{CA_INJECTORS, WebhookService};
+pub use webhook_service::WebhookService;
+pub use webhooks::CA_INJECTORS;
 
 #[derive(Clone, Debug)]
 pub struct Bundle {

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::config::Config;
 use super::fault::{Defect, Faults};
 use super::packed::Packed;
-use super::webhooks::WebhookService;
+use super::webhook_service::WebhookService;
 use super::{tidy, webhook_definition};
 use crate::decide::api::marks;
 use crate::decide::base::object::{self, CRD, DEPLOYMENT, ObjectKey, WORKLOADS};

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 use super::packed::Packed;
-use super::webhooks::WebhookService;
+use super::webhook_service::WebhookService;
 use crate::decide::base::names::MAX_SUBDOMAIN;
 use crate::decide::base::object::{self, ObjectKey};
 

@@ -10,9 +10,10 @@ use super::fault::{Defect, Faults};
 use super::manifests::Manifests;
 use super::placement::Placement;
 use super::webhook_definition::Type;
+use super::webhook_service::WebhookService;
 use super::{names, tidy};
 use crate::decide::base::names::is_subdomain;
-use crate::decide::base::object::{self, DEPLOYMENT, ObjectKey};
+use crate::decide::base::object::{self, ObjectKey};
 
 /// Annotations that ask cert-manager or OpenShift to write an object's `caBundle`, which ratline writes itself.
 pub const CA_INJECTORS: [&str; 4] = [
@@ -21,24 +22,6 @@ pub const CA_INJECTORS: [&str; 4] = [
     "cert-manager.io/inject-apiserver-ca",
     "service.beta.openshift.io/inject-cabundle",
 ];
-
-/// A Service that needs a certificate, the Secret to put it in, and the Deployment that mounts that Secret.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct WebhookService {
-    pub service: String,
-    pub secret: String,
-    pub deployment: String,
-}
-
-impl WebhookService {
-    pub fn secret_in(&self, namespace: &str) -> ObjectKey {
-        ObjectKey::new("", "Secret", namespace, &self.secret)
-    }
-
-    pub fn deployment_in(&self, namespace: &str) -> ObjectKey {
-        ObjectKey::new("apps", DEPLOYMENT, namespace, &self.deployment)
-    }
-}
 
 pub(super) fn check(csv: &Csv, manifests: &Manifests, faults: &mut Faults) {
     let mut report = |defect: Defect| faults.add(&csv.file, defect);

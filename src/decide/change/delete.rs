@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::facts::{Facts, Halt, Listed, Listing, attempt, gather};
 use super::goal::Context;
-use super::set::{Op, Rights, Write};
+use super::set::{Op, Rights, Write, delete_listed};
 use super::{data, pods};
 use crate::decide::api::marks;
 use crate::decide::base::object::{self, CRD, DEPLOYMENT, ObjectKey};
@@ -163,11 +163,6 @@ pub(super) fn endpoints_of(service: &ObjectKey, facts: &Facts) -> Result<Vec<Wri
     let slices =
         facts.list(Listing { labels, ..Listing::of("discovery.k8s.io", "EndpointSlice", &service.namespace) })?;
     Ok(slices.iter().map(|slice| delete_listed(slice, false)).collect())
-}
-
-pub(super) fn delete_listed(listed: &Listed, cascades: bool) -> Write {
-    let uid = listed.metadata.uid.clone().unwrap_or_default();
-    Write::new(&listed.key, Op::Delete { uid, cascades }).by(Rights::AccountOrOwn)
 }
 
 /// The writes that take `owner` out of the ownerReferences of the extension's custom objects. The garbage collector

@@ -6,9 +6,8 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::json;
 
-use super::delete::delete_listed;
 use super::facts::{Facts, Halt, Listed, Listing};
-use super::set::{Rights, Write};
+use super::set::{Rights, Write, delete_listed};
 use crate::decide::api::marks;
 use crate::decide::base::object::{self, DEPLOYMENT, ObjectKey, WORKLOADS};
 

@@ -5,6 +5,7 @@ use std::fmt;
 use serde::Serialize;
 use serde_json::Value;
 
+use super::facts::Listed;
 use super::seen::Seen;
 use crate::decide::base::object::ObjectKey;
 use crate::decide::base::text;
@@ -261,4 +262,9 @@ impl fmt::Display for Change {
         write!(f, "{action:<7} {}", self.key)?;
         if self.reason.is_empty() { Ok(()) } else { write!(f, ": {}", self.reason) }
     }
+}
+
+pub(super) fn delete_listed(listed: &Listed, cascades: bool) -> Write {
+    let uid = listed.metadata.uid.clone().unwrap_or_default();
+    Write::new(&listed.key, Op::Delete { uid, cascades }).by(Rights::AccountOrOwn)
 }

@@ -42,7 +42,7 @@ pub enum ProblemKind {
     Fault,
     /// A pull has not ended yet.
     Pulling,
-    /// The extension was edited meanwhile, so what was found is out of date.
+    /// The extension was edited meanwhile, or another joined its objects, so what was found is out of date.
     Outdated,
     InvalidConfiguration,
     /// Only an edit or another catalog can help.
@@ -79,7 +79,7 @@ impl Problem {
     }
 
     pub fn outdated() -> Self {
-        Self::new(ProblemKind::Outdated, "the extension was edited meanwhile")
+        Self::new(ProblemKind::Outdated, "the extension or its neighbours changed meanwhile")
     }
 
     /// Names the bundle, unless the problem has nothing to do with it.

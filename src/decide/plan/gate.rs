@@ -3,14 +3,16 @@
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
+use super::hooks::Trouble;
 use super::program::DefaultOperands;
-use super::{Facts, Health, Route, Situation, hooks, trial};
+use super::program::job::Job;
+use super::{Facts, Health, Route, Situation, hooks, time, trial};
 use crate::decide::api::WayOut;
 use crate::decide::api::conditions::Reason;
 use crate::decide::api::window::Windows;
 use crate::decide::base::version;
 use crate::decide::check::Problem;
-use crate::decide::record::{Step, digest};
+use crate::decide::record::{Step, When, digest};
 use crate::decide::resolve::Hop;
 
 /// How long the default operands hold back a hop before the extension counts as stalled.
@@ -77,7 +79,7 @@ pub(super) fn before(hop: &Hop, situation: &Situation, facts: &Facts) -> Option<
         .or_else(|| leading(hop, situation, facts))
         .or_else(|| window(hop, situation, facts))
         .or_else(|| default_operands(hop, situation, facts))
-        .or_else(|| if hooks::is_exempt(hop, situation, facts) { None } else { hooks::gate(hop, situation, facts) })
+        .or_else(|| if hooks::is_exempt(hop, situation, facts) { None } else { hook(hop, situation, facts) })
 }
 
 /// The gate at the end of the approved hops, if the route goes on from there.
@@ -126,10 +128,10 @@ fn default_operands(hop: &Hop, Situation { spec, record, .. }: &Situation, facts
         Gate { kind, message, until: Some(until), way_out: None }
     };
     // The new version needs a moment before it can have broken anything.
-    let due = record.history.last().map_or(facts.now, |step| trial::after(step.ended, trial::LEAST));
+    let due = record.history.last().map_or(facts.now, |step| time::after(step.ended, trial::LEAST));
     let cause = match &facts.program.default_operands {
         _ if facts.now < due => return Some(settling(GateKind::Settling, due)),
-        DefaultOperands::Unread => return Some(settling(GateKind::Operands, trial::after(facts.now, LEAST_PAUSE))),
+        DefaultOperands::Unread => return Some(settling(GateKind::Operands, time::after(facts.now, LEAST_PAUSE))),
         DefaultOperands::Ready => return None,
         DefaultOperands::Lapsed(cause) => cause,
     };
@@ -142,9 +144,29 @@ fn default_operands(hop: &Hop, Situation { spec, record, .. }: &Situation, facts
             installed.name
         ),
         // The longer they have been unready, the less often they are read.
-        until: Some(trial::after(facts.now, (waited / 10).clamp(LEAST_PAUSE, LONGEST_PAUSE))),
+        until: Some(time::after(facts.now, (waited / 10).clamp(LEAST_PAUSE, LONGEST_PAUSE))),
         way_out: Some(WayOut::new("go on regardless of the operands", json!({"upgrade": {"operands": []}}))),
     })
+}
+
+fn hook(hop: &Hop, situation: &Situation, facts: &Facts) -> Option<Gate> {
+    let run = hooks::run_before(hop, situation, facts.now).filter(|run| !run.has_completed())?;
+    let (kind, cause) = match hooks::trouble(run, situation, facts) {
+        Trouble::None(cause) => (GateKind::Hook, cause),
+        Trouble::Unstartable(cause) | Trouble::Failed(cause) => (GateKind::HookFailed, cause),
+    };
+    Some(Gate {
+        kind,
+        message: format!("{} waits: {cause}", hop.bundle.name),
+        until: matches!(facts.jobs.get(&run.job), Some(Job::Unavailable(_)))
+            .then(|| time::after(facts.now, hooks::RETRY)),
+        way_out: (kind == GateKind::HookFailed).then(|| hooks::without(When::Before)),
+    })
+}
+
+/// The refusal of a hop for its hook, as a gate.
+pub(super) fn of_refused_hook(why: &Problem) -> Gate {
+    Gate { kind: GateKind::HookFailed, message: why.cause.clone(), until: None, way_out: None }
 }
 
 pub(super) fn held(why: &Problem) -> Gate {
@@ -158,8 +180,8 @@ fn window(hop: &Hop, situation: &Situation, facts: &Facts) -> Option<Gate> {
     let opens = windows.closed_until(facts.now)?;
     // A hook that has begun inside a window may outlast it by an hour. Its failure is told at any time.
     let has_begun = hooks::run_before(hop, situation, facts.now).is_some();
-    let was_open = windows.closed_until(trial::after(facts.now, -hooks::GRACE)).is_none_or(|at| at <= facts.now);
-    let has_failed = hooks::gate(hop, situation, facts).is_some_and(|gate| gate.kind == GateKind::HookFailed);
+    let was_open = windows.closed_until(time::after(facts.now, -hooks::GRACE)).is_none_or(|at| at <= facts.now);
+    let has_failed = hook(hop, situation, facts).is_some_and(|gate| gate.kind == GateKind::HookFailed);
     if has_begun && (was_open || has_failed) {
         return None;
     }

@@ -17,6 +17,11 @@ use crate::decide::resolve::{self, Approval, Hop, Request};
 /// How many lower targets are tried in place of one that is held, and how many held hops a record notes.
 const MOST: usize = 20;
 
+/// The route that the planner follows: as far as the dependents allow, and with the images that the spec locks.
+pub(super) fn locked_route(situation: &Situation) -> Route {
+    super::locks::apply(route(situation), situation)
+}
+
 /// The route as far as the dependents allow. An exact pin overrides them, and so does a way down.
 pub(super) fn route(situation: &Situation) -> Route {
     let mut route = Route::of(situation);

@@ -1,49 +1,21 @@
 //! `spec.upgrade.hooks`: a Job before a hop, as its last gate, and one after it, as the last part of its trial.
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::trial::{self, Verdict};
-use super::{Facts, Gate, GateKind, Health, Situation};
+use super::program::job::Job;
+use super::time;
+use super::{Facts, Health, Situation};
 use crate::decide::api::WayOut;
 use crate::decide::base::object;
 use crate::decide::check::{Problem, ProblemKind};
-use crate::decide::record::{HookOutcome, HookRun, Record, Trial, When};
+use crate::decide::record::{HookOutcome, HookRun, Record, When};
 use crate::decide::resolve::Hop;
 
 /// How long the success of a `before` hook counts, and how long after its window a hop may then begin.
 pub(super) const GRACE: SignedDuration = SignedDuration::from_hours(1);
 /// Between two tries to make a Job.
 pub(super) const RETRY: SignedDuration = SignedDuration::from_secs(5);
-
-/// How a hook's Job stands on the cluster.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Job {
-    Absent,
-    Running,
-    Ended(HookOutcome),
-    /// It could not be read or made.
-    Unavailable(Box<Problem>),
-}
-
-impl Job {
-    pub fn of(live: Option<&Value>, now: Timestamp) -> Self {
-        let Some(live) = live else { return Self::Absent };
-        let holding = |kind: &str| {
-            object::items(live, "/status/conditions").iter().find(|it| it["type"] == kind && it["status"] == "True")
-        };
-        if let Some(failure) = holding("Failed") {
-            let words = ["/reason", "/message"].map(|field| object::text(failure, field));
-            return Self::Ended(HookOutcome::Failed(words.join(": ").trim_matches([':', ' ']).to_owned()));
-        }
-        match holding("Complete") {
-            Some(_) => {
-                Self::Ended(HookOutcome::Completed(object::text(live, "/status/completionTime").parse().unwrap_or(now)))
-            }
-            None => Self::Running,
-        }
-    }
-}
 
 pub fn without(when: When) -> WayOut {
     WayOut::new(format!("go on without the {when} hook"), json!({"upgrade": {"hooks": {when.to_string(): null}}}))
@@ -68,7 +40,7 @@ pub(super) fn run_before<'a>(hop: &Hop, situation: &Situation<'a>, now: Timestam
     let is_for_hop = situation.spec.hooks().before.as_ref() == Some(&run.cron_job)
         && run.from == situation.record.installed.as_ref()?.version
         && run.to == hop.bundle.version;
-    let is_stale = matches!(run.outcome, Some(HookOutcome::Completed(at)) if trial::after(at, GRACE) <= now);
+    let is_stale = matches!(run.outcome, Some(HookOutcome::Completed(at)) if time::after(at, GRACE) <= now);
     (is_for_hop && !is_stale).then_some(run)
 }
 
@@ -81,53 +53,14 @@ pub(super) fn due_before(hop: &Hop, situation: &Situation, now: Timestamp) -> Op
         .then(|| HookRun::new(When::Before, &cron_job, from, &hop.bundle.version, now))
 }
 
-pub(super) fn gate(hop: &Hop, situation: &Situation, facts: &Facts) -> Option<Gate> {
-    let run = run_before(hop, situation, facts.now).filter(|run| !run.has_completed())?;
-    let (kind, cause) = match trouble(run, situation, facts) {
-        Trouble::None(cause) => (GateKind::Hook, cause),
-        Trouble::Unstartable(cause) | Trouble::Failed(cause) => (GateKind::HookFailed, cause),
-    };
-    Some(Gate {
-        kind,
-        message: format!("{} waits: {cause}", hop.bundle.name),
-        until: matches!(facts.jobs.get(&run.job), Some(Job::Unavailable(_))).then(|| trial::after(facts.now, RETRY)),
-        way_out: (kind == GateKind::HookFailed).then(|| without(When::Before)),
-    })
-}
-
-/// The refusal of a hop for its hook, as a gate.
-pub(super) fn refused(why: &Problem) -> Gate {
-    Gate { kind: GateKind::HookFailed, message: why.cause.clone(), until: None, way_out: None }
-}
-
-/// For a pending step that has passed all the rest of its trial.
-pub(super) fn judge_after(situation: &Situation, facts: &Facts) -> Verdict {
-    let Situation { spec, record, .. } = situation;
-    let (Some(cron_job), Some(step), Some(installed), false) =
-        (spec.hooks().after, record.pending_upgrade(), &record.installed, record.trial.skips_hooks)
-    else {
-        return Verdict::Passed;
-    };
-    let Some(run) = record.trial.after_hook.as_ref().filter(|run| run.cron_job == cron_job) else {
-        let run = HookRun::new(When::After, &cron_job, &installed.version, &step.release.version, facts.now);
-        return Verdict::Note(Box::new(Trial { after_hook: Some(run), ..record.trial.clone() }));
-    };
-    match trouble(run, situation, facts) {
-        _ if run.has_completed() => Verdict::Passed,
-        _ if facts.jobs.get(&run.job) == Some(&Job::Absent) => Verdict::Start(Box::new(run.clone())),
-        Trouble::None(cause) | Trouble::Unstartable(cause) => Verdict::Unmet(cause),
-        Trouble::Failed(cause) => Verdict::Failed(cause),
-    }
-}
-
 /// How a run that has not completed stands, in words.
-enum Trouble {
+pub(super) enum Trouble {
     None(String),
     Unstartable(String),
     Failed(String),
 }
 
-fn trouble(run: &HookRun, situation: &Situation, facts: &Facts) -> Trouble {
+pub(super) fn trouble(run: &HookRun, situation: &Situation, facts: &Facts) -> Trouble {
     let hook = format!("the {} hook's {}", run.when, run.job_in(&situation.spec.namespace));
     match (&run.outcome, facts.jobs.get(&run.job)) {
         (Some(HookOutcome::Failed(why)), _) => {

@@ -38,7 +38,10 @@ fn lock(hop: &mut Hop, spec: &ClusterExtensionSpec) -> Result<(), Problem> {
     // The pull refuses a reference that does not parse.
     let Ok(reference) = image.parse::<Reference>() else { return Ok(()) };
     if let Some(other) = reference.digest().filter(|named| **named != digest) {
-        let cause = format!("the catalog names the digest {other}, but spec.source.catalog.digests has {digest}");
+        let cause = format!(
+            "the catalog names the digest {other}, but spec.source.catalog.digests has {digest}. If the bundle was \
+             meant to change, list the catalog's digest"
+        );
         let way_out =
             WayOut::of_filter("accept the catalog's digest", json!({"digests": {version.to_string(): other}}));
         return Err(Problem::stall(cause).about(name, version).with_way_out(way_out));

@@ -39,6 +39,7 @@ mod standing;
 mod status;
 #[cfg(test)]
 mod tests;
+mod time;
 mod trial;
 mod ways_out;
 

@@ -2,11 +2,12 @@
 
 use k8s_openapi::jiff::SignedDuration;
 
-use super::hooks::{self, Job};
+use super::hooks;
 use super::program::DefaultOperands;
+use super::program::job::Job;
 use super::trial::{self, Verdict};
 use super::{
-    Draft, Facts, Gate, GateKind, Health, Move, Route, Situation, Standing, Turn, detour, gate, hold, locks, notes,
+    Draft, Facts, Gate, GateKind, Health, Move, Route, Situation, Standing, Turn, detour, gate, hold, notes,
     private_values, route,
 };
 use crate::decide::api::OnFailure;
@@ -36,7 +37,7 @@ pub enum Action {
 
 impl<'a> Planner<'a> {
     pub fn new(situation: Situation<'a>) -> Self {
-        Self { route: locks::apply(hold::route(&situation), &situation), situation }
+        Self { route: hold::locked_route(&situation), situation }
     }
 
     /// The image of a bundle that is pending or was rolled back. If its publisher pushes other content under that
@@ -75,7 +76,7 @@ impl<'a> Planner<'a> {
         if let Some(noted) = hooks::noted(record, facts) {
             return Action::Amend(Box::new(noted));
         }
-        if let Some(detour) = facts.refused.hop.as_ref().and_then(|refusal| detour::find(self, refusal)) {
+        if let Some(detour) = facts.refused.hop.as_ref().and_then(|refusal| detour::find(&self.situation, refusal)) {
             return Action::GoRound(detour);
         }
         if let Some(run) = record.before_hook.as_ref().filter(|run| facts.jobs.get(&run.job) == Some(&Job::Absent))
@@ -272,7 +273,7 @@ impl<'a> Planner<'a> {
         }
         match &facts.refused.hop {
             Some(why) if why.kind == ProblemKind::Held => return Standing::Gated(gate::held(why)),
-            Some(why) if why.kind == ProblemKind::Hook => return Standing::Gated(hooks::refused(why)),
+            Some(why) if why.kind == ProblemKind::Hook => return Standing::Gated(gate::of_refused_hook(why)),
             _ => {}
         }
         match self.gate(facts) {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::jiff::Timestamp;
 
 use super::Sources;
-use super::hooks::Job;
+use super::program::job::Job;
 use crate::decide::api::ClusterExtensionSpec;
 use crate::decide::base::version::Version;
 use crate::decide::bundle::customize::private::PrivateValues;

@@ -101,7 +101,17 @@ fn progressing(report: &Report) -> Statement {
 /// As kstatus has it, the condition is absent unless it holds.
 fn stalled(report: &Report, progressing: &Statement) -> Option<Statement> {
     let reason = if progressing.status == Status::False { progressing.reason } else { Reason::Blocked };
-    report.is_stalled().then(|| Type::Stalled.is(Status::True, reason, &progressing.message))
+    report.is_stalled().then(|| Type::Stalled.is(Status::True, reason, cause_first(&progressing.message)))
+}
+
+/// `Progressing` opens as OLM v1's does, for the scripts that match that. A person on call wants the cause first.
+fn cause_first(message: &str) -> String {
+    let Some((opening, cause)) = message.split_once("\": ") else { return message.to_owned() };
+    match opening.split('"').collect::<Vec<&str>>()[..] {
+        ["error for resolved bundle ", bundle, " with version ", _] => format!("{cause}\nThis stops {bundle}."),
+        ["error upgrading from currently installed version ", _] => cause.to_owned(),
+        _ => message.to_owned(),
+    }
 }
 
 fn installed(report: &Report, progressing: &Statement) -> Statement {

@@ -5,11 +5,13 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
-use super::hooks::{self, Job};
+use super::hooks::{self, Trouble};
+use super::program::job::Job;
+use super::time::after;
 use super::{Facts, Health, Situation};
 use crate::decide::plan::program::DefaultOperands;
 use crate::decide::plan::program::leaders::Leadership;
-use crate::decide::record::{HookRun, Led, Trial};
+use crate::decide::record::{HookRun, Led, Trial, When};
 
 /// How long a release must lead before the next hop, and its operands stay ready. `settleSeconds` may ask for more.
 pub(super) const LEAST: SignedDuration = SignedDuration::from_secs(10);
@@ -25,10 +27,6 @@ pub(super) enum Verdict {
     Failed(String),
     /// All is well, but has to stay so until then.
     Settling(String, Timestamp),
-}
-
-pub(super) fn after(time: Timestamp, wait: SignedDuration) -> Timestamp {
-    time.checked_add(wait).unwrap_or(Timestamp::MAX)
 }
 
 /// What was seen of the leaders, unless the record has stopped waiting for them since.
@@ -59,12 +57,32 @@ pub(super) fn judge(situation: &Situation, facts: &Facts) -> Verdict {
             let settled = trial.settled_seconds.unwrap_or_default().saturating_add(now.duration_since(since).as_secs());
             note(Trial { ready_since: None, settled_seconds: Some(settled), ..trial.clone() })
         }
-        (None, _) if !has_operands(situation) => hooks::judge_after(situation, facts),
+        (None, _) if !has_operands(situation) => judge_hook(situation, facts),
         (None, None) => note(Trial { ready_since: Some(now), ..trial.clone() }),
-        (None, Some(since)) if after(since, settle) <= now => hooks::judge_after(situation, facts),
+        (None, Some(since)) if after(since, settle) <= now => judge_hook(situation, facts),
         (None, Some(since)) => {
             Verdict::Settling(format!("its operands must stay ready for {} s", settle.as_secs()), after(since, settle))
         }
+    }
+}
+
+/// For a pending step that has passed all the rest of its trial.
+fn judge_hook(situation: &Situation, facts: &Facts) -> Verdict {
+    let Situation { spec, record, .. } = situation;
+    let (Some(cron_job), Some(step), Some(installed), false) =
+        (spec.hooks().after, record.pending_upgrade(), &record.installed, record.trial.skips_hooks)
+    else {
+        return Verdict::Passed;
+    };
+    let Some(run) = record.trial.after_hook.as_ref().filter(|run| run.cron_job == cron_job) else {
+        let run = HookRun::new(When::After, &cron_job, &installed.version, &step.release.version, facts.now);
+        return Verdict::Note(Box::new(Trial { after_hook: Some(run), ..record.trial.clone() }));
+    };
+    match hooks::trouble(run, situation, facts) {
+        _ if run.has_completed() => Verdict::Passed,
+        _ if facts.jobs.get(&run.job) == Some(&Job::Absent) => Verdict::Start(Box::new(run.clone())),
+        Trouble::None(cause) | Trouble::Unstartable(cause) => Verdict::Unmet(cause),
+        Trouble::Failed(cause) => Verdict::Failed(cause),
     }
 }
 

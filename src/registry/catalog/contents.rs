@@ -13,11 +13,11 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use flate2::CrcWriter;
 use serde::{Deserialize, Serialize};
 
-use super::reuse::Origin;
 use crate::decide::base::limits::Limits;
 use crate::registry::image::Fault;
 
@@ -44,6 +44,13 @@ impl Run {
         goes_on
     }
 }
+
+/// The first half of a SHA-256.
+pub(super) type Fingerprint = u128;
+
+/// A YAML document, and where the one line is that it gave.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Origin(pub(super) Fingerprint, pub(super) Range<u64>);
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Index {
@@ -86,6 +93,14 @@ impl Contents {
         let index = serde_json::from_reader(section(&file, u64::from_le_bytes(lines)..footer))?;
         Ok(Self { file, temporary: None, index })
     }
+}
+
+/// A file's length and time of change.
+pub(super) type Stamp = (u64, SystemTime);
+
+pub(super) fn stamp(file: &File) -> io::Result<Stamp> {
+    let metadata = file.metadata()?;
+    Ok((metadata.len(), metadata.modified()?))
 }
 
 /// Part of a file. Readers do not disturb each other.

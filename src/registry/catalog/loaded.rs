@@ -5,7 +5,6 @@ use std::io::{self, BufRead};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use memchr::memmem::Finder;
 use parking_lot::Mutex;
@@ -14,8 +13,9 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::Error;
-use super::contents::{self, Contents, GRAPH_SCHEMAS, Run};
+use super::contents::{self, Contents, GRAPH_SCHEMAS, Run, Stamp, stamp};
 use super::pull::pull;
+use super::reuse::Previous;
 use super::scan::Scanner;
 use super::spool::Spool;
 use crate::decide::base::limits::Limits;
@@ -41,8 +41,8 @@ pub struct Filter {
 /// One loaded catalog. It never changes, and its methods may block on the disk.
 pub struct Catalog {
     pub(super) contents: Contents,
-    /// The file's length and time of change when it was checked.
-    stamp: (u64, SystemTime),
+    /// Of the file, when it was checked.
+    stamp: Stamp,
     /// The runs that make up graphs, as places in the index, by package.
     by_package: Vec<usize>,
     faults: Vec<String>,
@@ -72,7 +72,7 @@ impl Catalog {
             .filter(|at| !runs[*at].package.is_empty() && GRAPH_SCHEMAS.contains(&&*runs[*at].schema))
             .collect();
         by_package.sort_by_key(|at| &runs[*at].package);
-        let stamp = stamp(&contents).map_err(Error::Cache)?;
+        let stamp = stamp(&contents.file).map_err(Error::Cache)?;
         let (faults, graphs, providers) = Default::default();
         let mut catalog = Self { contents, stamp, by_package, faults, graphs, providers };
         catalog.faults = catalog.contents.index.suspects.iter().filter_map(|name| catalog.fault(name)).collect();
@@ -189,9 +189,14 @@ impl Catalog {
         contents::section(&self.contents.file, bytes)
     }
 
+    /// What the next catalog can take from this one. Without that, it is only slower to load.
+    pub(super) fn as_previous(&self) -> Option<Arc<Previous>> {
+        Previous::of(&self.contents, self.stamp).ok().map(Arc::new)
+    }
+
     /// Whether nothing has written to the file since it was checked.
     pub(crate) fn is_intact(&self) -> bool {
-        stamp(&self.contents).is_ok_and(|stamp| stamp == self.stamp)
+        stamp(&self.contents.file).is_ok_and(|stamp| stamp == self.stamp)
     }
 
     fn runs_of(&self, package: &str) -> impl Iterator<Item = &Run> {
@@ -278,9 +283,4 @@ fn scratch() -> PathBuf {
     let usual = std::env::temp_dir();
     let others = ["/var/cache/ratline", "/dev/shm", "."].map(PathBuf::from);
     [usual.clone()].into_iter().chain(others).find(|folder| tempfile::tempfile_in(folder).is_ok()).unwrap_or(usual)
-}
-
-fn stamp(contents: &Contents) -> io::Result<(u64, SystemTime)> {
-    let metadata = contents.file.metadata()?;
-    Ok((metadata.len(), metadata.modified()?))
 }

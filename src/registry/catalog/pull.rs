@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::Catalog;
 use super::contents::Contents;
 use super::error::{Error, LABEL};
+use super::reuse::Previous;
 use super::spool::Spool;
 use crate::decide::base::limits::Limits;
 use crate::decide::base::object;
@@ -23,7 +23,7 @@ pub(super) async fn pull(
     wanted: Wanted,
     folder: PathBuf,
     base_layers: Option<PathBuf>,
-    previous: Option<Arc<Catalog>>,
+    previous: Option<Arc<Previous>>,
 ) -> Result<Contents, Error> {
     let limits = puller.limits();
     puller.open(wanted, move |image| unpack(&image, limits, &folder, base_layers.as_deref(), previous.clone())).await?
@@ -35,7 +35,7 @@ pub(super) fn unpack(
     limits: Limits,
     folder: &Path,
     base_layers: Option<&Path>,
-    previous: Option<Arc<Catalog>>,
+    previous: Option<Arc<Previous>>,
 ) -> Result<Result<Contents, Error>, Fault> {
     let Some(label) = image.label(LABEL)?.filter(|label| !label.is_empty()) else {
         return Ok(Err(Error::Unlabelled(image.pinned.to_string())));

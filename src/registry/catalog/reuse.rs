@@ -2,14 +2,12 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::ops::Range;
+use std::io;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::Catalog;
-use super::contents::Run;
+use super::contents::{Contents, Fingerprint, Origin, Run, Stamp, stamp};
 use crate::decide::base::limits::Limits;
 
 /// A shorter document is quick to parse, and not worth the memory to note it.
@@ -17,26 +15,35 @@ const MIN_BYTES: usize = 1 << 10;
 /// How many documents a catalog notes. That is 2 MiB, and about ten times what the largest public catalog has.
 pub(super) const MAX_ORIGINS: usize = 1 << 16;
 
-/// The first half of a SHA-256.
-pub(super) type Fingerprint = u128;
-
-/// A YAML document, and where the one line is that it gave.
-#[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Origin(pub(super) Fingerprint, pub(super) Range<u64>);
+/// The catalog that a new one replaces.
+pub(super) struct Previous {
+    file: File,
+    stamp: Stamp,
+    /// By document, its line. Those of a malformed package are left out, so that they are checked anew.
+    lines: HashMap<Fingerprint, Run>,
+}
 
 pub(super) struct Reuse {
     /// Begins each hash, because another version or other limits might make something else of a document.
     salted: Sha256,
-    previous: Option<Arc<Catalog>>,
-    lines: HashMap<Fingerprint, Range<u64>>,
+    previous: Option<Arc<Previous>>,
+}
+
+impl Previous {
+    /// `stamp` is that of the file when it was last known to be whole.
+    pub(super) fn of(Contents { file, index, .. }: &Contents, stamp: Stamp) -> io::Result<Self> {
+        let line = |Origin(fingerprint, bytes): &Origin| {
+            let run = index.runs.get(index.runs.partition_point(|run| run.bytes.end <= bytes.start))?;
+            (!index.suspects.contains(&run.package))
+                .then(|| (*fingerprint, Run { bytes: bytes.clone(), ..run.clone() }))
+        };
+        Ok(Self { file: file.try_clone()?, stamp, lines: index.origins.iter().filter_map(line).collect() })
+    }
 }
 
 impl Reuse {
-    pub(super) fn new(previous: Option<Arc<Catalog>>, limits: &Limits) -> Self {
-        let salted = Sha256::new_with_prefix(format!("{} {limits:?}\n", env!("CARGO_PKG_VERSION")));
-        let origins = previous.iter().flat_map(|catalog| &catalog.contents.index.origins);
-        let lines = origins.map(|Origin(fingerprint, bytes)| (*fingerprint, bytes.clone())).collect();
-        Self { salted, previous, lines }
+    pub(super) fn new(previous: Option<Arc<Previous>>, limits: &Limits) -> Self {
+        Self { salted: Sha256::new_with_prefix(format!("{} {limits:?}\n", env!("CARGO_PKG_VERSION"))), previous }
     }
 
     pub(super) fn fingerprint(&self, yaml: &[u8]) -> Option<Fingerprint> {
@@ -46,22 +53,19 @@ impl Reuse {
         self.salted.clone().chain_update(yaml).finalize().first_chunk().copied().map(u128::from_le_bytes)
     }
 
-    /// The document's line in the previous catalog. That of a malformed package is checked anew, so it is not found.
+    /// The document's line in the previous catalog.
     pub(super) fn find(&self, fingerprint: Fingerprint) -> Option<Run> {
-        let index = &self.previous.as_ref()?.contents.index;
-        let bytes = self.lines.get(&fingerprint)?.clone();
-        let run = index.runs.get(index.runs.partition_point(|run| run.bytes.end <= bytes.start))?;
-        (!index.suspects.contains(&run.package)).then(|| Run { bytes, ..run.clone() })
+        self.previous.as_ref()?.lines.get(&fingerprint).cloned()
     }
 
     /// The file that holds the lines that [`find`](Self::find) names.
     pub(super) fn file(&self) -> Option<&File> {
-        self.previous.as_ref().map(|catalog| &catalog.contents.file)
+        self.previous.as_ref().map(|previous| &previous.file)
     }
 
     /// Whether nothing has written to that file, so that what was copied from it is right.
     pub(super) fn is_intact(&self) -> bool {
-        self.previous.as_ref().is_none_or(|catalog| catalog.is_intact())
+        self.previous.as_ref().is_none_or(|previous| stamp(&previous.file).is_ok_and(|now| now == previous.stamp))
     }
 }
 
@@ -87,6 +91,7 @@ mod tests {
     use std::os::unix::fs::FileExt;
     use std::path::Path;
 
+    use super::super::Catalog;
     use super::super::spool::Spool;
     use super::*;
 
@@ -94,7 +99,7 @@ mod tests {
 
     /// The files arrive in the order given, and count in the order of their paths.
     fn spool(files: &Files, previous: Option<&Arc<Catalog>>, limits: Limits) -> Option<Arc<Catalog>> {
-        let mut spool = Spool::new(&std::env::temp_dir(), limits, previous.cloned()).unwrap();
+        let mut spool = Spool::new(&std::env::temp_dir(), limits, previous.and_then(|it| it.as_previous())).unwrap();
         let mut added = Vec::from_iter(
             files.iter().map(|(path, text)| (Path::new(path), spool.add(Path::new(path), &mut text.as_bytes()))),
         );

@@ -9,13 +9,13 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::contents::{Contents, GRAPH_SCHEMAS, Index, Run, Writer};
+use super::Error;
+use super::contents::{Contents, GRAPH_SCHEMAS, Index, Origin, Run, Writer};
 use super::ignores::{self, Ignores};
-use super::reuse::{self, MAX_ORIGINS, Origin, Reuse};
+use super::reuse::{self, MAX_ORIGINS, Previous, Reuse};
 use super::scan::{Head, Scanner, Stop};
 use super::window::{Growth, Window};
 use super::workers::{Content, Converted, Place, Queued, Workers};
-use super::{Catalog, Error};
 use crate::decide::base::document::Cause;
 use crate::decide::base::limits::Limits;
 use crate::decide::fbc::PackageBuilder;
@@ -57,7 +57,7 @@ pub(super) struct Spool {
 
 impl Spool {
     /// `previous` is a catalog that may have many of the same documents.
-    pub(super) fn new(folder: &Path, limits: Limits, previous: Option<Arc<Catalog>>) -> Result<Self, Fault> {
+    pub(super) fn new(folder: &Path, limits: Limits, previous: Option<Arc<Previous>>) -> Result<Self, Fault> {
         Ok(Self {
             folder: folder.to_owned(),
             limits,

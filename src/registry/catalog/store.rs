@@ -8,7 +8,6 @@
 //! ```
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::{fs, io};
 
 use super::contents::Contents;
@@ -51,8 +50,9 @@ impl Store {
         &self,
         puller: &Puller,
         wanted: Wanted,
-        previous: Option<Arc<Catalog>>,
+        previous: Option<&Catalog>,
     ) -> Result<Catalog, Error> {
+        let previous = previous.and_then(Catalog::as_previous);
         let base_layers = Some(self.root.join("base-layers"));
         Catalog::new(pull(puller, wanted, self.root.join("unpacking"), base_layers, previous).await?)
     }

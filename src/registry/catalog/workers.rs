@@ -7,8 +7,7 @@ use std::thread;
 
 use parking_lot::Mutex;
 
-use super::contents::Run;
-use super::reuse::Fingerprint;
+use super::contents::{Fingerprint, Run};
 use crate::decide::base::document;
 use crate::decide::base::limits::Limits;
 

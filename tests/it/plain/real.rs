@@ -7,6 +7,9 @@ use serde_json::{Value, json};
 use super::{publish, serve};
 use crate::rig::{self, Extension, PATIENCE, Scene, corpus::folders, eventually_within, items, output, text};
 
+/// Where a custom object has its content. Trivy's have no `spec`.
+const CONTENTS: [&str; 2] = ["spec", "report"];
+
 /// One operator, in a scene and a namespace of its own.
 struct Operator {
     scene: Scene,
@@ -56,12 +59,14 @@ impl Operator {
         self.scene.install_as(&self.package, &self.package, spec)
     }
 
-    /// An object with a `spec`, of the first kind that takes the least of one without asking a webhook.
+    /// An object with some content, of the first kind that takes the least of one without asking a webhook.
     fn create_object(&self, extension: &Extension) -> Value {
         let of_crd = |crd: &Value| {
             let version = items(&crd["spec"]["versions"]).iter().rfind(|it| it["served"] == true)?;
             let mut object = least(&version["schema"]["openAPIV3Schema"]);
-            object["spec"] = least(version["schema"]["openAPIV3Schema"]["properties"].get("spec")?);
+            let fields = &version["schema"]["openAPIV3Schema"]["properties"];
+            let content = CONTENTS.into_iter().find(|name| fields[name].is_object())?;
+            object[content] = least(&fields[content]);
             object["apiVersion"] = json!(format!("{}/{}", text(&crd["spec"]["group"]), text(&version["name"])));
             object["kind"] = crd["spec"]["names"]["kind"].clone();
             object["metadata"] =
@@ -94,7 +99,7 @@ impl Operator {
         let kept: Value = serde_json::from_str(&kept).unwrap();
         assert!(
             kept["metadata"]["uid"] == object["metadata"]["uid"]
-                && crate::crd_safety::holds(&kept["spec"], &object["spec"])
+                && CONTENTS.iter().all(|name| crate::crd_safety::holds(&kept[name], &object[name]))
         );
         assert!(["Deployment", "DaemonSet", "Job"].iter().all(|kind| extension.owned(kind).is_empty()));
         println!("{}: {} hops with a {}, {} stops", self.package, versions.len() - 1, object["kind"], stops.len());
@@ -104,6 +109,7 @@ impl Operator {
     /// The only stop that is expected is for a stored version that is dropped, while the object does not suit the one
     /// that stays. The API server must refuse it there too. Then this does what the message says.
     fn confirm_and_mend(&self, extension: &Extension, object: &Value, message: &str) {
+        assert!(message.starts_with("CRD ") && message.ends_with("This stops strimzi.v1.0.0."), "{message}");
         assert!(message.contains("^.spec.replicas") && message.contains("is required"), "{message}");
         assert!(extension.record().unwrap().release["pending"].is_null(), "the hop has begun");
         let migrate = Vec::from_iter(message.split('`').nth(1).unwrap().split(' ').skip(1));

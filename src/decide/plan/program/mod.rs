@@ -2,6 +2,7 @@
 //!
 //! These functions read pods, Leases and custom objects. What follows from them is the planner's to decide.
 
+pub mod job;
 pub mod leaders;
 mod observed;
 pub mod operands;

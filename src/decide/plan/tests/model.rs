@@ -16,7 +16,7 @@ use crate::decide::api::{Approval, OnFailure, UpgradeConstraintPolicy};
 use crate::decide::base::version::{Range, Version};
 use crate::decide::check::Problem;
 use crate::decide::fbc::Package;
-use crate::decide::plan::hooks::Job;
+use crate::decide::plan::program::job::Job;
 use crate::decide::plan::*;
 use crate::decide::record::tests::at;
 use crate::decide::record::{HookOutcome, HookRun, Release, StepKind};
