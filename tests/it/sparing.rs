@@ -87,6 +87,25 @@ fn what_a_role_or_a_deployment_owns_stays_whatever_its_kind() {
 }
 
 #[test]
+fn what_a_dropped_secret_owns_stays_though_an_earlier_hop_has_dropped_its_crd() {
+    let scene = Scene::shared();
+    let [first, second, third] = scene.chain(&["1.0.0", "1.1.0", "1.2.0"]).try_into().ok().unwrap();
+    scene.publish([with_login(first), with_login(second).without_crd(), third.without_crd()]);
+    let extension = scene.install_at("1.0.0");
+    scene.widget("v1", "data", json!({}));
+    let (kind, name) = (scene.widget_kind("v1"), scene.within("data"));
+    let secret = scene.object("Secret", &scene.within("login"));
+    scene.try_patch(&kind, &name, json!({"metadata": {"ownerReferences": reference(&secret)}})).unwrap();
+    let waive = json!([{"crd": scene.crd_name(), "path": "^", "version": "1.1.0"}]);
+    extension.edit(json!({"install": {"preflight": {"crdUpgradeSafety": {"waive": waive}}}}));
+    extension.pin("1.2.0");
+    extension.reaches("1.2.0");
+    scene.gone("Secret", &scene.within("login"));
+    // Were it left to the garbage collector, which does not know the kind yet, the reference would still be there.
+    assert_eq!(scene.object(&kind, &name)["metadata"]["ownerReferences"], Value::Null);
+}
+
+#[test]
 fn a_value_that_an_admin_fills_in_outlasts_repair_hops_and_an_uninstall() {
     let scene = Scene::shared();
     let mut chain = scene.chain(&["1.0.0", "1.1.0", "1.2.0", "1.3.0"]);

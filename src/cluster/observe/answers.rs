@@ -87,6 +87,9 @@ async fn answer(
         (Question::Object(key) | Question::WholeCrd(key), ..) => Answer::Object(reader.get(key).await?),
         (Question::List(listing), ..) => Answer::List(list(reader, listing).await?),
         (Question::Names(group), ..) => Answer::Names(reader.names_in(group).await?),
+        // A command prunes nothing, and may lack the right to watch.
+        (Question::KeptCrds, ..) if !applier.has_watches() => Answer::Keys(Vec::new()),
+        (Question::KeptCrds, ..) => Answer::Keys(applier.watches.kept_crds(context.owner.package).await?),
         (Question::Heir(key), ..) => {
             Answer::Heir(applier.heir(key, !context.is_preview && !matches!(goal, Goal::Step(_))))
         }

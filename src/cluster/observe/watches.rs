@@ -29,9 +29,11 @@ pub struct Watched {
     pub revision: Option<String>,
 }
 
-/// The marks on a CRD whose data an uninstall has kept.
+/// The marks on a CRD whose data a hop or an uninstall has kept.
 #[derive(Clone, Debug, PartialEq)]
 struct Kept {
+    /// The package that has let go of it, unless another extension still holds it.
+    package: Option<String>,
     marks: Vec<KeptMark>,
     /// Someone else has written its schemas since.
     is_rewritten: bool,
@@ -53,12 +55,14 @@ impl Watched {
     }
 
     fn of_crd(crd: &SlimObject) -> Self {
-        let kept = Some(KeptMark::all_of(&crd.metadata)).filter(|marks| !marks.is_empty()).map(|marks| {
+        let package = ownership::annotation(&crd.metadata, marks::KEPT_FOR).map(str::to_owned);
+        let marks = KeptMark::all_of(&crd.metadata);
+        let kept = (package.is_some() || !marks.is_empty()).then(|| {
             let others =
                 crd.metadata.managed_fields.iter().flatten().filter(|it| it.manager.as_deref() != Some(marks::MANAGER));
             let is_rewritten =
                 others.filter_map(|it| it.fields_v1.as_ref()).any(|it| !it.0["f:spec"]["f:versions"].is_null());
-            Box::new(Kept { marks, is_rewritten })
+            Box::new(Kept { package, marks, is_rewritten })
         });
         Self { kept, ..Self::of_revision(crd) }
     }
@@ -144,6 +148,13 @@ impl Watches {
     pub async fn deployments(&self, namespace: &str, extension: &str) -> Result<Vec<(String, Watched)>, Problem> {
         let Some(index) = self.of("apps", DEPLOYMENT).await? else { return Ok(Vec::new()) };
         Ok(index.select(namespace, "", |Watched { seen, .. }| seen.extension == extension && !seen.deleting))
+    }
+
+    pub async fn kept_crds(&self, package: &str) -> Result<Vec<ObjectKey>, Problem> {
+        let Some(index) = self.of("apiextensions.k8s.io", CRD).await? else { return Ok(Vec::new()) };
+        let is_kept =
+            |watched: &Watched| watched.kept.as_ref().is_some_and(|it| it.package.as_deref() == Some(package));
+        Ok(index.select("", "", is_kept).iter().map(|(name, _)| ObjectKey::crd(name)).collect())
     }
 
     /// The version of a package that last ran on the data that an uninstall has kept. For a takeover, the mark says

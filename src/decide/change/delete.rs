@@ -165,10 +165,11 @@ pub(super) fn endpoints_of(service: &ObjectKey, facts: &Facts) -> Result<Vec<Wri
     Ok(slices.iter().map(|slice| delete_listed(slice, false)).collect())
 }
 
-/// The writes that take `owner` out of the ownerReferences of the extension's custom objects. The garbage collector
-/// would orphan them too, but it learns of a new kind up to 30 seconds late.
+/// The writes that take `owner` out of the ownerReferences of the package's custom objects, also those whose CRD an
+/// earlier hop has dropped. The garbage collector would orphan them too, but it learns of a new kind up to 30 seconds late.
 fn disown(owner: &ObjectKey, scope: &Scope, context: &Context, facts: &Facts) -> Result<Vec<Write>, Halt> {
-    let crds: BTreeSet<&ObjectKey> = context.inventory.keys().chain(scope.keys).filter(|key| key.kind == CRD).collect();
+    let own: BTreeSet<&ObjectKey> = context.inventory.keys().chain(scope.keys).filter(|key| key.kind == CRD).collect();
+    let crds: BTreeSet<&ObjectKey> = own.iter().copied().chain(facts.kept_crds()?).collect();
     let of_one = |crd: &ObjectKey| {
         let live = facts.object(crd)?.filter(|live| live["metadata"]["deletionTimestamp"].is_null());
         let Some(all) = live.and_then(|live| data::objects(live, "")) else { return Ok(None) };
@@ -177,6 +178,8 @@ fn disown(owner: &ObjectKey, scope: &Scope, context: &Context, facts: &Facts) ->
                 Ok(dependents) => Ok(!dependents.is_empty()),
                 // A webhook configuration may be the very reason, so it does not wait.
                 Err(_) if context.is_overdue || Phase::of(&owner.kind) == Phase::Webhooks => Ok(false),
+                // No operator will come to make a dropped kind readable.
+                Err(_) if !own.contains(crd) => Ok(false),
                 Err(problem) => Err(Halt::from(problem)),
             }
         };

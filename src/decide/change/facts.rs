@@ -28,6 +28,8 @@ pub enum Question {
     List(Listing),
     /// By plural, the names of the kinds that an API group serves.
     Names(String),
+    /// The CRDs that the package has let go of, and that were kept. This costs no request.
+    KeptCrds,
     /// Which other extension holds an object.
     Heir(ObjectKey),
     /// The rules that this other extension's bundles give a shared role.
@@ -57,6 +59,7 @@ pub enum Answer {
     Object(Option<Value>),
     List(Vec<Listed>),
     Names(BTreeMap<String, BTreeSet<String>>),
+    Keys(Vec<ObjectKey>),
     Heir(Option<String>),
     /// `None` if the bundles cannot be read.
     Rules(Option<Vec<Value>>),
@@ -281,7 +284,7 @@ impl Facts {
                 let is_its_crd = changed.kind == object::CRD && changed.name.ends_with(&format!(".{}", kind.group));
                 !WORKLOADS.contains(&changed.kind.as_str()) && kind.kind != changed.kind && !is_its_crd
             }
-            Question::Names(_) => changed.kind != object::CRD,
+            Question::Names(_) | Question::KeptCrds => changed.kind != object::CRD,
             _ => true,
         });
     }
@@ -333,6 +336,10 @@ impl Facts {
 
     pub(super) fn names(&self, group: &str) -> Result<&BTreeMap<String, BTreeSet<String>>, Halt> {
         read!(self, Question::Names(group.to_owned()), None, Names)
+    }
+
+    pub(super) fn kept_crds(&self) -> Result<&[ObjectKey], Halt> {
+        read!(self, Question::KeptCrds, None, Keys).map(Vec::as_slice)
     }
 
     pub(super) fn heir(&self, key: &ObjectKey) -> Result<Option<&str>, Halt> {

@@ -65,6 +65,7 @@ fn has_to_wait(extension: &Value) -> bool {
     let why = Condition::of(extension, "Progressing").message;
     Condition::of(extension, "Stalled").is("True")
         || Condition::of(extension, "UpgradeAvailable").is("True/HeldBy")
+        || (Condition::of(extension, "UpgradeAvailable").is("True/AwaitingApproval") && why.contains("approvedVersion"))
         || ["-provider", "belongs to ClusterExtension"].iter().any(|neighbour| why.contains(neighbour))
 }
 

@@ -156,6 +156,12 @@ impl World {
                 Answer::List(listed.filter_map(|(_, live)| listing.keep(live.clone())).take(listing.most).collect())
             }
             Question::Names(_) => Answer::Names(BTreeMap::new()),
+            Question::KeptCrds => {
+                let is_kept = |live: &Value| {
+                    live["kind"] == CRD && live["metadata"]["annotations"]["ratline/kept-for"].is_string()
+                };
+                Answer::Keys(self.objects.values().filter(|live| is_kept(live)).map(ObjectKey::of).collect())
+            }
             Question::Heir(key) => Answer::Heir(self.heirs.contains(key).then(|| "other".to_owned())),
             Question::RulesOf(..) => Answer::Rules(None),
             Question::MissingRights => Answer::MissingRights(None),
