@@ -69,11 +69,12 @@ pub fn steady(bench: &Bench) -> Vec<Line> {
             let is_for_it = |request: &Audited| request.uri.contains(changed) || request.name.contains(changed);
             assert!(requests.iter().any(is_for_it), "the audit log does not show the upgrade");
             // The catalog is read and written for its own sake. Every step looks at the shared namespace, finds out where
-            // Leases are served, and lists the CRDs before it prunes.
+            // Leases are served, and lists the CRDs and the bindings before it prunes.
             let is_shared = |request: &Audited| {
                 [resources::CATALOG, NAMESPACE].contains(&request.name.as_str())
                     || request.uri.starts_with("/apis/coordination.k8s.io")
                     || (request.verb == "list" && request.resource == "customresourcedefinitions")
+                    || (request.verb == "list" && request.resource.ends_with("rolebindings"))
             };
             requests.retain(|request| !is_for_it(request) && !is_shared(request));
             others.add(side, count_unwanted(&requests));
@@ -85,9 +86,10 @@ pub fn steady(bench: &Bench) -> Vec<Line> {
     update.lines().into_iter().chain([others]).chain(rest).collect()
 }
 
-fn requests_for_each(requests: &[Audited]) -> [Line; 3] {
+fn requests_for_each(requests: &[Audited]) -> [Line; 4] {
     eprintln!("{COUNT} small bundles: {:?}", crate::tenants::by_kind(requests));
     let (writes, reads): (Vec<&Audited>, Vec<&Audited>) = requests.iter().partition(|request| request.is_write());
+    let (dry_runs, reads): (Vec<&Audited>, Vec<&Audited>) = reads.into_iter().partition(|it| it.verb == "patch");
     let is_own = |it: &&Audited| {
         it.namespace == crate::rig::NAMESPACE || ["clusterextensions", "events"].contains(&&*it.resource)
     };
@@ -95,6 +97,7 @@ fn requests_for_each(requests: &[Audited]) -> [Line; 3] {
     let counts = [
         ("Installing a small bundle: writes of its objects", of_bundle),
         ("↳ ratline's own writes", own),
+        ("↳ dry runs", dry_runs),
         ("↳ reads", reads),
     ];
     counts.map(|(work, requests)| {

@@ -3,8 +3,9 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
+use ratline_yaml_events::Events;
 use serde_json::{Map, Value};
-use serde_saphyr::granit_parser::{self, ErrorKind, Event, Parser, ScalarStyle, ScanError, Span};
+use serde_saphyr::granit_parser::{ErrorKind, Event, ScalarStyle};
 
 use super::budget::{Budget, MAPPING_NODES};
 use super::{Cause, Error, scalar};
@@ -51,12 +52,8 @@ pub(super) fn parse(text: &str, budget: &mut Budget<'_>, top_keys: TopKeys) -> R
     Ok(builder.documents)
 }
 
-pub(super) fn events(text: &str, max_depth: usize) -> impl Iterator<Item = Result<(Event<'_>, Span), ScanError>> {
-    let options = granit_parser::options! {
-        flow_nesting_limit: max_depth.saturating_add(1),
-        block_nesting_limit: max_depth.saturating_add(1),
-    };
-    Parser::new_from_str_with_options(text, options)
+pub(super) fn events(text: &str, max_depth: usize) -> Events<'_> {
+    Events::new(text, max_depth.saturating_add(1))
 }
 
 /// Refuses a text that has too many nodes even without its aliases, and builds none of them.
