@@ -114,7 +114,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Whether the next hop is the one that was rolled back, with the same content.
-    fn is_next_rolled_back(&self, facts: &Facts) -> bool {
+    pub(super) fn is_next_rolled_back(&self, facts: &Facts) -> bool {
         let failed = self.situation.record.rolled_back.as_ref();
         failed
             .zip(self.route.next())

@@ -75,7 +75,10 @@ pub fn preview(situation: Situation, facts: &Facts) -> Preview {
 fn remaining(planner: &Planner, action: &Action, facts: &Facts) -> Vec<Previewed> {
     let Route { hops, hold, unapproved, .. } = &planner.route;
     let mut steps: Vec<Previewed> = hops.iter().cloned().map(Move::Hop).map(Previewed::new).collect();
-    if let Action::Stay(Standing::RolledBack(why)) = action {
+    // A config that was rolled back does not stop a hop, which tries it again.
+    if let Action::Stay(Standing::RolledBack(why)) = action
+        && (steps.is_empty() || planner.is_next_rolled_back(facts))
+    {
         steps.extend(steps.is_empty().then(|| Previewed::new(Move::Reconfigure)));
         steps.iter_mut().take(1).for_each(|first| first.refusal = Some(Problem::new(ProblemKind::Blocked, why)));
     } else if let (Some(first), Action::Stay(_)) = (steps.first_mut(), action) {
