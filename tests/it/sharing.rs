@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::rig::{Bundle, Extension, Scene, items, text, until};
+use crate::rig::{Bundle, Cluster, Controller, Extension, Fault, Scene, items, text, until};
 
 /// An extension of the scene's package in a new namespace of its name, which it watches.
 fn tenant(scene: &Scene, name: &str, package: &str, version: &str) -> Extension {
@@ -96,23 +96,31 @@ fn a_field_is_dropped_if_no_other_tenant_declares_it_or_all_ask_for_that() {
     assert_eq!(fields(&scene), ["size"]);
 }
 
-#[test]
-fn a_shared_role_has_the_rules_of_all_tenants_so_each_can_take_the_hop_that_changes_it() {
-    let scene = Scene::shared();
+/// In 1.0.0, 1.1.0 and 1.2.0, the ClusterRole of the scene's name may get `/a`, `/b` and `/c`.
+fn publish_changing_role(scene: &Scene) {
     let role = |path: &str| {
         let rules = json!([{"nonResourceURLs": [path], "verbs": ["get"]}]);
         json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": scene.name}, "rules": rules})
     };
     let chain = scene.chain(&["1.0.0", "1.1.0", "1.2.0"]).into_iter().zip(["/a", "/b", "/c"]);
     scene.publish(Vec::from_iter(chain.map(|(bundle, path)| own_namespace(bundle).manifest(role(path)))));
-    let has = |wanted: &[&str]| {
-        until(&format!("the rules {wanted:?}"), || {
-            let role = scene.object("ClusterRole", &scene.name);
-            let mut paths = Vec::from_iter(items(&role["rules"]).iter().map(|rule| text(&rule["nonResourceURLs"][0])));
-            paths.sort();
-            paths == wanted
-        })
-    };
+}
+
+#[track_caller]
+fn role_gets(scene: &Scene, wanted: &[&str]) {
+    until(&format!("the rules {wanted:?}"), || {
+        let role = scene.object("ClusterRole", &scene.name);
+        let mut paths = Vec::from_iter(items(&role["rules"]).iter().map(|rule| text(&rule["nonResourceURLs"][0])));
+        paths.sort();
+        paths == wanted
+    })
+}
+
+#[test]
+fn a_shared_role_has_the_rules_of_all_tenants_so_each_can_take_the_hop_that_changes_it() {
+    let scene = Scene::shared();
+    publish_changing_role(&scene);
+    let has = |wanted: &[&str]| role_gets(&scene, wanted);
     let [red, blue] = ["red", "blue"].map(|name| tenant(&scene, name, &scene.name, "1.0.0"));
     [&red, &blue].into_iter().for_each(|it| it.reaches("1.0.0"));
     [&red, &blue].into_iter().for_each(|it| it.pin("1.1.0"));
@@ -130,6 +138,51 @@ fn a_shared_role_has_the_rules_of_all_tenants_so_each_can_take_the_hop_that_chan
     green.uninstall();
     has(&["/b"]);
     scene.rests(2);
+}
+
+#[test]
+fn a_shared_role_loses_the_rules_of_a_tenant_that_moves_on_during_the_write_or_before_a_restart() {
+    let cluster = Cluster::private();
+    let proxy = cluster.api_proxy();
+    let controller = Controller::on(&cluster).through(&proxy).start();
+    let scene = Scene::on(&cluster).under(&controller);
+    publish_changing_role(&scene);
+    let [red, blue] = ["red", "blue"].map(|name| {
+        let tenant = tenant(&scene, name, &scene.name, "1.0.0");
+        tenant.reaches("1.0.0");
+        tenant
+    });
+    scene.rests(1);
+
+    let path = format!("/apis/rbac.authorization.k8s.io/v1/clusterroles/{}?", scene.name);
+    let (let_answer, answer) = std::sync::mpsc::channel::<()>();
+    let mut answer = Some(answer);
+    proxy.inject(&path, move |request| {
+        let has_both =
+            ["/a", "/b"].iter().all(|it| String::from_utf8_lossy(&request.body).contains(&format!("{it:?}")));
+        match answer.take_if(|_| request.is_write() && has_both) {
+            Some(answer) => Fault::After(Box::new(move || answer.recv().map_or(Fault::Down, |()| Fault::None))),
+            None => Fault::None,
+        }
+    });
+    blue.pin("1.1.0");
+    role_gets(&scene, &["/a", "/b"]);
+    red.pin("1.1.0");
+    red.reaches("1.1.0");
+    let_answer.send(()).unwrap();
+    role_gets(&scene, &["/b"]);
+
+    blue.pin("1.2.0");
+    blue.reaches("1.2.0");
+    role_gets(&scene, &["/b", "/c"]);
+    scene.rests(1);
+    proxy.inject(&path, |request| if request.is_write() { Fault::Status(500) } else { Fault::None });
+    red.pin("1.2.0");
+    red.reaches("1.2.0");
+    controller.kill();
+    proxy.heal(&path);
+    controller.restart();
+    role_gets(&scene, &["/c"]);
 }
 
 #[test]

@@ -5,9 +5,11 @@ use serde_json::Value;
 use crate::cluster::{Applier, records};
 use crate::decide::base::limits::Limits;
 use crate::decide::base::object::{self, ObjectKey};
+use crate::decide::bundle::desired::{Desired, Manifest};
 use crate::decide::change::Step;
 use crate::decide::check::{Problem, crd};
 use crate::decide::plan::{self, RenderInput};
+use crate::decide::record::{Record, Release};
 
 /// The first version or field that `new` would take from a holder of the `live` CRD. One whose bundle cannot be read
 /// counts as declaring all of it.
@@ -17,7 +19,7 @@ pub(super) async fn first_taken(applier: &Applier<'_>, step: &Step<'_>, live: &V
     let dropped = crd::first_dropped(live, new)?;
     // Holders that all ask for this hop take it together.
     for holder in holders.iter().filter(|holder| holder.asks_for.as_ref() != Some(&step.release.version)) {
-        let Ok(Some(declared)) = declared_by(applier, &step.secret.namespace, &holder.name, &key).await else {
+        let Some(declared) = declared_by(applier, &step.secret.namespace, &holder.name, &key).await else {
             return Some(dropped);
         };
         if let Some(taken) = declared.iter().find_map(|declared| crd::first_taken(live, new, declared)) {
@@ -27,32 +29,50 @@ pub(super) async fn first_taken(applier: &Applier<'_>, step: &Step<'_>, live: &V
     None
 }
 
-/// The rules that another extension's releases give a role; `None` if that cannot be told.
-pub(super) async fn rules_of(applier: &Applier<'_>, role: &ObjectKey, extension: &str) -> Option<Vec<Value>> {
-    let declared = declared_by(applier, applier.home()?, extension, role).await.ok()??;
-    Some(declared.iter().flat_map(|role| object::items(role, "/rules")).cloned().collect())
+/// The rules that another extension needs in a role; `None` if that cannot be told. They are those of the release that
+/// it runs or, while a step that drops the role is pending, those of the installed one.
+pub(super) async fn rules_of(
+    applier: &Applier<'_>,
+    role: &ObjectKey,
+    extension: &str,
+) -> Result<Option<Vec<Value>>, Problem> {
+    let Some(home) = applier.home() else { return Ok(None) };
+    let Some(record) = record_of(applier, home, extension).await? else { return Ok(None) };
+    for release in Vec::from_iter(record.releases()).into_iter().rev() {
+        let Some(desired) = render(applier, home, extension, &record, release).await? else { return Ok(None) };
+        if let Some(role) = desired.get(role) {
+            return Ok(Some(object::items(&role.object, "/rules").to_vec()));
+        }
+    }
+    Ok(Some(Vec::new()))
 }
 
-/// The object as the extension's installed and pending releases have it; `None` if one of them is not stored.
-async fn declared_by(
+/// The CRD as the extension's installed and pending releases have it; `None` if that cannot be told.
+async fn declared_by(applier: &Applier<'_>, home: &str, extension: &str, crd: &ObjectKey) -> Option<Vec<Value>> {
+    let record = record_of(applier, home, extension).await.ok()??;
+    let mut declared = Vec::new();
+    for release in record.releases() {
+        let desired = render(applier, home, extension, &record, release).await.ok()??;
+        declared.extend(desired.get(crd).map(Manifest::whole));
+    }
+    Some(declared)
+}
+
+/// `None` if it is absent or damaged.
+async fn record_of(applier: &Applier<'_>, home: &str, extension: &str) -> Result<Option<Record>, Problem> {
+    Ok(records::read(applier.reader, home, extension).await?.and_then(|found| found.record.ok()))
+}
+
+/// `None` if the release's files are lost or do not render. That is a fault of their extension, and not of this one.
+async fn render(
     applier: &Applier<'_>,
     home: &str,
     extension: &str,
-    key: &ObjectKey,
-) -> Result<Option<Vec<Value>>, Problem> {
-    let Some(Ok(record)) = records::read(applier.reader, home, extension).await?.map(|found| found.record) else {
-        return Ok(None);
-    };
-    let mut declared = Vec::new();
-    for release in record.releases() {
-        let Some(archive) = records::fetch(applier.reader, home, extension, &release.files).await? else {
-            return Ok(None);
-        };
-        let input = RenderInput { namespace: record.namespace.clone(), ..RenderInput::of(release, applier.spec) };
-        let rendered = plan::render_packed(&archive.unpack().map_err(Problem::fault)?, &input, &Limits::DEFAULT)?;
-        declared.extend(
-            plan::desired(rendered.rendering, release, extension, &record.namespace).get(key).map(|crd| crd.whole()),
-        );
-    }
-    Ok(Some(declared))
+    record: &Record,
+    release: &Release,
+) -> Result<Option<Desired>, Problem> {
+    let archive = records::fetch(applier.reader, home, extension, &release.files).await?;
+    let input = RenderInput { namespace: record.namespace.clone(), ..RenderInput::of(release, applier.spec) };
+    let rendered = archive.and_then(|it| plan::render_packed(&it.unpack().ok()?, &input, &Limits::DEFAULT).ok());
+    Ok(rendered.map(|rendered| plan::desired(rendered.rendering, release, extension, &record.namespace)))
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 use super::certificates;
-use super::converged::{apply_inputs, digest_of_live_stamps, is_in_place, other_tenants};
+use super::converged::{apply_inputs, digest_of_live_stamps, is_in_place};
 use super::memory::{Converged, Memory, Upkeep};
 use super::render::{Occasion, Room};
 use super::subject::Subject;
@@ -17,7 +17,7 @@ use crate::decide::bundle::desired::Desired;
 use crate::decide::bundle::{self, Rendering};
 use crate::decide::change::{Action, Apply, Change, Effect, Goal, History, Mended};
 use crate::decide::check::Problem;
-use crate::decide::fleet::sharing;
+use crate::decide::fleet::sharing::{self, Holders};
 use crate::decide::plan::notice::Notice;
 use crate::decide::plan::program::operands;
 use crate::decide::plan::{self, RenderInput};
@@ -55,11 +55,11 @@ pub async fn converge(
         paused_at = Some(digest_of_live_stamps(subject, record));
     }
     let certificates = certificates::keep_current(subject, &mut desired).await?;
-    let tenants = other_tenants(subject, record);
+    let holders = holders_of(subject, &desired);
     let stamps_before = record.inventory.clone();
     let mut outcome = Outcome::default();
     if paused_at.is_none() {
-        outcome = apply(subject, &desired, Part::Running(release), record, upkeep).await?;
+        outcome = apply(subject, &desired, &holders, Part::Running(release), record, upkeep).await?;
     }
     if outcome.result() != Ok(None) {
         return Ok(outcome);
@@ -98,8 +98,12 @@ pub async fn converge(
     let account = subject.spec.account().map(str::to_owned);
     let awaited = outcome.awaited.clone();
     let postponed = outcome.with_effect(|effect| matches!(effect, Effect::Postponed));
+    // What another holder writes is only `Done`. The holders are those that the apply saw, since one may have moved on.
+    let own = outcome.with_effect(|effect| !matches!(effect, Effect::Done));
+    let roles = own.iter().filter(|key| key.kind == "ClusterRole");
+    let rule_sources = sharing::rule_sources(roles, &holders, &record.package, &release.version);
     upkeep.converged =
-        Some(Converged { account, paused_at, skipped, uncorrected, certificate, at, awaited, postponed, tenants });
+        Some(Converged { account, paused_at, skipped, uncorrected, certificate, at, awaited, postponed, rule_sources });
     Ok(outcome)
 }
 
@@ -126,7 +130,13 @@ pub async fn repair_installed(
     };
     let except = desired.manifests.iter().filter(|it| !drifted.contains(&it.key) || is_stepped(&it.key, &it.digest));
     let except = except.map(|manifest| manifest.key.clone()).collect();
-    apply(subject, &desired, Part::Installed(&installed, &except), record, &mut memory.upkeep).await?.result().map(drop)
+    let holders = holders_of(subject, &desired);
+    let part = Part::Installed(&installed, &except);
+    apply(subject, &desired, &holders, part, record, &mut memory.upkeep).await?.result().map(drop)
+}
+
+fn holders_of(subject: &Subject, desired: &Desired) -> Holders {
+    subject.context.fleet().holders(subject.name, desired.manifests.iter().map(|manifest| &manifest.key))
 }
 
 async fn render(
@@ -180,6 +190,7 @@ enum Part<'a> {
 async fn apply(
     subject: &Subject<'_>,
     desired: &Desired,
+    holders: &Holders,
     part: Part<'_>,
     record: &mut RecordHandle,
     upkeep: &mut Upkeep,
@@ -188,8 +199,6 @@ async fn apply(
         Part::Running(release) => (release, record.pending.is_some(), &BTreeSet::new()),
         Part::Installed(release, except) => (release, false, except),
     };
-    let holders =
-        &subject.context.fleet().holders(subject.name, desired.manifests.iter().map(|manifest| &manifest.key));
     let safety = &subject.spec.crd_safety();
     let goal = Goal::Apply(Apply { desired, is_stepping, held_crds: &release.held_crds, holders, safety, except });
     upkeep.history.contested = upkeep.flaps.waiting(Instant::now());

@@ -10,9 +10,8 @@ use super::subject::Subject;
 use crate::cluster::records::RecordHandle;
 use crate::controller::dispatcher::RESYNC;
 use crate::decide::base::object::{self, JOB, ObjectKey};
-use crate::decide::base::version::Version;
 use crate::decide::check::Topic;
-use crate::decide::fleet::sharing;
+use crate::decide::fleet::sharing::{self, RuleSources};
 use crate::decide::record::{ApplyInputs, Item, Receipt, Record};
 
 fn live_stamp(subject: &Subject, item: &Item) -> Option<String> {
@@ -29,19 +28,15 @@ fn is_under_way(subject: &Subject, workload: &ObjectKey) -> bool {
     subject.context.watches.own(workload, subject.name).is_some_and(|watched| !watched.seen.is_rolled_out())
 }
 
-/// The shared roles that the extension writes.
-pub fn shared_roles<'a>(subject: &Subject, record: &'a Record) -> Vec<&'a ObjectKey> {
-    let roles = record.inventory.wanted().map(|item| &item.key).filter(|key| key.kind == "ClusterRole");
-    roles.filter(|key| subject.context.watches.own(key, subject.name).is_some_and(|it| it.seen.is_shared)).collect()
-}
-
-/// The other versions of the package that hold one of the [`shared_roles`].
-pub fn other_tenants(subject: &Subject, record: &Record) -> BTreeSet<Version> {
-    let Some(running) = record.running() else { return BTreeSet::new() };
-    let roles = shared_roles(subject, record);
-    let holders = subject.context.fleet().holders(subject.name, roles);
-    let others = holders.values().flat_map(|all| sharing::at_other_versions(all, &record.package, &running.version));
-    others.map(|holder| holder.offer.version.clone()).collect()
+/// Whose rules belong at this moment in each shared role that the extension writes.
+pub fn due_rule_sources(subject: &Subject, record: &Record) -> RuleSources {
+    let Some(running) = record.running() else { return RuleSources::new() };
+    let writes = |key: &&ObjectKey| {
+        key.kind == "ClusterRole" && subject.context.watches.own(key, subject.name).is_some_and(|it| it.seen.is_shared)
+    };
+    let roles = Vec::from_iter(record.inventory.wanted().map(|item| &item.key).filter(writes));
+    let holders = subject.context.fleet().holders(subject.name, roles.iter().copied());
+    sharing::rule_sources(roles, &holders, &record.package, &running.version)
 }
 
 pub fn digest_of_live_stamps(subject: &Subject, record: &Record) -> String {
@@ -57,7 +52,7 @@ pub async fn is_converged(subject: &Subject<'_>, record: &RecordHandle, upkeep: 
     if upkeep.converged.is_none() && upkeep.desired.is_none() && !upkeep.has_tried {
         honour_receipt(subject, record, upkeep).await;
     }
-    let Some(Converged { paused_at, skipped, uncorrected, certificate, at, account, awaited, postponed, tenants }) =
+    let Some(Converged { paused_at, skipped, uncorrected, certificate, at, account, awaited, postponed, rule_sources }) =
         &mut upkeep.converged
     else {
         return false;
@@ -76,11 +71,13 @@ pub async fn is_converged(subject: &Subject<'_>, record: &RecordHandle, upkeep: 
     };
     certificate.is_none_or(|(_, renews)| Timestamp::now() < renews)
         && awaited.iter().all(|workload| is_under_way(subject, workload))
-        && *tenants == other_tenants(subject, record)
         && account.as_deref() == subject.spec.account()
         && match paused_at {
             Some(digest) => subject.spec.is_paused() && *digest == digest_of_live_stamps(subject, record),
-            None => record.inventory.wanted().all(|item| is_in_place(subject, item) || is_left_out(&item.key)),
+            None => {
+                record.inventory.wanted().all(|item| is_in_place(subject, item) || is_left_out(&item.key))
+                    && due_rule_sources(subject, record).iter().all(|(role, due)| rule_sources.get(role) == Some(due))
+            }
         }
 }
 
@@ -119,7 +116,8 @@ async fn honour_receipt(subject: &Subject<'_>, record: &RecordHandle, upkeep: &m
             at,
             awaited: vec![],
             postponed: vec![],
-            tenants: BTreeSet::new(),
+            // A receipt does not say, so a shared role is looked at again.
+            rule_sources: RuleSources::new(),
         });
     }
     Some(())

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
 use super::converge::{converge, repair_installed};
-use super::converged::{groups, is_converged, shared_roles};
+use super::converged::{due_rule_sources, groups, is_converged};
 use super::memory::{Converged, Memory, Upkeep};
 use super::subject::Subject;
 use crate::cluster::observe;
@@ -54,8 +54,9 @@ pub async fn maintain(subject: &Subject<'_>, record: &mut RecordHandle, memory: 
     // Between steps, an object that cannot be put back makes the release unusable. A CRD that is being deleted is one.
     let stuck = if record.pending.is_none() { waiting.as_ref().map(Problem::fault) } else { None };
     let problem = problem.or(stuck).or(unusable);
-    if !shared_roles(subject, record).is_empty() {
+    for tenants in due_rule_sources(subject, record).into_values() {
         wake.topics.push(Topic::Package(record.package.clone()));
+        wake.topics.extend(tenants.into_iter().map(|(name, _)| Topic::Extension(name)));
     }
     let awaited = memory.upkeep.converged.as_ref().and_then(|converged| converged.awaited.first());
     if waiting.is_some() || awaited.is_some() {

@@ -1,6 +1,5 @@
 //! What an extension's task remembers between reconciles. All of it can be lost: it only saves requests and paces retries.
 
-use std::collections::BTreeSet;
 use std::time::Instant;
 
 use k8s_openapi::jiff::Timestamp;
@@ -11,9 +10,9 @@ use super::render::Room;
 use crate::cluster::records::RecordHandle;
 use crate::controller::backoff::Backoff;
 use crate::decide::base::object::ObjectKey;
-use crate::decide::base::version::Version;
 use crate::decide::bundle::desired::Desired;
 use crate::decide::change::History;
+use crate::decide::fleet::sharing::RuleSources;
 
 #[derive(Default)]
 pub struct Memory {
@@ -70,6 +69,6 @@ pub struct Converged {
     pub awaited: Vec<ObjectKey>,
     /// The objects that wait for those.
     pub postponed: Vec<ObjectKey>,
-    /// The versions of the other tenants whose rules are in a role that the extension writes.
-    pub tenants: BTreeSet<Version>,
+    /// Of the roles that the extension wrote itself.
+    pub rule_sources: RuleSources,
 }

@@ -23,6 +23,9 @@ use crate::decide::record::Release;
 /// By object, the other extensions that hold it. An object whose name got a suffix is also looked up without it.
 pub type Holders = BTreeMap<ObjectKey, Vec<Arc<Member>>>;
 
+/// By role, the name and version of each other tenant whose rules it has.
+pub type RuleSources = BTreeMap<ObjectKey, Vec<(String, Version)>>;
+
 /// What a step does with an object that another extension holds.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Share {
@@ -117,6 +120,20 @@ pub fn compare_versions(
 pub fn at_other_versions<'a>(holders: &'a [Arc<Member>], package: &str, version: &Version) -> Vec<&'a Member> {
     let others = holders.iter().filter(|holder| holder.package == package && holder.offer.version != *version);
     BTreeMap::from_iter(others.map(|holder| (&holder.offer.version, &**holder))).into_values().collect()
+}
+
+/// [`at_other_versions`] for each of these roles.
+pub fn rule_sources<'a>(
+    roles: impl IntoIterator<Item = &'a ObjectKey>,
+    holders: &Holders,
+    package: &str,
+    version: &Version,
+) -> RuleSources {
+    let of_role = |role: &ObjectKey| {
+        let others = at_other_versions(holders.get(role).map_or(&[], Vec::as_slice), package, version);
+        (role.clone(), others.iter().map(|holder| (holder.name.clone(), holder.offer.version.clone())).collect())
+    };
+    roles.into_iter().map(of_role).collect()
 }
 
 /// The version of the bundle whose schema a shared CRD has: by its mark, or else that of the extension that writes it.
