@@ -170,13 +170,20 @@ impl Batch<'_> {
     /// Drops the cases whose schemas the API server rejects.
     fn keep_valid(&self, cases: &mut Vec<&Case>) {
         let named = Regex::new(r"properties\[(f\d+)\]|openAPIV3Schema\.x-kubernetes-validations\[(\d+)\]").unwrap();
-        loop {
+        let refusal = |cases: &[&Case]| {
             let stages = [("a", FIRST), ("b", OLD), ("c", NEW)];
             let crd = self.crd_with(&stages.map(|(name, stage)| (name, true, Self::schema(cases, stage, 0))));
             let path = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions?dryRun=All";
-            let Err(refused) = self.cluster.request(Method::POST, path, Some(("application/json", &crd))) else {
-                return;
-            };
+            self.cluster.request(Method::POST, path, Some(("application/json", &crd))).err()
+        };
+        while let Some(refused) = refusal(cases) {
+            // Some rules make the API server panic. It then closes the connection, and so names no field.
+            if refused.code == 0 {
+                let count = cases.len();
+                cases.retain(|case| refusal(&[case]).is_none());
+                assert!((1..count).contains(&cases.len()), "{refused:?}");
+                continue;
+            }
             let at_root: Vec<&str> =
                 cases.iter().filter(|case| case.root_rule.is_some()).map(|case| &*case.field).collect();
             let field = |found: regex::Captures| match found.get(2) {
