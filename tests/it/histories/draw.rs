@@ -44,7 +44,7 @@ pub enum Change {
     Crash,
 }
 
-/// A number is the minor version of a release.
+/// Unless it says otherwise, a number is the minor version of a release.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub enum Action {
     Pin(usize),
@@ -63,7 +63,8 @@ pub enum Action {
     /// The default operands, or none.
     Operands(bool),
     AllowSubjects(bool),
-    PasteWayOut,
+    /// The number chooses among those that are offered.
+    PasteWayOut(usize),
     Reinstall(String),
     /// The objects are left running with no marks, and are taken over again.
     TakeOver,
@@ -290,7 +291,7 @@ fn draw_action(random: &mut Rng, pin: &mut usize, last: usize) -> Action {
         8 => Action::Pause(!mostly),
         9 => Action::Config(random.u8(..3)),
         10 => Action::Ignore,
-        11..14 => Action::PasteWayOut,
+        11..14 => Action::PasteWayOut(random.usize(..6)),
         14..16 => Action::Reinstall(policy),
         16..19 => Action::Kill,
         19 => Action::Restore,

@@ -1,5 +1,6 @@
 //! Plays one history on a cluster. Edits and kills come at any moment; others write only while ratline is at rest.
 
+use std::collections::BTreeSet;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
@@ -58,6 +59,7 @@ pub fn play(history: &History, scene: &Scene) {
     (0..history.tenants).for_each(|at| play.edit(at, json!({"paused": null})));
     play.rest();
     play.tenants.iter().for_each(|tenant| play.check_end(tenant));
+    play.check_shared_role();
 }
 
 /// Whether it says that it waits for a person, or for another extension.
@@ -187,7 +189,7 @@ impl Play<'_> {
             Action::Twin(is_there) => self.neighbour("twin", *is_there),
             Action::Reinstall(policy) => self.reinstall(at, policy),
             Action::TakeOver => self.take_over(at),
-            Action::PasteWayOut => self.paste_way_out(at),
+            Action::PasteWayOut(choice) => self.paste_way_out(at, *choice),
             _ => {
                 self.rest();
                 self.write(at, action, name);
@@ -295,10 +297,10 @@ impl Play<'_> {
         self.install(at, json!({}));
     }
 
-    fn paste_way_out(&mut self, at: usize) {
+    fn paste_way_out(&mut self, at: usize, choice: usize) {
         self.rest();
         let offered = |tenant: &Tenant| items(&tenant.extension.status()["waysOut"]).to_vec();
-        let Some(way_out) = offered(&self.tenants[at]).first().cloned() else { return };
+        let Some(way_out) = offered(&self.tenants[at]).into_iter().cycle().nth(choice) else { return };
         let patch = text(&way_out["patch"]);
         for tenant in self.tenants.iter_mut().filter(|_| patch.contains("waive")) {
             tenant.has_waived |= patch.contains("\"^\"");
@@ -390,6 +392,19 @@ impl Play<'_> {
                 scene.try_apply(&json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": deployment["spec"].take()})).ok();
             }
         }
+    }
+
+    /// Once all tenants are Ready, it has their rules and no others.
+    fn check_shared_role(&self) {
+        let path = |Tenant { extension, .. }: &Tenant| {
+            let installed = extension.installed().filter(|_| extension.condition("Ready").is("True"));
+            installed.map(|version| self.history.shared_path(minor(&version)))
+        };
+        until("a shared role to have just its tenants' rules", || {
+            let role = self.scene.get("ClusterRole", &self.scene.named("shared")).unwrap_or_default();
+            let live = BTreeSet::from_iter(items(&role["rules"]).iter().map(|rule| text(&rule["nonResourceURLs"][0])));
+            self.tenants.iter().map(path).collect::<Option<BTreeSet<String>>>().is_none_or(|wanted| wanted == live)
+        });
     }
 
     /// It has what was asked for, whole, or says why not.
