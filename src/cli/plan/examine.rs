@@ -12,7 +12,7 @@ use crate::cli::output;
 use crate::cli::pull::Pull;
 use crate::cli::rehearsal::{Rehearsal, RenderArgs, Setback};
 use crate::cluster::{admit, observe, records};
-use crate::decide::base::text;
+use crate::decide::base::{text, version};
 use crate::decide::change;
 use crate::decide::check::requirements::{self, Requirement};
 use crate::decide::fbc::{Bundle, Gvk};
@@ -345,7 +345,7 @@ fn outline(case: &Case, preview: &Preview) -> Plan {
     let mut before = case.record.installed.as_ref().map(|installed| installed.version.clone());
     for step in &mut steps {
         let from = before.replace(step.version.clone());
-        step.downgrade = step.edge.is_some() && from.is_some_and(|from| step.version.cmp_precedence(&from).is_lt());
+        step.downgrade = step.edge.is_some() && version::goes_down(from.as_ref(), &step.version);
     }
     let obstacle = preview.obstacle.as_ref().map(ToString::to_string);
     let mut plan = Plan {

@@ -18,14 +18,20 @@ pub struct Problem {
     is_stall: bool,
     /// Set if the bundle itself is the reason, so that another may do.
     pub flaw: Option<Flaw>,
-    /// The name and version of the bundle that it is about.
-    bundle: Option<Box<(String, String)>>,
+    opening: Option<Box<Opening>>,
     /// Edits that are particular to this problem.
     pub ways_out: Vec<WayOut>,
     /// Changes elsewhere in the cluster that may end it.
     pub topics: Vec<Topic>,
     /// If unmet requirements are all that is wrong: each of the bundle's requirements, with whether it is met.
     pub awaited: Box<[(Requirement, bool)]>,
+}
+
+/// What OLM v1 says before the cause. Scripts match these words.
+#[derive(Clone, Debug, PartialEq)]
+enum Opening {
+    Bundle { name: String, version: Version },
+    UpgradeFrom(Version),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -62,7 +68,7 @@ impl Problem {
             cause: cause.to_string(),
             is_stall: false,
             flaw: None,
-            bundle: None,
+            opening: None,
             ways_out: Vec::new(),
             topics: Vec::new(),
             awaited: Box::default(),
@@ -85,9 +91,21 @@ impl Problem {
     /// Names the bundle, unless the problem has nothing to do with it.
     pub fn about(mut self, name: &str, version: &Version) -> Self {
         if !matches!(self.kind, ProblemKind::Pulling | ProblemKind::Outdated | ProblemKind::UnusableRecord) {
-            self.bundle = Some(Box::new((name.to_owned(), version.to_string())));
+            self.opening = Some(Box::new(Opening::Bundle { name: name.to_owned(), version: version.clone() }));
         }
         self
+    }
+
+    pub fn upgrading_from(self, installed: Option<Version>) -> Self {
+        Self { opening: installed.map(|version| Box::new(Opening::UpgradeFrom(version))), ..self }
+    }
+
+    /// For a person on call, who wants the cause before OLM v1's words.
+    pub fn cause_first(&self) -> String {
+        match self.opening.as_deref() {
+            Some(Opening::Bundle { name, .. }) => format!("{}\nThis stops {name}.", self.cause),
+            Some(Opening::UpgradeFrom(_)) | None => self.cause.clone(),
+        }
     }
 
     pub fn flawed(self, flaw: Flaw) -> Self {
@@ -139,10 +157,15 @@ impl Problem {
 }
 
 impl fmt::Display for Problem {
-    /// Names the bundle in OLM v1's words.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some((name, version)) = self.bundle.as_deref() {
-            write!(f, "error for resolved bundle {name:?} with version {version:?}: ")?;
+        match self.opening.as_deref() {
+            Some(Opening::Bundle { name, version }) => {
+                write!(f, "error for resolved bundle {name:?} with version \"{version}\": ")?;
+            }
+            Some(Opening::UpgradeFrom(version)) => {
+                write!(f, "error upgrading from currently installed version \"{version}\": ")?;
+            }
+            None => {}
         }
         f.write_str(&self.cause)
     }

@@ -33,8 +33,7 @@ impl Notice {
         let Step { kind, release, .. } = record.pending.as_ref()?;
         let from = record.installed.as_ref().map_or("", |installed| &installed.name);
         let to = &release.name;
-        let is_down =
-            record.installed.as_ref().is_some_and(|it| version::compare(&release.version, &it.version).is_lt());
+        let is_down = version::goes_down(record.installed.as_ref().map(|it| &it.version), &release.version);
         Some(match (kind, &record.rolled_back) {
             _ if outcome == StepOutcome::Continued => {
                 Self::warning("Continued", format!("{to} has failed, and is passed through from {from}"))

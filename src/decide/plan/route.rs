@@ -185,7 +185,7 @@ impl Route {
     fn resolved(request: &Request, sources: &[Source]) -> Self {
         match resolve::resolve(request, sources) {
             Ok(path) => Self::along(path, request, sources),
-            Err(refusal) => Self::blocked(Problem::stall(refusal)),
+            Err(refusal) => Self::blocked(refusal),
         }
     }
 

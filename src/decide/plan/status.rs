@@ -22,9 +22,10 @@ pub fn status(extension: &ClusterExtension, report: &Report, now: Timestamp) -> 
         let message = private.mask_quoted(&statement.message);
         Statement { message, ..statement }.condition(&old.conditions, observed_generation, now)
     };
-    let (progressing, available) = (progressing(report), available(report));
+    let progressing = progressing(report, Problem::to_string);
+    let available = available(report);
     let ready = ready(&progressing, &available);
-    let stalled = stalled(report, &progressing);
+    let stalled = stalled(report);
     let of_repair = report.maintained.problem.iter().flat_map(|problem| &problem.ways_out);
     let ways_out =
         report.advanced.ways_out.iter().chain(of_repair).chain(&report.maintained.ways_out).cloned().collect();
@@ -61,7 +62,8 @@ fn installed_release(report: &Report) -> Option<&Release> {
     report.record.as_ref()?.installed.as_ref()
 }
 
-fn progressing(report: &Report) -> Statement {
+/// `word` puts a problem into words.
+fn progressing(report: &Report, word: fn(&Problem) -> String) -> Statement {
     let problem = report.problem();
     let obstacle = report.advanced.obstacle.as_ref();
     let invalid_spec = obstacle.filter(|obstacle| !obstacle.may_pass());
@@ -83,7 +85,7 @@ fn progressing(report: &Report) -> Statement {
         (Standing::Reached | Standing::Gated(_) | Standing::Stuck, None) => ((Status::True, Reason::Retrying), None),
     };
     let problems = [problem, report.maintained.problem.as_ref(), obstacle].into_iter().flatten();
-    let all = lead.map(str::to_owned).into_iter().chain(problems.map(Problem::to_string));
+    let all = lead.map(str::to_owned).into_iter().chain(problems.map(word));
     let mut parts: Vec<String> = Vec::new();
     let left_out = report.record.as_ref().and_then(Record::running).and_then(Notice::of_left_out_subjects);
     for part in all
@@ -99,19 +101,11 @@ fn progressing(report: &Report) -> Statement {
 }
 
 /// As kstatus has it, the condition is absent unless it holds.
-fn stalled(report: &Report, progressing: &Statement) -> Option<Statement> {
-    let reason = if progressing.status == Status::False { progressing.reason } else { Reason::Blocked };
-    report.is_stalled().then(|| Type::Stalled.is(Status::True, reason, cause_first(&progressing.message)))
-}
-
-/// `Progressing` opens as OLM v1's does, for the scripts that match that. A person on call wants the cause first.
-fn cause_first(message: &str) -> String {
-    let Some((opening, cause)) = message.split_once("\": ") else { return message.to_owned() };
-    match opening.split('"').collect::<Vec<&str>>()[..] {
-        ["error for resolved bundle ", bundle, " with version ", _] => format!("{cause}\nThis stops {bundle}."),
-        ["error upgrading from currently installed version ", _] => cause.to_owned(),
-        _ => message.to_owned(),
-    }
+fn stalled(report: &Report) -> Option<Statement> {
+    report.is_stalled().then(|| {
+        let Statement { status, reason, message, .. } = progressing(report, Problem::cause_first);
+        Type::Stalled.is(Status::True, if status == Status::False { reason } else { Reason::Blocked }, message)
+    })
 }
 
 fn installed(report: &Report, progressing: &Statement) -> Statement {

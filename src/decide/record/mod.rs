@@ -277,8 +277,7 @@ impl Record {
     fn remember(&mut self, step: &Step, outcome: StepOutcome, ended: Timestamp) {
         let Release { name, version, image, .. } = step.release.clone();
         let from = self.installed.as_ref().map(|installed| installed.version.clone());
-        let is_down = from.as_ref().is_some_and(|from| version::compare(&version, from).is_lt());
-        let kind = if is_down { StepKind::Downgrade } else { step.kind };
+        let kind = if version::goes_down(from.as_ref(), &version) { StepKind::Downgrade } else { step.kind };
         let digest = image.rsplit_once('@').map(|(_, digest)| digest.to_owned());
         let step = PastStep { kind, name, from, version, digest, began: step.began, ended, outcome };
 

@@ -4,20 +4,18 @@ use std::collections::{BTreeSet, HashSet};
 
 use super::graph::{Axis, Graph};
 use super::walk::{self, Stuck};
-use super::{Approval, Hop, Installed, Path, Refusal, Request, Source};
+use super::{Approval, Hop, Installed, Path, Request, Source};
 use crate::decide::base::text;
 use crate::decide::base::version::{self, Version};
+use crate::decide::check::Problem;
 
 const MOST_LISTED: usize = 10;
 pub(super) const SELF_CERTIFY: &str = "set upgradeConstraintPolicy to SelfCertified";
 
-pub(super) fn refusal(request: &Request, sources: &[Source], stuck: &Stuck) -> Refusal {
-    let mut opening = String::new();
-    if let Some(installed) = &request.installed {
-        opening += &format!("error upgrading from currently installed version \"{}\": ", installed.version);
-    }
+/// Why nothing resolves: OLM v1's words, which scripts match, and then the way out.
+pub(super) fn refusal(request: &Request, sources: &[Source], stuck: &Stuck) -> Problem {
     let found = if matches!(stuck, Stuck::Tie(_)) { "found bundles" } else { "no bundles found" };
-    opening += &format!("{found} for package {:?}", request.package);
+    let mut opening = format!("{found} for package {:?}", request.package);
     if let Some(range) = &request.range {
         opening += &format!(" matching version \"{range}\"");
     }
@@ -41,7 +39,8 @@ pub(super) fn refusal(request: &Request, sources: &[Source], stuck: &Stuck) -> R
                 .collect()
         }
     };
-    Refusal(format!("{opening}: {}", clauses.join("; ")))
+    let installed = request.installed.as_ref().map(|installed| installed.version.clone());
+    Problem::stall(format!("{opening}: {}", clauses.join("; "))).upgrading_from(installed)
 }
 
 fn unknown_channels(request: &Request, sources: &[Source]) -> Option<String> {

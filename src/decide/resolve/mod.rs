@@ -15,9 +15,10 @@ mod request;
 pub mod solve;
 mod walk;
 
+use crate::decide::check::Problem;
 use crate::decide::fbc::Entry;
 pub use outlook::{Outlook, OutlookReason, outlook, outlook_along};
-pub use path::{Edge, Hop, Path, Refusal};
+pub use path::{Edge, Hop, Path};
 pub use request::{Approval, Choice, Installed, Request, Source};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -27,7 +28,7 @@ pub struct Deprecations {
     pub bundle: Option<String>,
 }
 
-pub fn resolve(request: &Request, sources: &[Source]) -> Result<Path, Refusal> {
+pub fn resolve(request: &Request, sources: &[Source]) -> Result<Path, Problem> {
     walk::path(request, sources).map_err(|stuck| advice::refusal(request, sources, &stuck))
 }
 

@@ -50,11 +50,6 @@ pub struct Path {
     pub awaiting_approval: Option<Arc<Bundle>>,
 }
 
-/// Why nothing resolves: OLM v1's words, which scripts match, and then the way out.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct Refusal(pub(super) String);
-
 impl fmt::Display for Edge {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)

@@ -23,6 +23,11 @@ pub fn compare(a: &Version, b: &Version) -> Ordering {
     a.cmp_precedence(b).then_with(|| release(a).cmp(&release(b)))
 }
 
+/// Whether a step from one version to the other is a downgrade. A first install comes from none.
+pub fn goes_down(from: Option<&Version>, to: &Version) -> bool {
+    from.is_some_and(|from| compare(to, from).is_lt())
+}
+
 /// Whether `written` stands for `version`. With no release, it stands for any.
 pub fn names(written: &Version, version: &Version) -> bool {
     if written.build.is_empty() { written.cmp_precedence(version).is_eq() } else { compare(written, version).is_eq() }

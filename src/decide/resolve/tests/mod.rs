@@ -95,7 +95,7 @@ fn request(settings: &str) -> Request {
 }
 
 /// Resolves, and checks that resolving again after each hop announces the rest of the same path.
-fn walk(request: &Request, sources: &[Source]) -> Result<Path, Refusal> {
+fn walk(request: &Request, sources: &[Source]) -> Result<Path, Problem> {
     let path = resolve(request, sources)?;
     for (done, Hop { bundle, catalog, .. }) in path.hops.iter().enumerate() {
         let installed =
