@@ -15,6 +15,8 @@ use crate::rig::{Condition, Extension, Scene, Watch, items, text, until};
 
 /// A refusal that stands for so long counts as rest, although it does not say that it waits.
 const LONG: Duration = Duration::from_secs(15);
+/// With many histories on one cluster, asking any more often would be much of the API server's work.
+const POLL: Duration = Duration::from_millis(150);
 
 struct Tenant {
     /// Also the name of its namespace.
@@ -107,9 +109,14 @@ impl Play<'_> {
         if std::mem::replace(&mut self.is_resting, true) {
             return;
         }
+        // By name, since for a list the API server would decode the extensions of all histories.
+        let neighbours = ["provider", "twin"].map(|role| self.scene.named(role));
+        let mut names = Vec::from_iter(neighbours.into_iter().filter(|it| self.scene.exists("ClusterExtension", it)));
+        names.extend(self.tenants.iter().map(|tenant| tenant.extension.name.clone()));
         let (mut before, mut since) = (Vec::new(), Instant::now());
         until("the extensions to come to rest", || {
-            let objects = self.scene.list("ClusterExtension", "", &format!("scene={}", self.scene.name));
+            std::thread::sleep(POLL);
+            let objects = Vec::from_iter(names.iter().filter_map(|name| self.scene.get("ClusterExtension", name)));
             let state = |object: &Value| {
                 let is_hooked = Condition::of(object, "UpgradeAvailable").is("True/AwaitingHook");
                 (Condition::of(object, "Progressing"), has_to_wait(object), is_hooked)
