@@ -20,7 +20,12 @@ pub(super) fn coerce(value: &mut Value, place: Place, at: &Trail, lost: &mut Los
         Value::Object(fields) => coerce_fields(fields, place, at, lost),
         Value::Array(items) => {
             for (index, item) in items.iter_mut().enumerate() {
-                coerce(item, place.items(), &Trail::Item(at, index), lost);
+                let here = Trail::Item(at, index);
+                if item.is_null() && place.is_associative() {
+                    coerce(item, place.items(), &here, &mut |at, _| lost(at, Dropped::NullItem));
+                } else {
+                    coerce(item, place.items(), &here, lost);
+                }
             }
         }
         _ => {}

@@ -86,6 +86,11 @@ impl<'a> Place<'a> {
         Self::new(self.schema.items(), self.pruning)
     }
 
+    /// Whether it is a list whose items server-side apply tells apart, by their values or their keys.
+    pub(super) fn is_associative(self) -> bool {
+        matches!(self.schema.text("x-kubernetes-list-type"), "set" | "map")
+    }
+
     pub(super) fn is_root(self) -> bool {
         self.is_root
     }
@@ -138,6 +143,9 @@ pub(super) enum Dropped {
     /// It does not fit a resource's `apiVersion`, `kind` or `metadata`. The object can then be read only at the version
     /// that it is stored at, or not at all.
     Malformed,
+    /// It is a null in a set or a keyed list, and gives way to a default. That does not happen to an object that is
+    /// read at another version than it is stored at, and server-side apply then fails on the null.
+    NullItem,
 }
 
 /// Told of each value that is dropped.

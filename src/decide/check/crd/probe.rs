@@ -100,7 +100,8 @@ impl<'a> Probe<'a> {
         coerce(&mut kept, root, &Trail::Root, &mut |at, why| {
             let path = at.path();
             let message = "would lose its value".to_owned();
-            if !path.is_status() || why == Dropped::Malformed {
+            let blocks_writes = why == Dropped::Malformed || (why == Dropped::NullItem && self.crosses_versions);
+            if !path.is_status() || blocks_writes {
                 harms.push(Harm {
                     severity: Severity::Loss,
                     path,

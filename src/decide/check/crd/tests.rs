@@ -42,6 +42,30 @@ fn judge_field(old: &Value, new: &Value, value: &Value) -> Vec<(Severity, String
 }
 
 #[test]
+fn a_null_in_a_keyed_list_of_the_status_is_filled_in_only_at_the_version_that_it_is_stored_at() {
+    let with_status = |versions: &[(&str, &Value)]| {
+        let mut crd = crd(&Vec::from_iter(versions.iter().map(|(name, _)| (*name, fields(json!({}))))));
+        for (at, (_, x)) in versions.iter().enumerate() {
+            crd["spec"]["versions"][at]["schema"]["openAPIV3Schema"]["properties"]["status"] = fields(json!({"x": x}));
+        }
+        crd
+    };
+    let open = json!({"x-kubernetes-preserve-unknown-fields": true});
+    let item =
+        json!({"type": "object", "properties": {"a": {"type": "string"}}, "required": ["a"], "default": {"a": "b"}});
+    let keyed =
+        json!({"type": "array", "items": item, "x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["a"]});
+    let mut holder = object(json!({}));
+    holder["status"] = json!({"x": [null]});
+    let refused = |new: &[(&str, &Value)]| {
+        let refusals = judge(&with_status(&[("v1", &open)]), &with_status(new), &[holder.clone()], &[]);
+        Vec::from_iter(refusals.iter().map(|finding| finding.path.to_string()))
+    };
+    assert_eq!(refused(&[("v1", &keyed)]), [""; 0]);
+    assert_eq!(refused(&[("v1", &open), ("v2", &keyed)]), ["^.status.x[*]"]);
+}
+
+#[test]
 fn a_change_refuses_only_for_an_object_that_it_hurts() {
     use Severity::{Invalid, Loss};
     let (string, integer) = (json!({"type": "string"}), json!({"type": "integer"}));
