@@ -51,7 +51,9 @@ impl<'a> Uninstall<'a> {
     fn goal(&self) -> Goal<'_> {
         let removal = match self.policy {
             UninstallPolicy::Orphan => Removal::Orphan,
-            UninstallPolicy::DeleteAll if !self.has_lost_account => Removal::DeleteAll { watched: self.watched },
+            UninstallPolicy::DeleteAll if !self.has_lost_account => {
+                Removal::DeleteAll { last_ran: self.last_ran.as_ref(), watched: self.watched }
+            }
             _ => Removal::KeepData {
                 last_ran: self.last_ran.as_ref(),
                 watched: self.watched,

@@ -245,14 +245,88 @@ fn each_tenants_kept_data_remembers_its_own_version() {
     tenants.iter().for_each(Extension::uninstall);
     let test = tenant(&scene, "test", &scene.name, "1.1.0");
     test.reaches("1.1.0");
-    test.edit(json!({"uninstall": {"policy": "DeleteAll"}}));
-    test.uninstall();
+    delete_all(&test);
     assert_eq!((test.history(), widgets(&scene).len()), (vec!["1.1.0".to_owned()], 2));
 
-    for (name, walk) in [("high", &["1.2.0"][..]), ("low", &["1.0.0", "1.1.0", "1.2.0"])] {
-        let extension = tenant(&scene, name, &scene.name, "1.x");
-        crate::rig::until("the last version", || extension.installed().as_deref() == Some("1.2.0"));
-        assert_eq!(extension.history(), walk);
+    assert_eq!(walk_of(&scene, "high"), ["1.2.0"]);
+    assert_eq!(walk_of(&scene, "low"), ["1.0.0", "1.1.0", "1.2.0"]);
+}
+
+/// Installs a tenant with the range `1.x`, and returns the versions that it takes to reach 1.2.0.
+fn walk_of(scene: &Scene, name: &str) -> Vec<String> {
+    let extension = tenant(scene, name, &scene.name, "1.x");
+    until("the last version", || extension.installed().as_deref() == Some("1.2.0"));
+    extension.history()
+}
+
+fn delete_all(extension: &Extension) {
+    extension.edit(json!({"uninstall": {"policy": "DeleteAll"}}));
+    extension.uninstall();
+}
+
+#[test]
+fn a_tenant_that_adopts_the_data_of_all_namespaces_leaves_the_others_their_version() {
+    let scene = Scene::shared();
+    let chain = scene.chain(&["1.0.0", "1.1.0", "1.2.0"]).into_iter();
+    scene.publish(Vec::from_iter(chain.map(|bundle| bundle.install_modes(&["AllNamespaces", "OwnNamespace"]))));
+    let first = scene.install_at("1.0.0");
+    scene.create_namespace(&scene.named("prod"));
+    widget(&scene, "prod");
+    first.uninstall();
+
+    let test = tenant(&scene, "test", &scene.name, "1.1.0");
+    test.reaches("1.1.0");
+    assert_eq!(test.history(), ["1.0.0", "1.1.0"]);
+    delete_all(&test);
+    assert_eq!(walk_of(&scene, "fresh"), ["1.2.0"]);
+    assert_eq!(walk_of(&scene, "prod"), ["1.0.0", "1.1.0", "1.2.0"]);
+}
+
+#[test]
+fn cluster_scoped_objects_that_one_tenant_has_kept_outlast_anothers_delete_all_with_their_version() {
+    let scene = Scene::shared();
+    let cluster_scoped = |bundle: Bundle| own_namespace(bundle).edit_crd(|crd| crd["spec"]["scope"] = json!("Cluster"));
+    scene.publish(Vec::from_iter(scene.chain(&["1.0.0", "1.1.0", "1.2.0"]).into_iter().map(cluster_scoped)));
+    let prod = tenant(&scene, "prod", &scene.name, "1.0.0");
+    prod.reaches("1.0.0");
+    let api_version = format!("{}.example.com/v1", scene.name);
+    let mut kept = scene.apply(&json!({"apiVersion": api_version, "kind": "Widget", "metadata": {"name": "data"}}));
+    prod.uninstall();
+
+    let test = tenant(&scene, "test", &scene.name, "1.1.0");
+    test.reaches("1.1.0");
+    delete_all(&test);
+    assert_eq!(widgets(&scene), [kept["metadata"]["uid"].take()]);
+    assert_eq!(walk_of(&scene, "prod"), ["1.1.0", "1.2.0"]);
+    delete_all(&prod);
+    scene.gone("CustomResourceDefinition", &scene.crd_name());
+}
+
+#[test]
+fn two_packages_that_hold_one_crd_each_remember_their_own_version() {
+    for is_scoped in [false, true] {
+        let scene = Scene::shared();
+        let [other, third] = ["other", "third"].map(|it| scene.named(it));
+        let crd = scene.bundle("1.0.0").crd;
+        let mut bundles = scene.chain(&["1.0.0", "1.1.0", "1.2.0"]);
+        let neighbours = [Bundle::chain(&other, &["5.0.0", "5.1.0"]), Bundle::chain(&third, &["9.0.0"])].concat();
+        bundles.extend(neighbours.into_iter().map(|bundle| bundle.without_crd().manifest(crd.clone())));
+        scene.publish(Vec::from_iter(
+            bundles.into_iter().map(|it| it.install_modes(&["AllNamespaces", "OwnNamespace"])),
+        ));
+        let install = |package: &str, range: &str, reached: &str| {
+            let config = json!({"configType": "Inline", "inline": {"watchNamespace": scene.name}});
+            let spec = json!({"config": is_scoped.then_some(config), "source": {"catalog": {"version": range}}});
+            let extension = scene.install_as(package, package, spec);
+            until("the version", || extension.installed().as_deref() == Some(reached));
+            extension
+        };
+        let leaving = [install(&scene.name, "1.0.0", "1.0.0"), install(&other, "5.0.0", "5.0.0")];
+        install(&third, "9.0.0", "9.0.0");
+        scene.widget("v1", "data", json!({}));
+        leaving.iter().for_each(Extension::uninstall);
+        assert_eq!(install(&scene.name, "1.x", "1.2.0").history(), ["1.0.0", "1.1.0", "1.2.0"]);
+        assert_eq!(install(&other, "5.x", "5.1.0").history(), ["5.0.0", "5.1.0"]);
     }
 }
 

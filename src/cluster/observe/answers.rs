@@ -93,7 +93,7 @@ async fn answer(
         (Question::Heir(key), ..) => {
             Answer::Heir(applier.heir(key, !context.is_preview && !matches!(goal, Goal::Step(_))))
         }
-        (Question::RulesOf(role, extension), ..) => Answer::Rules(holders::rules_of(applier, role, extension).await?),
+        (Question::DeclaredBy(extension), ..) => Answer::Declared(holders::declarations(applier, extension).await?),
         (Question::MissingRights, _, Goal::Step(step)) => {
             Answer::MissingRights(check_rights(applier, step).await.err())
         }

@@ -6,7 +6,7 @@ use crate::cluster::{Applier, records};
 use crate::decide::base::limits::Limits;
 use crate::decide::base::object::{self, ObjectKey};
 use crate::decide::bundle::desired::{Desired, Manifest};
-use crate::decide::change::Step;
+use crate::decide::change::{Declaration, Declarations, Step};
 use crate::decide::check::{Problem, crd};
 use crate::decide::plan::{self, RenderInput};
 use crate::decide::record::{Record, Release};
@@ -29,22 +29,24 @@ pub(super) async fn first_taken(applier: &Applier<'_>, step: &Step<'_>, live: &V
     None
 }
 
-/// The rules that another extension needs in a role; `None` if that cannot be told. They are those of the release that
-/// it runs or, while a step that drops the role is pending, those of the installed one.
-pub(super) async fn rules_of(
-    applier: &Applier<'_>,
-    role: &ObjectKey,
-    extension: &str,
-) -> Result<Option<Vec<Value>>, Problem> {
+/// Another extension's cluster-wide objects as its running release has them; `None` if that cannot be told. What
+/// a pending step drops is as the installed release has it.
+pub(super) async fn declarations(applier: &Applier<'_>, extension: &str) -> Result<Option<Declarations>, Problem> {
     let Some(home) = applier.home() else { return Ok(None) };
     let Some(record) = record_of(applier, home, extension).await? else { return Ok(None) };
-    for release in Vec::from_iter(record.releases()).into_iter().rev() {
-        let Some(desired) = render(applier, home, extension, &record, release).await? else { return Ok(None) };
-        if let Some(role) = desired.get(role) {
-            return Ok(Some(object::items(&role.object, "/rules").to_vec()));
+    let mut all = Declarations::new();
+    for release in record.releases() {
+        let desired = render(applier, home, extension, &record, release).await?;
+        // The installed release's files are deleted as soon as the step has ended.
+        if desired.is_none() && record.running() == Some(release) {
+            return Ok(None);
+        }
+        let manifests = desired.into_iter().flat_map(|desired| desired.manifests);
+        for Manifest { key, object, digest, .. } in manifests.filter(|it| it.key.namespace.is_empty()) {
+            all.insert(key, Declaration { digest, rules: object::items(&object, "/rules").to_vec() });
         }
     }
-    Ok(Some(Vec::new()))
+    Ok(Some(all))
 }
 
 /// The CRD as the extension's installed and pending releases have it; `None` if that cannot be told.

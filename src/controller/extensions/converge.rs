@@ -200,7 +200,8 @@ async fn apply(
         Part::Installed(release, except) => (release, false, except),
     };
     let safety = &subject.spec.crd_safety();
-    let goal = Goal::Apply(Apply { desired, is_stepping, held_crds: &release.held_crds, holders, safety, except });
+    let Release { watch_namespace: watch, held_crds, .. } = release;
+    let goal = Goal::Apply(Apply { desired, watch, is_stepping, held_crds, holders, safety, except });
     upkeep.history.contested = upkeep.flaps.waiting(Instant::now());
     loop {
         let is_one_way = record.pending.as_ref().is_none_or(|step| step.one_way);

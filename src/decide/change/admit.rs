@@ -28,6 +28,7 @@ pub(super) fn changes(step: &Step, context: &Context, facts: &Facts) -> Result<C
     let is_stepping = step.record.taking_over.is_none() || step.record.installed.as_ref() != Some(step.release);
     let apply = Apply {
         desired: step.desired,
+        watch: &step.release.watch_namespace,
         is_stepping,
         held_crds: &[],
         holders: step.holders,

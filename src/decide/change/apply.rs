@@ -265,7 +265,9 @@ impl Applier<'_> {
                 existing(Action::Take, claim::take(manifest, live, self.apply.desired, context.owner.extension, facts)?)
             }
             Ownership::Ours => existing(Action::Update, None),
-            Ownership::Adoptable => existing(Action::Take, Some(claim::adopt(live, context.owner.extension))),
+            Ownership::Adoptable => {
+                existing(Action::Take, Some(claim::adopt(key, live, self.apply.watch, context.owner.extension, facts)?))
+            }
             // Someone has replaced all that we wrote into it.
             Ownership::Foreign(_) if is_unlabelled && item.is_some_and(|item| item.uid == live.uid) => {
                 existing(Action::Update, None)

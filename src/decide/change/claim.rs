@@ -8,8 +8,9 @@ use serde_json::{Map, Value, json};
 
 use super::certificates::client_configs;
 use super::facts::{Facts, Halt};
+use super::kept;
 use crate::decide::api::marks::{self, MANAGER, OWNER_KIND, OWNER_NAME};
-use crate::decide::base::object::{self, JOB};
+use crate::decide::base::object::{self, JOB, ObjectKey};
 use crate::decide::bundle::desired::{Desired, Manifest};
 
 /// OLM's field managers, which are named for its binaries. Whoever wrote one of its labels counts too.
@@ -56,12 +57,20 @@ pub(super) fn patch(kind: &str, metadata: &ObjectMeta, extension: &str) -> Optio
 }
 
 /// For an object that was kept for the package.
-pub(super) fn adopt(metadata: &ObjectMeta, extension: &str) -> Value {
-    json!({"metadata": {
-        "resourceVersion": metadata.resource_version,
+pub(super) fn adopt(
+    key: &ObjectKey,
+    live: &ObjectMeta,
+    watch: &str,
+    extension: &str,
+    facts: &Facts,
+) -> Result<Value, Halt> {
+    let mut annotations = kept::left_by_adoption(key, live, watch, facts)?;
+    annotations.extend([marks::KEPT_FOR, marks::KEPT_VERSION].map(|name| (name.to_owned(), Value::Null)));
+    Ok(json!({"metadata": {
+        "resourceVersion": live.resource_version,
         "labels": {OWNER_KIND: "ClusterExtension", OWNER_NAME: extension},
-        "annotations": {marks::KEPT_FOR: null, marks::KEPT_VERSION: null},
-    }})
+        "annotations": annotations,
+    }}))
 }
 
 /// The next patch that takes an object under `spec.install.takeOver`. The former webhook server's CA goes first: it

@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::conversion;
 use super::facts::{Attempt, Facts, Halt, Listed, Listing, attempt, gather, metadata_of};
 use super::goal::{Context, Step};
+use super::kept_mark::KeptMark;
 use super::set::{Action, Change, Op, Write};
 use crate::decide::api::marks;
 use crate::decide::base::object::{self, CRD, ObjectKey};
@@ -56,7 +57,7 @@ pub(super) fn end_conversion(key: &ObjectKey, context: &Context, facts: &Facts) 
 }
 
 /// The namespaces in which `DeleteAll` deletes a CRD's objects; "" stands for all. Only those that the operator
-/// watches count, and nothing that another holder's may look after.
+/// watches count, and nothing that another holder's may look after, or that another's uninstall has kept.
 pub(super) fn doomed_namespaces<'a>(
     crd: &Value,
     watched: Option<&'a str>,
@@ -64,18 +65,34 @@ pub(super) fn doomed_namespaces<'a>(
     facts: &Facts,
 ) -> Result<Vec<&'a str>, Halt> {
     let metadata = metadata_of(crd);
-    let has_others = facts.heir(&ObjectKey::of(crd))?.is_some();
+    let key = &ObjectKey::of(crd);
+    let has_others = facts.heir(key)?.is_some();
     let is_shared = has_others || ownership::annotation(&metadata, marks::SHARED).is_some();
     let is_ours = context.owner.judge(&metadata, true) == Ownership::Ours;
+    let is_namespaced = crd["spec"]["scope"] == "Namespaced";
     Ok(match watched {
         _ if ownership::must_be_kept(&metadata) || !(is_ours || is_shared) => Vec::new(),
-        Some(watched) if !watched.is_empty() && crd["spec"]["scope"] == "Namespaced" => {
-            bundle::watched(watched).collect()
+        Some(watched) if !watched.is_empty() && is_namespaced => bundle::watched(watched).collect(),
+        _ if (!is_namespaced || watched.is_none()) && another_has_kept_data(key, watched, context, facts)? => {
+            Vec::new()
         }
         Some("") if is_ours && !has_others => vec![""],
         _ if is_shared => Vec::new(),
         _ => vec![""],
     })
+}
+
+/// Whether this or another of the extension's CRDs has the mark of another package, or of a namespace not known to be `watched`.
+fn another_has_kept_data(
+    crd: &ObjectKey,
+    watched: Option<&str>,
+    context: &Context,
+    facts: &Facts,
+) -> Result<bool, Halt> {
+    let own = context.inventory.keys().chain([crd]).filter(|key| key.kind == CRD);
+    let crds = gather(own.map(|key| facts.metadata(key)))?;
+    let is_own = |mark: KeptMark| mark.is_of(context.owner.package) && watched.is_some_and(|it| mark.lies_within(it));
+    Ok(!crds.into_iter().flatten().flat_map(KeptMark::all_of).all(is_own))
 }
 
 /// Deletes a CRD's objects in these namespaces, if there are any. It never strips a finalizer.

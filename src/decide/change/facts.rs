@@ -32,8 +32,8 @@ pub enum Question {
     KeptCrds,
     /// Which other extension holds an object.
     Heir(ObjectKey),
-    /// The rules that this other extension's bundles give a shared role.
-    RulesOf(ObjectKey, String),
+    /// What this other extension's bundles say of its cluster-wide objects.
+    DeclaredBy(String),
     /// The rights that the extension's account lacks for the step.
     MissingRights,
     DryRun(ObjectKey, Attempt),
@@ -62,7 +62,7 @@ pub enum Answer {
     Keys(Vec<ObjectKey>),
     Heir(Option<String>),
     /// `None` if the bundles cannot be read.
-    Rules(Option<Vec<Value>>),
+    Declared(Option<Declarations>),
     MissingRights(Option<Problem>),
     DryRun(Tried),
     CrdSafety(CrdCheck),
@@ -116,6 +116,16 @@ impl Failure {
     pub fn new(kind: FailureKind, message: impl ToString) -> Self {
         Self { kind, message: message.to_string(), fields: Vec::new() }
     }
+}
+
+pub type Declarations = BTreeMap<ObjectKey, Declaration>;
+
+/// An object as another extension's bundle has it.
+pub struct Declaration {
+    /// [`Manifest::digest`].
+    pub digest: String,
+    /// If it is a role.
+    pub rules: Vec<Value>,
 }
 
 #[derive(Default)]
@@ -346,8 +356,8 @@ impl Facts {
         read!(self, Question::Heir(key.clone()), None, Heir).map(Option::as_deref)
     }
 
-    pub(super) fn rules_of(&self, role: &ObjectKey, extension: &str) -> Result<Option<&[Value]>, Halt> {
-        read!(self, Question::RulesOf(role.clone(), extension.to_owned()), None, Rules).map(Option::as_deref)
+    pub(super) fn declared_by(&self, extension: &str) -> Result<Option<&Declarations>, Halt> {
+        read!(self, Question::DeclaredBy(extension.to_owned()), None, Declared).map(Option::as_ref)
     }
 
     pub(super) fn missing_rights(&self) -> Result<&Option<Problem>, Halt> {

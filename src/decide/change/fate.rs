@@ -70,7 +70,7 @@ impl<'a> Fates<'a> {
 
     fn why_crd_stays(&self, key: &ObjectKey) -> Result<Option<String>, Halt> {
         let Self { keys, removal, context, facts } = *self;
-        if let (Removal::DeleteAll { watched }, true, Some(crd)) = (removal, context.is_preview, facts.object(key)?)
+        if let (Removal::DeleteAll { watched, .. }, true, Some(crd)) = (removal, context.is_preview, facts.object(key)?)
             && let doomed = data::doomed_namespaces(crd, watched, context, facts)?
             && !doomed.is_empty()
         {

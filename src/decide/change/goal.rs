@@ -87,6 +87,8 @@ pub struct Step<'a> {
 #[derive(Clone, Copy)]
 pub struct Apply<'a> {
     pub desired: &'a Desired,
+    /// The namespaces that the operator watches, with commas between; empty for all.
+    pub watch: &'a str,
     /// A step is pending, so CRDs move to the bundle's schema. A repair leaves a live schema alone.
     pub is_stepping: bool,
     /// The CRDs that stay as a later bundle has left them.
@@ -127,7 +129,7 @@ pub enum Removal<'a> {
     /// An uninstall. `may_rewrite` allows writes to custom objects, which switching conversion off needs.
     KeepData { last_ran: Option<&'a Version>, watched: Option<&'a str>, may_rewrite: bool },
     /// An uninstall, with the namespaces that the operator watches if they are known.
-    DeleteAll { watched: Option<&'a str> },
+    DeleteAll { last_ran: Option<&'a Version>, watched: Option<&'a str> },
     /// An uninstall that leaves everything running.
     Orphan,
     /// They are what is left of a Helm release that an extension has replaced.

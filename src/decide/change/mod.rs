@@ -28,6 +28,7 @@ mod goal;
 mod hook;
 mod jobs;
 mod kept;
+mod kept_mark;
 pub mod need;
 pub mod olm;
 mod outsiders;
@@ -47,10 +48,11 @@ pub use admit::unsafe_crds;
 pub use certificates::inject_certificate;
 pub use chart::{HELM_OWNER, SAVED_OWNER};
 pub use facts::{
-    Answer, Ask, Attempt, CrdCheck, Facts, Failure, FailureKind, Halt, Listed, Listing, Presence, Question, Tried,
+    Answer, Ask, Attempt, CrdCheck, Declaration, Declarations, Facts, Failure, FailureKind, Halt, Listed, Listing,
+    Presence, Question, Tried,
 };
 pub use goal::{Apply, Certificate, Context, Goal, History, Migration, Removal, Step};
-pub use kept::KeptMark;
+pub use kept_mark::KeptMark;
 pub use seen::{Scale, Seen};
 pub use set::{Action, Admitted, After, Change, ChangeSet, Effect, Mended, Op, Rights, Stage, Write};
 

@@ -36,7 +36,7 @@ pub(super) fn changes(
             ends_round(gather(keys.iter().map(|key| remover.orphan(key)))?);
             break 'stages;
         }
-        if let Removal::DeleteAll { watched } = removal
+        if let Removal::DeleteAll { watched, .. } = removal
             && ends_round(remover.delete_data(watched)?)
         {
             break 'stages;

@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 
@@ -13,6 +14,7 @@ use crate::decide::base::text;
 use crate::decide::bundle::desired::Manifest;
 use crate::decide::check::crd::Crd;
 use crate::decide::check::{Problem, ProblemKind, Topic};
+use crate::decide::fleet::neighbours::Member;
 use crate::decide::fleet::ownership;
 use crate::decide::fleet::sharing::{self, Share};
 
@@ -23,7 +25,10 @@ pub(super) fn admit(step: &Step, context: &Context, facts: &Facts) -> Result<BTr
     let held = step.desired.manifests.iter().filter_map(|manifest| Some((manifest, step.holders.get(&manifest.key)?)));
     let shares = held.map(|(manifest, holders)| {
         let key = &manifest.key;
-        let share = match sharing::judge((package, &step.release.version), manifest, facts.metadata(key)?, holders) {
+        let live = facts.metadata(key)?;
+        let is_alike =
+            sharing::is_written_alike(manifest, live) || is_declared_alike(manifest, package, holders, facts)?;
+        let share = match sharing::judge((package, &step.release.version), manifest, live, holders, is_alike) {
             // Going back is the last resort of an operator that has failed, so it uses the object as it is.
             Err(_) if step.is_return => Share::Use,
             share => share?,
@@ -36,6 +41,14 @@ pub(super) fn admit(step: &Step, context: &Context, facts: &Facts) -> Result<BTr
         Ok((key.clone(), share))
     });
     Ok(gather(shares)?.into_iter().collect())
+}
+
+/// Whether another package's holder has the same manifest. The live object does not show that of a CRD that has been
+/// passed on, since its heir does not write it.
+fn is_declared_alike(manifest: &Manifest, package: &str, holders: &[Arc<Member>], facts: &Facts) -> Result<bool, Halt> {
+    let Some(holder) = holders.iter().find(|holder| holder.package != package) else { return Ok(false) };
+    let theirs = facts.declared_by(&holder.name)?.and_then(|declared| declared.get(&manifest.key));
+    Ok(theirs.is_some_and(|theirs| theirs.digest == manifest.digest_for(&holder.name)))
 }
 
 fn holders_of(key: &ObjectKey, step: &Step) -> (String, Vec<Topic>) {
@@ -103,8 +116,8 @@ pub(super) fn with_all_rules(
         return Ok(None);
     }
     let others = sharing::at_other_versions(holders, context.owner.package, &apply.desired.version);
-    let theirs = gather(others.iter().map(|holder| match facts.rules_of(&role.key, &holder.name)? {
-        Some(rules) => Ok(rules),
+    let theirs = gather(others.iter().map(|holder| match facts.declared_by(&holder.name)? {
+        Some(declared) => Ok(declared.get(&role.key).map_or(&[][..], |role| &role.rules)),
         // A holder whose bundle cannot be read may need any rule that the role has now.
         None => Ok(facts.object(&role.key)?.map_or(&[][..], |live| object::items(live, "/rules"))),
     }))?;

@@ -65,12 +65,20 @@ pub fn changes_nothing(package: &str, release: &Release, before: &Holders, now: 
     now.iter().all(is_covered) && check_scopes(package, release, now).is_ok()
 }
 
+/// Whether the extension that a live object's labels name has written this very manifest to it.
+pub fn is_written_alike(manifest: &Manifest, live: Option<&ObjectMeta>) -> bool {
+    let writer = live.and_then(|live| ownership::extension(live).zip(ownership::annotation(live, marks::MANIFEST)));
+    writer.is_some_and(|(extension, digest)| manifest.digest_for(extension) == digest)
+}
+
 /// What a step may do with an object that `holders` have too. `live` is `None` if the object has yet to be written.
+/// If it `is_alike`, they declare it as the step does.
 pub fn judge(
     (package, version): (&str, &Version),
     manifest: &Manifest,
     live: Option<&ObjectMeta>,
     holders: &[Arc<Member>],
+    is_alike: bool,
 ) -> Result<Share, Problem> {
     let Some(first) = holders.first() else { return Ok(Share::Use) };
     let refuse = |holder: &Member, why: &str| Err(refusal(&manifest.key, holder, why));
@@ -80,8 +88,6 @@ pub fn judge(
     if manifest.is_crd() && Crd(&manifest.object).converts() {
         return refuse(first, "and a CRD with a conversion webhook cannot be shared");
     }
-    let writer = live.and_then(|live| ownership::extension(live).zip(ownership::annotation(live, marks::MANIFEST)));
-    let is_alike = writer.is_some_and(|(extension, digest)| manifest.digest_for(extension) == digest);
     if is_alike {
         return Ok(Share::Use);
     }

@@ -154,7 +154,7 @@ fn an_uninstall_says_what_it_releases_and_delete_all_releases_nothing() {
         "release ClusterRoleBinding b: it gives ClusterRole r to ServiceAccount ops/a, which is in use",
     ];
     assert!(shown.len() == 7 && shown.iter().zip(expected).all(|(line, start)| line.starts_with(start)), "{shown:#?}");
-    world.uninstall(Removal::DeleteAll { watched: Some("") }, || false).unwrap();
+    world.uninstall(Removal::DeleteAll { last_ran: None, watched: Some("") }, || false).unwrap();
     assert!(keys.iter().all(|key| !world.objects.contains_key(key)));
 }
 
@@ -193,7 +193,7 @@ fn nothing_goes_while_it_is_unknown_what_needs_it() {
 fn delete_all_reaches_only_the_watched_namespaces() {
     let mut world = World::of(&[crd(&["v1"], None)]);
     let objects = [db("test", "scratch"), db("prod", "main")].map(|it| world.add(it));
-    world.uninstall(Removal::DeleteAll { watched: Some("test") }, || false).unwrap();
+    world.uninstall(Removal::DeleteAll { last_ran: None, watched: Some("test") }, || false).unwrap();
     assert_eq!(objects.map(|key| world.objects.contains_key(&key)), [false, true]);
     assert!(is_released(&world, CRD, "dbs.x.io"));
 }
@@ -238,7 +238,7 @@ fn a_tenant_that_adopts_anothers_released_binding_leaves_it_its_rights() {
     world.uninstall(KEEP_DATA, || false).unwrap();
     world.inventory = Default::default();
     world.step(&release("second"));
-    world.uninstall(Removal::DeleteAll { watched: Some("other") }, || false).unwrap();
+    world.uninstall(Removal::DeleteAll { last_ran: None, watched: Some("other") }, || false).unwrap();
     let bound = Vec::from_iter(world.objects.values().filter_map(|it| it["subjects"][0]["name"].as_str()));
     assert!(bound == ["first"] && world.get("ClusterRole", "r").is_some(), "{bound:?}");
 }

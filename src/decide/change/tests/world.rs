@@ -163,7 +163,7 @@ impl World {
                 Answer::Keys(self.objects.values().filter(|live| is_kept(live)).map(ObjectKey::of).collect())
             }
             Question::Heir(key) => Answer::Heir(self.heirs.contains(key).then(|| "other".to_owned())),
-            Question::RulesOf(..) => Answer::Rules(None),
+            Question::DeclaredBy(_) => Answer::Declared(None),
             Question::MissingRights => Answer::MissingRights(None),
             Question::DryRun(key, attempt) => {
                 let exists = (*attempt != Attempt::Update && self.objects.contains_key(key))
@@ -297,6 +297,7 @@ impl World {
         let desired = &desired(objects);
         self.inventory.aim_at(desired.keys());
         let apply = Apply {
+            watch: "",
             desired,
             is_stepping,
             held_crds,
