@@ -65,7 +65,8 @@ pub enum Action {
     AllowSubjects(bool),
     /// The number chooses among those that are offered.
     PasteWayOut(usize),
-    Reinstall(String),
+    /// With this policy, and then pinned to this release.
+    Reinstall(String, usize),
     /// The objects are left running with no marks, and are taken over again.
     TakeOver,
     Kill,
@@ -292,7 +293,10 @@ fn draw_action(random: &mut Rng, pin: &mut usize, last: usize) -> Action {
         9 => Action::Config(random.u8(..3)),
         10 => Action::Ignore,
         11..14 => Action::PasteWayOut(random.usize(..6)),
-        14..16 => Action::Reinstall(policy),
+        14..16 => {
+            *pin = (*pin + random.usize(..3)).min(last);
+            Action::Reinstall(policy, *pin)
+        }
         16..19 => Action::Kill,
         19 => Action::Restore,
         20..22 => Action::Widget(owner),

@@ -194,7 +194,7 @@ impl Play<'_> {
             Action::MoveTags => self.publisher.move_tags(),
             Action::Provider(is_there) => self.neighbour("provider", *is_there),
             Action::Twin(is_there) => self.neighbour("twin", *is_there),
-            Action::Reinstall(policy) => self.reinstall(at, policy),
+            Action::Reinstall(policy, pin) => self.reinstall(at, policy, *pin),
             Action::TakeOver => self.take_over(at),
             Action::PasteWayOut(choice) => self.paste_way_out(at, *choice),
             _ => {
@@ -280,10 +280,13 @@ impl Play<'_> {
         self.install(at, json!({"install": {"takeOver": "All"}}));
     }
 
-    fn reinstall(&mut self, at: usize, policy: &str) {
+    fn reinstall(&mut self, at: usize, policy: &str, pin: usize) {
         self.rest();
         let (scene, tenant) = (self.scene, &mut self.tenants[at]);
         let name = tenant.extension.name.clone();
+        // A release that has left the CRD to another package looks after no data.
+        let deployment = scene.get("Deployment", &format!("{name}/{}", scene.name));
+        let has_left_crd = deployment.is_some_and(|it| self.history.has(minor_of(&it), Change::NoCrd));
         tenant.extension.edit(json!({"uninstall": {"policy": policy}, "paused": null}));
         tenant.extension.uninstall();
         scene
@@ -297,7 +300,9 @@ impl Play<'_> {
             tenant.ledger = Ledger::open(scene, &name);
             tenant.ledger.has_allowed_outsiders = has_allowed_outsiders;
         }
-        if tenant.ledger.widgets.is_empty() || tenant.has_waived {
+        tenant.pin = Some(pin);
+        tenant.highest_pin = tenant.highest_pin.max(pin);
+        if tenant.ledger.widgets.is_empty() || tenant.has_waived || has_left_crd {
             tenant.ledger.forget_versions();
             (tenant.extension, tenant.pin) = (Extension::follow(&scene.cluster, &name), Some(0));
         }
