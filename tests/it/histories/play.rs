@@ -64,13 +64,19 @@ pub fn play(history: &History, scene: &Scene) {
     play.check_shared_role();
 }
 
-/// Whether it says that it waits for a person, or for another extension.
+/// Whether it says that it waits for a person, another extension or its operands.
 fn has_to_wait(extension: &Value) -> bool {
     let why = Condition::of(extension, "Progressing").message;
     Condition::of(extension, "Stalled").is("True")
         || Condition::of(extension, "UpgradeAvailable").is("True/HeldBy")
         || (Condition::of(extension, "UpgradeAvailable").is("True/AwaitingApproval") && why.contains("approvedVersion"))
         || ["-provider", "belongs to ClusterExtension"].iter().any(|neighbour| why.contains(neighbour))
+        || awaits_operands(&why)
+}
+
+/// That counts as rolling out for half an hour, and only then as a stall.
+fn awaits_operands(message: &str) -> bool {
+    message.contains("were ready before the step and are not now")
 }
 
 impl Play<'_> {
@@ -129,7 +135,8 @@ impl Play<'_> {
             let is_doubtful = now.len() > 1 || now.iter().any(|(it, ..)| !it.is("True/Succeeded"));
             let is_busy = |(it, has_to_wait, is_hooked): &(Condition, bool, bool)| {
                 let is_retrying = it.is("True/Retrying") && !has_to_wait && since.elapsed() < LONG;
-                !it.is_current || it.is("True/RollingOut") || is_retrying || *is_hooked
+                let is_rolling_out = it.is("True/RollingOut") && !awaits_operands(&it.message);
+                !it.is_current || is_rolling_out || is_retrying || *is_hooked
             };
             // After a kill, the status may not tell yet of a step that has begun.
             let has_untold_step = |Tenant { extension, .. }: &Tenant| {
