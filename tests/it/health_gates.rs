@@ -101,6 +101,20 @@ fn a_rollback_needs_no_registry_and_is_retried_only_for_a_new_image() {
 }
 
 #[test]
+fn a_second_try_of_a_hop_fails_too_although_kubernetes_holds_it_to_no_deadline() {
+    let scene = Scene::shared();
+    let chain = [scene.bundle("1.0.0"), scene.bundle("1.1.0").replaces("1.0.0").crashing(2)];
+    scene.publish(chain.map(|bundle| bundle.edit_deployment(|spec| spec["strategy"] = json!({"type": "Recreate"}))));
+    let extension = scene.install_at("1.0.0");
+    for _ in 0..2 {
+        extension.pin("1.1.0");
+        assert!(extension.shows("Progressing", "False/ProgressDeadlineExceeded").contains("CrashLoopBackOff"));
+        extension.pin("1.0.0");
+        extension.reaches("1.0.0");
+    }
+}
+
+#[test]
 fn a_step_that_moves_the_storage_version_is_not_rolled_back() {
     let scene = Scene::shared();
     scene.publish([

@@ -1,7 +1,9 @@
 //! Whether the workloads are healthy and, if not, what their pods say.
 
+use std::collections::BTreeMap;
+
 use futures::TryStreamExt;
-use k8s_openapi::jiff::SignedDuration;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use super::workload::{Workload, pod_reason};
@@ -12,14 +14,19 @@ use crate::decide::check::Problem;
 use crate::decide::plan::Health;
 use crate::decide::record::Inventory;
 
+/// Since when each Deployment has been unhealthy while Kubernetes held it to no deadline.
+pub type Untimed = BTreeMap<ObjectKey, Timestamp>;
+
 /// The health of the inventory's workloads. It costs a request only for the pods of an unhealthy one, `with_reasons`.
 pub async fn health(
     applier: &Applier<'_>,
     inventory: &Inventory,
     needs_pods: &[ObjectKey],
     step_age: Option<SignedDuration>,
+    untimed: &mut Untimed,
     with_reasons: bool,
 ) -> Result<Health, Problem> {
+    untimed.retain(|key, _| applier.workload(key).is_some_and(|workload| workload.is_untimed));
     let mut causes: Vec<String> = Vec::new();
     let mut failed: bool = false;
     for key in inventory.wanted().map(|item| &item.key).filter(|key| WORKLOADS.contains(&key.kind.as_str())) {
@@ -37,7 +44,13 @@ pub async fn health(
             causes.push(format!("{key} is held at 0 replicas by something other than ratline; scale it up"));
             continue;
         }
-        let health = workload.health(step_age);
+        let mut health = workload.health(step_age);
+        if let (true, Some(step_age)) = (workload.is_untimed, step_age) {
+            // Not the step's age alone: a pod may restart long after it was healthy, while the step waits for more.
+            let now = Timestamp::now();
+            let untimed_for = now.duration_since(*untimed.entry(key.clone()).or_insert(now));
+            health = workload.overdue(untimed_for.min(step_age)).unwrap_or(health);
+        }
         let (Health::Unhealthy(cause) | Health::Failed(cause)) = &health else { continue };
         failed |= matches!(health, Health::Failed(_));
         // The pods only add detail, so a failure to list them is none of the extension's.

@@ -18,7 +18,7 @@ mod watches;
 mod workload;
 
 pub use answers::{decide, list};
-pub use health::health;
+pub use health::{Untimed, health};
 pub use images::running_images;
 pub use labelled::labelled;
 pub use operands::read_default_operands;

@@ -9,6 +9,7 @@ use crate::decide::base::object;
 use crate::decide::plan::Health;
 
 pub(super) const ROLLING_OUT: &str = "is not yet updated and available";
+pub(super) const OVERDUE: &str = "has passed its progress deadline";
 
 fn count(live: &SlimObject, field: &str) -> i64 {
     live.status[field].as_i64().unwrap_or_default()
@@ -39,10 +40,17 @@ pub(super) fn of_deployment(live: &SlimObject) -> Health {
     let no_pods = conditions().find(|condition| condition["type"] == "ReplicaFailure");
     let detail = no_pods.map(|failure| format!(": {}", object::text(failure, "/message"))).unwrap_or_default();
     if conditions().any(|condition| condition["reason"] == "ProgressDeadlineExceeded") {
-        Health::Failed(format!("has passed its progress deadline{detail}"))
+        Health::Failed(format!("{OVERDUE}{detail}"))
     } else {
         Health::Unhealthy(format!("{ROLLING_OUT}{detail}"))
     }
+}
+
+/// Whether Kubernetes takes a Deployment's last rollout for complete, and so holds it to no deadline. It may go on doing
+/// so when the pods stay the same, or when the template is one that it has had before, as in a second try of a hop.
+pub(super) fn is_untimed(live: &SlimObject) -> bool {
+    let mut conditions = object::items(&live.status, "/conditions").iter();
+    is_observed(live) && conditions.any(|condition| condition["reason"] == "NewReplicaSetAvailable")
 }
 
 /// Under `OnDelete`, Kubernetes replaces no pod, so none is expected to be new.

@@ -3,7 +3,7 @@
 use k8s_openapi::jiff::SignedDuration;
 use serde_json::Value;
 
-use super::rollout::ROLLING_OUT;
+use super::rollout::{self, OVERDUE, ROLLING_OUT};
 use crate::cluster::index::SlimObject;
 use crate::decide::api::marks;
 use crate::decide::base::version::Version;
@@ -21,6 +21,8 @@ pub struct Workload {
     stopped_at: Option<i64>,
     /// Its `progressDeadlineSeconds`.
     deadline: i64,
+    /// It is not healthy, and Kubernetes does not count towards that deadline.
+    pub(super) is_untimed: bool,
     /// Its pods' label selector.
     pub(super) selector: String,
 }
@@ -29,6 +31,7 @@ impl Workload {
     pub(super) fn of(live: &SlimObject, health: Health) -> Self {
         Self {
             bundle: ownership::annotation(&live.metadata, marks::BUNDLE_VERSION).and_then(|text| text.parse().ok()),
+            is_untimed: health != Health::Healthy && rollout::is_untimed(live),
             health,
             replicas: live.spec.replicas.as_i64().unwrap_or(1),
             stopped_at: ownership::annotation(&live.metadata, marks::STOPPED).and_then(|text| text.parse().ok()),
@@ -54,6 +57,11 @@ impl Workload {
             }
             health => health.clone(),
         }
+    }
+
+    /// The failure of a Deployment that [`is_untimed`](Self::is_untimed), once it has been so for its deadline.
+    pub(super) fn overdue(&self, untimed_for: SignedDuration) -> Option<Health> {
+        (untimed_for.as_secs() >= self.deadline).then(|| Health::Failed(OVERDUE.to_owned()))
     }
 }
 
@@ -96,7 +104,7 @@ mod tests {
         let status = json!({"conditions": [{"reason": "ProgressDeadlineExceeded"}]});
         let deployment = json!({"metadata": {}, "spec": {"progressDeadlineSeconds": 600}, "status": status});
         let live = serde_json::from_value(deployment).unwrap();
-        let workload = Workload::of(&live, super::super::rollout::of_deployment(&live));
+        let workload = Workload::of(&live, rollout::of_deployment(&live));
         let failed =
             |age: Option<i64>| matches!(workload.health(age.map(SignedDuration::from_secs)), Health::Failed(_));
         assert_eq!([Some(0), Some(598), Some(599), None].map(failed), [false, false, true, true]);

@@ -47,7 +47,7 @@ pub async fn maintain(subject: &Subject<'_>, record: &mut RecordHandle, memory: 
             false => repair_installed(subject, record, memory).await,
         });
     }
-    let (workloads, ways_out) = workloads(subject, record, &memory.upkeep, &mut wake).await;
+    let (workloads, ways_out) = workloads(subject, record, &mut memory.upkeep, &mut wake).await;
 
     let mut notes = leftovers(&release, &memory.upkeep, &mut wake);
     let Outcome { problem, waiting, unusable, is_rejected, .. } = outcome;
@@ -148,13 +148,13 @@ async fn switch(subject: &Subject<'_>, record: &Record, applied: &Outcome, wake:
 async fn workloads(
     subject: &Subject<'_>,
     record: &Record,
-    upkeep: &Upkeep,
+    Upkeep { needs_pods, untimed, .. }: &mut Upkeep,
     wake: &mut Wake,
 ) -> (Result<Health, Problem>, Vec<WayOut>) {
     let step_age = record.pending.as_ref().map(|step| Timestamp::now().duration_since(step.counts_from()));
     let grace: Option<Duration> = step_age.and_then(|age| POD_GRACE.saturating_sub(age).try_into().ok());
     let mut health =
-        observe::health(&subject.applier, &record.inventory, &upkeep.needs_pods, step_age, grace.is_none()).await;
+        observe::health(&subject.applier, &record.inventory, needs_pods, step_age, untimed, grace.is_none()).await;
     if !matches!(health, Ok(Health::Healthy)) {
         wake.within(grace.unwrap_or(POD_INTERVAL).min(POD_INTERVAL));
     }

@@ -7,6 +7,7 @@ use k8s_openapi::jiff::Timestamp;
 use super::fetch::Fetcher;
 use super::flaps::Flaps;
 use super::render::Room;
+use crate::cluster::observe::Untimed;
 use crate::cluster::records::RecordHandle;
 use crate::controller::backoff::Backoff;
 use crate::decide::base::object::ObjectKey;
@@ -39,6 +40,7 @@ pub struct Upkeep {
     pub history: History,
     /// The workloads that it does not declare with zero replicas.
     pub needs_pods: Vec<ObjectKey>,
+    pub untimed: Untimed,
     /// The group and kind of each of its CRDs, once it has been rendered.
     pub kinds: Option<Vec<(String, String)>>,
     /// The objects of a step that has just begun, so that they are not rendered twice.
