@@ -71,6 +71,6 @@ pub struct Converged {
     pub awaited: Vec<ObjectKey>,
     /// The objects that wait for those.
     pub postponed: Vec<ObjectKey>,
-    /// Of the roles that the extension wrote itself.
+    /// Whose rules the extension has put into each role that it writes.
     pub rule_sources: RuleSources,
 }

@@ -82,7 +82,8 @@ pub(super) fn doomed_namespaces<'a>(
     })
 }
 
-/// Whether this or another of the extension's CRDs has the mark of another package, or of a namespace not known to be `watched`.
+/// Whether this or another of the extension's CRDs has the mark of another package, or of a namespace that is not
+/// known to be `watched`.
 fn another_has_kept_data(
     crd: &ObjectKey,
     watched: Option<&str>,
