@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::bundles::inline;
-use crate::rig::{self, Bundle, Scene, items, stays, text, until};
+use crate::rig::{self, Bundle, Cluster, Controller, Fault, Scene, items, stays, text, until};
 
 const CLAIM: &str = "v1/PersistentVolumeClaim";
 
@@ -131,6 +131,26 @@ fn a_value_that_an_admin_fills_in_outlasts_repair_hops_and_an_uninstall() {
     }
     extension.uninstall();
     assert!(is_filled());
+}
+
+#[test]
+fn a_value_that_is_filled_in_just_before_the_deletion_arrives_stays() {
+    let cluster = Cluster::private();
+    let proxy = cluster.api_proxy();
+    let scene = Scene::on(&cluster).under(&Controller::on(&cluster).through(&proxy).start());
+    scene.publish([with_login(scene.bundle("1.0.0")), scene.bundle("1.1.0").replaces("1.0.0")]);
+    let (extension, login) = (scene.install_at("1.0.0"), scene.within("login"));
+    let mut admin = Some((cluster.clone(), login.clone()));
+    proxy.inject(&format!("/api/v1/namespaces/{}/secrets/login", scene.name), move |request| {
+        if let Some((cluster, login)) = admin.take_if(|_| request.method == http::Method::DELETE) {
+            cluster.patch("Secret", &login, json!({"stringData": {"KEY": "mine"}}));
+        }
+        Fault::None
+    });
+    extension.pin("1.1.0");
+    extension.reaches("1.1.0");
+    until("the Secret to be let go", || extension.owned("Secret").is_empty());
+    assert_eq!(scene.object("Secret", &login)["data"]["KEY"], "bWluZQ==");
 }
 
 #[test]

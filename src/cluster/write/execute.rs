@@ -130,7 +130,11 @@ async fn send(applier: &Applier<'_>, writer: &Cluster, Write { key, op, .. }: &W
         }
         Op::Create(object) => return Ok(Reply::Object(Writer::new(&writer.terse()).create(object).await?)),
         Op::Delete { uid, cascades } => {
-            Writer::new(writer).delete_with(key, uid, if *cascades { "Background" } else { "Orphan" }).await?
+            let propagation = if *cascades { "Background" } else { "Orphan" };
+            Writer::new(writer).delete_with(key, json!({"uid": uid}), propagation).await?
+        }
+        Op::DeleteUnchanged { resource_version } => {
+            Writer::new(writer).delete_with(key, json!({"resourceVersion": resource_version}), "Orphan").await?
         }
         Op::Disown { kind, owner } => custom_objects::disown(reader, writer, &of_crd(kind), owner).await?,
         Op::DeleteObjects { kind, namespace } => {

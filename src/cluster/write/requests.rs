@@ -74,12 +74,17 @@ impl<'a> Writer<'a> {
 
     /// Deletes the object if it still has this UID; its dependents follow in the background. Absence is no error.
     pub async fn delete(&self, key: &ObjectKey, uid: &str) -> Result<(), Error> {
-        self.delete_with(key, uid, "Background").await
+        self.delete_with(key, json!({"uid": uid}), "Background").await
     }
 
-    pub(super) async fn delete_with(&self, key: &ObjectKey, uid: &str, propagation: &str) -> Result<(), Error> {
+    pub(super) async fn delete_with(
+        &self,
+        key: &ObjectKey,
+        preconditions: Value,
+        propagation: &str,
+    ) -> Result<(), Error> {
         let Some(path) = self.path(key).await? else { return Ok(()) };
-        let mut options = json!({"propagationPolicy": propagation, "preconditions": {"uid": uid}});
+        let mut options = json!({"propagationPolicy": propagation, "preconditions": preconditions});
         if self.cluster.transport.dry_run {
             // With a body, the API server ignores the query.
             object::set(&mut options, &["dryRun"], json!(["All"]));

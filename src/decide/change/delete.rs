@@ -78,7 +78,15 @@ pub(super) fn next_writes(
             json!({"metadata": {"resourceVersion": live.resource_version, "finalizers": finalizers}}),
         ));
     }
-    writes.push(Write::new(key, Op::Delete { uid: live.uid.clone().unwrap_or_default(), cascades }));
+    // A Secret's fate hangs on its values, and someone may fill one in at this very moment.
+    let judged = if key.kind == "Secret" && !cascades { facts.object(key)? } else { None };
+    let op = match judged {
+        Some(secret) => {
+            Op::DeleteUnchanged { resource_version: object::text(secret, "/metadata/resourceVersion").to_owned() }
+        }
+        None => Op::Delete { uid: live.uid.clone().unwrap_or_default(), cascades },
+    };
+    writes.push(Write::new(key, op));
     Ok((writes, format!("{key} is being deleted")))
 }
 

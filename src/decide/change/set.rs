@@ -165,6 +165,10 @@ pub enum Op {
         uid: String,
         cascades: bool,
     },
+    /// Deletes an object, and orphans its dependents, unless someone has written it since this resource version.
+    DeleteUnchanged {
+        resource_version: String,
+    },
     /// Hands a shared object's labels to another holder, if they are ours.
     PassOn,
     /// Takes this owner out of the ownerReferences of a CRD's objects.
