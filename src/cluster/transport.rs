@@ -27,7 +27,7 @@ const DEADLINE: Duration = Duration::from_secs(65);
 const BURST_SLOTS: usize = 24;
 /// A request that takes longer than this gives up its burst slot.
 const BURST_TIME: Duration = Duration::from_millis(250);
-const LANE_SLOTS: usize = 8;
+pub(super) const LANE_SLOTS: usize = 8;
 /// A connection's read buffer grows with its longest reply and never shrinks, so it is closed after one of this length.
 const LONG_REPLY_BYTES: usize = 32 << 10;
 /// How often a request that the API server turned away with 429 is sent again.

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::pin::pin;
 
-use futures::TryStreamExt;
-use futures::future::join_all;
+use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{crd_safety, holders, rights};
+use crate::cluster::transport::LANE_SLOTS;
 use crate::cluster::write::dry;
 use crate::cluster::{self, Applier, Cluster, Kind, Selection};
 use crate::decide::base::object::{self, CRD, ObjectKey};
@@ -59,12 +59,13 @@ pub async fn decide(
             Err(Halt::Refuse(problem)) => return Err(*problem),
             Err(Halt::Ask(asks)) => asks.into_iter().map(|Ask { question, body }| (question, body)).collect(),
         };
-        let answers = asks.into_iter().map(async |(question, body)| {
-            // Boxed, so that a question which has been answered takes no more memory.
-            let answer = Box::pin(answer(applier, goal, context, &question, body)).await;
+        let answering = asks.into_iter().map(async |(question, body)| {
+            let answer = answer(applier, goal, context, &question, body).await;
             (question, answer.unwrap_or_else(|problem| Answer::Unknown(problem.cause)))
         });
-        for (question, answer) in join_all(answers).await {
+        // More at once would only wait for a slot, each with its request in memory.
+        let mut answers = stream::iter(answering).buffer_unordered(LANE_SLOTS).boxed();
+        while let Some((question, answer)) = answers.next().await {
             facts.learn(question, answer);
         }
     }

@@ -21,7 +21,7 @@ use crate::decide::plan::{self, RenderInput, Rendered};
 /// The bytes of files that one queue lets in at once. A larger bundle gets in alone.
 const BUDGET_BYTES: u32 = 2 << 20;
 /// What a small bundle counts as, for its requests and its objects as trees.
-const LEAST_BYTES: u32 = BUDGET_BYTES / 24;
+const LEAST_BYTES: u32 = BUDGET_BYTES / 16;
 /// How long the first in line waits for somebody to leave.
 const PATIENCE: Duration = Duration::from_secs(3);
 /// How long a slow extension waits for a room before its reconcile goes on without, to repair and to write its status.

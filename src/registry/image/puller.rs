@@ -15,7 +15,7 @@ use super::manifest::Manifest;
 use super::options::Options;
 use super::pace::Pace;
 use super::session::Session;
-use super::unpack::{Image, Progress, PulledBundle};
+use super::unpack::{Image, Progress, PulledBundle, size_of_layers};
 use crate::decide::base::limits::Limits;
 use crate::decide::base::reference::{Digest, Reference};
 use crate::decide::check::trust::Evidence;
@@ -97,10 +97,12 @@ impl Puller {
         convert: fn(PulledBundle) -> T,
     ) -> Result<T, Error> {
         let wanted = Wanted::named(reference)?;
-        self.0
-            .pace
-            .run(&wanted.name.registry.clone(), self.open(wanted, move |image| image.bundle().map(convert)))
-            .await
+        let puller = self.clone();
+        let unpack = move |image: Image<'_>| {
+            let _turn = puller.0.pace.turn_to_unpack(size_of_layers(&image.manifest.layers));
+            image.bundle().map(convert)
+        };
+        self.0.pace.run(&wanted.name.registry.clone(), self.open(wanted, unpack)).await
     }
 
     /// Whether the policy, as it is now, admits an image on this evidence. It asks no registry.

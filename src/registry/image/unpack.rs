@@ -57,7 +57,7 @@ impl Image<'_> {
         irrelevant: impl Fn(&Digest),
     ) -> Result<(), Fault> {
         let layers: Vec<&Descriptor> = self.manifest.layers.iter().filter(|layer| !skip(&layer.digest)).collect();
-        let total: u64 = layers.iter().fold(0, |total, layer| total.saturating_add(layer.size));
+        let total: u64 = size_of_layers(layers.iter().copied());
         let limit = self.session.shared.limits.max_unpacked_bytes;
         if total > limit {
             return Err(Fault::Limit { what: "the image's size".to_owned(), limit, flag: "max-unpacked-bytes" });
@@ -104,4 +104,9 @@ impl Image<'_> {
         let files: BTreeMap<String, Vec<u8>> = files.into_iter().map(|(path, bytes)| (path, bytes.into())).collect();
         Ok(PulledBundle { reference: self.pinned.to_string(), files })
     }
+}
+
+/// The bytes to download for these layers.
+pub(super) fn size_of_layers<'a>(layers: impl IntoIterator<Item = &'a Descriptor>) -> u64 {
+    layers.into_iter().fold(0, |total, layer| total.saturating_add(layer.size))
 }
