@@ -151,6 +151,7 @@ impl Advanced {
                 .clone()
                 .or_else(|| unknown_operand(&standing, planner, facts))
                 .or_else(|| failed_hook(&standing))
+                .or_else(|| stranded(&standing, planner, facts))
                 .or_else(|| meeting::impossible(planner, facts))
                 .or_else(|| unsatisfied(&standing, planner)),
             hops: planner.route.all_hops().cloned().collect(),
@@ -230,6 +231,21 @@ fn failed_hook(standing: &Standing) -> Option<Problem> {
         Standing::Gated(gate) if gate.kind == GateKind::HookFailed => Some(Problem::stall(&gate.message)),
         _ => None,
     }
+}
+
+/// `Continue` has passed through a failed bundle, and then the spec or a catalog has called the next hop off.
+fn stranded(standing: &Standing, Planner { situation, .. }: &Planner, facts: &Facts) -> Option<Problem> {
+    let (Health::Unhealthy(cause) | Health::Failed(cause)) = &facts.health else { return None };
+    let missing = match standing {
+        _ if !situation.record.continued() => return None,
+        Standing::Reached => "the spec asks for no later version",
+        Standing::Gated(gate) if gate.kind == GateKind::Approval => &gate.message,
+        _ => return None,
+    };
+    let name = &situation.record.installed.as_ref()?.name;
+    Some(Problem::stall(format!(
+        "{name} is not healthy: {cause}. onFailure: Continue passed through it, but {missing}"
+    )))
 }
 
 const OUTSIDE_RANGE: &str = " is installed, which is outside ";

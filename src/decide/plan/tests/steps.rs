@@ -187,6 +187,24 @@ fn continue_passes_through_a_failed_bundle_but_never_ends_on_one() {
 }
 
 #[test]
+fn it_is_stalled_on_a_bundle_that_was_passed_through_if_the_next_hop_is_called_off() {
+    for edit in [pin("1.1.0"), json!({"upgrade": {"approvedVersion": "1.1.0"}})] {
+        let mut world = on_failure("Continue");
+        world.edit(pin("1.1.0")).run(&["1.1.0"]);
+        world.edit(pin("1.2.0")).maintain();
+        world.decide();
+        assert!(world.record.continued() && world.record.pending.is_none());
+
+        let run = world.edit(edit).run(&["1.1.0"]);
+        assert!(run.says("Stalled").starts_with("True/Blocked: op.v1.1.0 is not healthy"), "{}", run.says("Stalled"));
+        let recovered = world.clone().run(&[]);
+        assert!(recovered.status.conditions.iter().all(|condition| condition.type_ != "Stalled"));
+        let freed = world.take(&run.status.ways_out[0]).run(&["1.1.0"]);
+        assert!(freed.says("Ready").starts_with("True/") && world.installed_version() == "1.2.0");
+    }
+}
+
+#[test]
 fn a_hop_must_stay_healthy_without_a_break() {
     let mut world = on_failure("Hold");
     world.edit(json!({"upgrade": {"settleSeconds": 60}}));
