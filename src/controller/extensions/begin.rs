@@ -111,7 +111,7 @@ pub async fn begin(
         }
         if !notes.is_empty() {
             let changes = text::list(notes, "; ", 5);
-            let message = format!("{} changes CRDs without hurting their objects: {changes}", bundle.name);
+            let message = format!("{} changes CRDs in ways that are harmless or waived: {changes}", bundle.name);
             notices.push(Notice::normal("CRDsChanged", message));
         }
     }
