@@ -347,6 +347,8 @@ impl Play<'_> {
 
     /// What an operator, an admin or a restore tool writes.
     fn write(&mut self, at: usize, action: &Action, name: &str) {
+        let waivers =
+            String::from_iter(self.tenants.iter().map(|it| it.extension.object()["spec"]["install"].to_string()));
         let (scene, Tenant { extension, ledger, .. }) = (self.scene, &mut self.tenants[at]);
         let namespace = &extension.name;
         let Some(mut deployment) = scene.get("Deployment", &format!("{namespace}/{}", scene.name)) else { return };
@@ -366,8 +368,9 @@ impl Play<'_> {
                 let knows_them =
                     !self.history.has(minor_of(&deployment), Change::NoCrd) && extension.installed().is_some();
                 let Some((version, fields)) = served(scene).pop().filter(|_| knows_them) else { return };
-                let spec =
-                    Value::from_iter(fields.into_iter().filter(|field| *field != "field1").map(|field| (field, name)));
+                // A waiver that stays in a spec counts again when its hop is taken again, after a way down.
+                let fields = fields.into_iter().filter(|field| *field != "field1" && !waivers.contains(field));
+                let spec = Value::from_iter(fields.map(|field| (field, name)));
                 let api_version = format!("{}.example.com/{version}", scene.name);
                 let widget = json!({"apiVersion": api_version, "kind": "Widget", "metadata": owned_by(owner), "spec": spec, "status": ready(true)});
                 until("the version to be served", || scene.path(&scene.widget_kind(&version), "").is_ok());
