@@ -87,7 +87,9 @@ fn report(api: &Api, held: &Held, pod: &Value) {
         "containerStatuses": containers.iter().map(container_status).collect::<Vec<_>>(),
     }});
     let name = format!("{namespace}/{}/status", text(&pod["metadata"]["name"]));
-    match api.try_patch("Pod", &name, status) {
+    let write = || api.try_patch("Pod", &name, status.clone());
+    // A write whose connection breaks causes no event, so nothing else would repeat it.
+    match write().or_else(|refused| if refused.code == 0 { write() } else { Err(refused) }) {
         // The pod or the API server may have gone meanwhile.
         Err(refused) if !matches!(refused.code, 0 | 404) => eprintln!("kubelet: {name}: {refused:?}"),
         _ => {}

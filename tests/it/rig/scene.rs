@@ -254,6 +254,15 @@ impl Scene {
                 eprintln!("--- {} {}\nspec: {}\n{status}", object["kind"], object["metadata"]["name"], object["spec"]);
             }
         }
+        for path in ["/apis/apps/v1/deployments", "/apis/apps/v1/statefulsets", "/api/v1/pods", "/api/v1/events"] {
+            let list = self.request(Method::GET, path, None).unwrap_or_default();
+            let is_ours = |it: &&Value| text(&it["metadata"]["namespace"]).starts_with(&self.name);
+            for object in items(&list["items"]).iter().filter(is_ours).filter(|it| it["type"] != "Normal") {
+                let metadata = &object["metadata"];
+                let state = json!([object["status"], object["message"], metadata["ownerReferences"]]);
+                eprintln!("--- {path} {} {} {}: {state}", metadata["namespace"], metadata["name"], metadata["uid"]);
+            }
+        }
         for controller in &self.controllers {
             let log = controller.log();
             let ours = |line: &&str| line.contains(&self.name) || !line.contains("scene");
