@@ -11,7 +11,7 @@ use super::ledger::{CLAIM, DATABASE, Ledger, minor, minor_of, served};
 use super::publisher::Publisher;
 use super::server;
 use crate::bundles::inline;
-use crate::rig::{Condition, Extension, Scene, Watch, items, text, until};
+use crate::rig::{Condition, Extension, PATIENCE, Scene, Watch, eventually_within, items, text, until};
 
 /// A refusal that stands for so long counts as rest, although it does not say that it waits.
 const LONG: Duration = Duration::from_secs(15);
@@ -120,7 +120,8 @@ impl Play<'_> {
         let mut names = Vec::from_iter(neighbours.into_iter().filter(|it| self.scene.exists("ClusterExtension", it)));
         names.extend(self.tenants.iter().map(|tenant| tenant.extension.name.clone()));
         let (mut before, mut since) = (Vec::new(), Instant::now());
-        until("the extensions to come to rest", || {
+        // One edit can ask for six hops with two hooks each, while other histories keep killing the controller.
+        eventually_within(PATIENCE * 4, "the extensions to come to rest", || {
             std::thread::sleep(POLL);
             let objects = Vec::from_iter(names.iter().filter_map(|name| self.scene.get("ClusterExtension", name)));
             let state = |object: &Value| {
@@ -145,9 +146,10 @@ impl Play<'_> {
                     && !has_to_wait(&extension.object())
                     && since.elapsed() < LONG
             };
-            !now.iter().any(is_busy)
+            let is_at_rest = !now.iter().any(is_busy)
                 && (!is_doubtful || since.elapsed() > Duration::from_secs(1))
-                && !self.tenants.iter().any(has_untold_step)
+                && !self.tenants.iter().any(has_untold_step);
+            is_at_rest.then_some(())
         });
         for Tenant { extension, ledger, highest_pin, .. } in &self.tenants {
             ledger.check_data(self.scene);
