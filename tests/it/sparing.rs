@@ -134,23 +134,30 @@ fn a_value_that_an_admin_fills_in_outlasts_repair_hops_and_an_uninstall() {
 }
 
 #[test]
-fn a_value_that_is_filled_in_just_before_the_deletion_arrives_stays() {
+fn a_value_or_a_keep_annotation_that_comes_just_before_the_deletion_counts() {
     let cluster = Cluster::private();
     let proxy = cluster.api_proxy();
     let scene = Scene::on(&cluster).under(&Controller::on(&cluster).through(&proxy).start());
-    scene.publish([with_login(scene.bundle("1.0.0")), scene.bundle("1.1.0").replaces("1.0.0")]);
-    let (extension, login) = (scene.install_at("1.0.0"), scene.within("login"));
-    let mut admin = Some((cluster.clone(), login.clone()));
-    proxy.inject(&format!("/api/v1/namespaces/{}/secrets/login", scene.name), move |request| {
-        if let Some((cluster, login)) = admin.take_if(|_| request.method == http::Method::DELETE) {
-            cluster.patch("Secret", &login, json!({"stringData": {"KEY": "mine"}}));
-        }
-        Fault::None
-    });
+    scene.publish([with_login(scene.bundle("1.0.0")).config_map("notes"), scene.bundle("1.1.0").replaces("1.0.0")]);
+    let extension = scene.install_at("1.0.0");
+    let keep = json!({"metadata": {"annotations": {"helm.sh/resource-policy": "keep"}}});
+    for (kind, path, name, edit) in [
+        ("Secret", "secrets", "login", json!({"stringData": {"KEY": "mine"}})),
+        ("ConfigMap", "configmaps", "notes", keep),
+    ] {
+        let mut admin = Some((cluster.clone(), scene.within(name), edit));
+        proxy.inject(&format!("/api/v1/namespaces/{}/{path}/{name}", scene.name), move |request| {
+            if let Some((cluster, name, edit)) = admin.take_if(|_| request.method == http::Method::DELETE) {
+                cluster.patch(kind, &name, edit);
+            }
+            Fault::None
+        });
+    }
     extension.pin("1.1.0");
     extension.reaches("1.1.0");
-    until("the Secret to be let go", || extension.owned("Secret").is_empty());
-    assert_eq!(scene.object("Secret", &login)["data"]["KEY"], "bWluZQ==");
+    until("both to be let go", || extension.owned("Secret").is_empty() && extension.owned("ConfigMap").is_empty());
+    assert_eq!(scene.object("Secret", &scene.within("login"))["data"]["KEY"], "bWluZQ==");
+    assert!(scene.object("ConfigMap", &scene.within("notes"))["metadata"]["deletionTimestamp"].is_null());
 }
 
 #[test]

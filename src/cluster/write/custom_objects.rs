@@ -32,7 +32,7 @@ pub(super) async fn disown(reader: &Cluster, writer: &Cluster, kind: &Kind, owne
 
 pub(super) async fn delete(reader: &Cluster, writer: &Cluster, kind: &Kind, namespace: &str) -> Result<(), Error> {
     let writer = Writer::of_kind(writer, kind.clone(), None);
-    let objects = reader.list::<Metadata>(kind, Selection { namespace, labels: "", metadata_only: true });
+    let objects = reader.list::<Metadata>(kind, Selection { namespace, metadata_only: true, ..Selection::default() });
     let delete = async |Metadata { metadata }| match (&metadata.uid, &metadata.deletion_timestamp) {
         (Some(uid), None) => writer.delete(&ObjectKey::named(&kind.group, &kind.kind, &metadata), uid).await,
         _ => Ok(()),

@@ -129,12 +129,9 @@ async fn send(applier: &Applier<'_>, writer: &Cluster, Write { key, op, .. }: &W
             return Ok(Reply::Migrated(migrate::migrate(reader, writer, &key.name, &waived).await?));
         }
         Op::Create(object) => return Ok(Reply::Object(Writer::new(&writer.terse()).create(object).await?)),
-        Op::Delete { uid, cascades } => {
+        Op::Delete { uid, judged, cascades } => {
             let propagation = if *cascades { "Background" } else { "Orphan" };
-            Writer::new(writer).delete_with(key, json!({"uid": uid}), propagation).await?
-        }
-        Op::DeleteUnchanged { resource_version } => {
-            Writer::new(writer).delete_with(key, json!({"resourceVersion": resource_version}), "Orphan").await?
+            Writer::new(writer).delete_with(key, json!({"uid": uid, "resourceVersion": judged}), propagation).await?
         }
         Op::Disown { kind, owner } => custom_objects::disown(reader, writer, &of_crd(kind), owner).await?,
         Op::DeleteObjects { kind, namespace } => {

@@ -399,7 +399,7 @@ impl Applier<'_> {
         let webhooks = context.inventory.keys().filter(|key| Phase::of(&key.kind) == Phase::Webhooks);
         let own = |key: &ObjectKey| {
             let seen = facts.seen(key)?.filter(|seen| seen.extension == context.owner.extension && !seen.deleting);
-            Ok(seen.map(|seen| Write::new(key, Op::Delete { uid: seen.uid.clone(), cascades: false })))
+            Ok(seen.map(|seen| Write::new(key, Op::delete(&seen.uid, false))))
         };
         Ok(gather(webhooks.map(own))?.into_iter().flatten().collect())
     }

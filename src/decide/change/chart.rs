@@ -51,9 +51,8 @@ fn revisions<'f>(chart: &Chart, owner: &str, facts: &'f Facts) -> Result<BTreeMa
 fn save(chart: &Chart, facts: &Facts) -> Result<Vec<Change>, Halt> {
     let live = revisions(chart, HELM_OWNER, facts)?;
     let Some((last, newest)) = live.last_key_value() else { return Ok(Vec::new()) };
-    let delete = |secret: &&Listed| {
-        Write::new(&secret.key, Op::Delete { uid: secret.metadata.uid.clone().unwrap_or_default(), cascades: true })
-    };
+    let delete =
+        |secret: &&Listed| Write::new(&secret.key, Op::delete(secret.metadata.uid.clone().unwrap_or_default(), true));
     // Copies above Helm's last revision are from an earlier release of the same name.
     let saved = revisions(chart, SAVED_OWNER, facts)?;
     let mut writes = Vec::from_iter(saved.iter().filter(|(number, _)| *number > last).map(|(_, copy)| delete(copy)));

@@ -53,6 +53,7 @@ pub(super) fn next_writes(
             let mut writes = disown(key, scope, context, facts)?;
             let mut patch = stop_patch(deployment);
             object::set(&mut patch, &["spec", "paused"], true);
+            object::set(&mut patch, &["metadata", "resourceVersion"], live.resource_version.clone());
             writes.push(Write::patch(key, patch));
             return Ok((writes, ending));
         }
@@ -78,15 +79,9 @@ pub(super) fn next_writes(
             json!({"metadata": {"resourceVersion": live.resource_version, "finalizers": finalizers}}),
         ));
     }
-    // A Secret's fate hangs on its values, and someone may fill one in at this very moment.
-    let judged = if key.kind == "Secret" && !cascades { facts.object(key)? } else { None };
-    let op = match judged {
-        Some(secret) => {
-            Op::DeleteUnchanged { resource_version: object::text(secret, "/metadata/resourceVersion").to_owned() }
-        }
-        None => Op::Delete { uid: live.uid.clone().unwrap_or_default(), cascades },
-    };
-    writes.push(Write::new(key, op));
+    // Someone may fill in a value or ask to keep it at this very moment, so its first write names what was judged.
+    let judged = if finalizer.is_some() { None } else { live.resource_version.clone() };
+    writes.push(Write::new(key, Op::Delete { uid: live.uid.clone().unwrap_or_default(), judged, cascades }));
     Ok((writes, format!("{key} is being deleted")))
 }
 

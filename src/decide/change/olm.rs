@@ -148,7 +148,7 @@ fn delete_olms(keys: &[ObjectKey], rights: Rights, facts: &Facts) -> Result<Vec<
     let delete = |key: &ObjectKey| {
         let uid =
             facts.metadata(key)?.filter(|live| live.deletion_timestamp.is_none()).and_then(|live| live.uid.clone());
-        let write = uid.map(|uid| Write::new(key, Op::Delete { uid, cascades: key.group != RBAC }).by(rights));
+        let write = uid.map(|uid| Write::new(key, Op::delete(uid, key.group != RBAC)).by(rights));
         Ok(write.map(|write| Change::new(Action::Delete, key, Effect::Done).writing([write])))
     };
     Ok(gather(keys.iter().map(delete))?.into_iter().flatten().collect())
@@ -180,7 +180,7 @@ fn retire(csv: &ObjectKey, facts: &Facts) -> Result<Option<Change>, Halt> {
     match (finalizers.contains(&FINALIZER), live["metadata"]["deletionTimestamp"].is_string()) {
         (false, false) => finalizers.push(FINALIZER),
         (true, false) => {
-            let orphaning = Op::Delete { uid: object::text(live, "/metadata/uid").to_owned(), cascades: false };
+            let orphaning = Op::delete(object::text(live, "/metadata/uid"), false);
             return Ok(Some(change.writing([Write::new(csv, orphaning).by(Rights::Own)])));
         }
         // OLM cleans up by the last stored CSV, and the write that drops the last finalizer is not stored. So the
@@ -213,7 +213,7 @@ fn keep_condition(
     let labels = json!({marks::OWNER_KIND: "ClusterExtension", marks::OWNER_NAME: context.owner.extension});
     let metadata = json!({"namespace": key.namespace, "name": key.name, "labels": labels});
     let condition = json!({"apiVersion": format!("{GROUP}/v2"), "kind": key.kind, "metadata": metadata, "spec": spec});
-    let delete = live.map(|live| Op::Delete { uid: object::text(live, "/metadata/uid").to_owned(), cascades: true });
+    let delete = live.map(|live| Op::delete(object::text(live, "/metadata/uid"), true));
     let writes = delete.into_iter().chain([Op::Create(condition)]).map(|op| Write::new(&key, op).by(Rights::Own));
     Ok(Some(Change::unfinished(Action::Recreate, &key, format!("{key} keeps changing")).writing(writes)))
 }

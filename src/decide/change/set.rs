@@ -163,11 +163,9 @@ pub enum Op {
     Patch(Value),
     Delete {
         uid: String,
+        /// The resource version that was judged. If someone has written the object since, it is not deleted.
+        judged: Option<String>,
         cascades: bool,
-    },
-    /// Deletes an object, and orphans its dependents, unless someone has written it since this resource version.
-    DeleteUnchanged {
-        resource_version: String,
     },
     /// Hands a shared object's labels to another holder, if they are ours.
     PassOn,
@@ -201,6 +199,13 @@ pub enum Rights {
     /// object, or do what the garbage collector would have done.
     AccountOrOwn,
     Own,
+}
+
+impl Op {
+    /// Deletes the object that has this UID, whatever it holds by now.
+    pub(super) fn delete(uid: impl Into<String>, cascades: bool) -> Self {
+        Self::Delete { uid: uid.into(), judged: None, cascades }
+    }
 }
 
 impl Write {
@@ -270,5 +275,5 @@ impl fmt::Display for Change {
 
 pub(super) fn delete_listed(listed: &Listed, cascades: bool) -> Write {
     let uid = listed.metadata.uid.clone().unwrap_or_default();
-    Write::new(&listed.key, Op::Delete { uid, cascades }).by(Rights::AccountOrOwn)
+    Write::new(&listed.key, Op::delete(uid, cascades)).by(Rights::AccountOrOwn)
 }

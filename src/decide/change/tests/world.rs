@@ -257,7 +257,6 @@ impl World {
                 }
             }
             Op::Delete { cascades, .. } => self.delete(key, *cascades),
-            Op::DeleteUnchanged { .. } => self.delete(key, false),
             Op::PassOn => {
                 self.edit(&key.kind, &key.name, json!({"metadata": {"labels": {marks::OWNER_NAME: "other"}}}))
             }
