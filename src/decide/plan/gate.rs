@@ -187,7 +187,7 @@ fn window(hop: &Hop, situation: &Situation, facts: &Facts) -> Option<Gate> {
     }
     let replaces_failed = match &record.pending {
         Some(step) => step.is_hop() && matches!(facts.health, Health::Failed(_)),
-        None => record.continued() && facts.health != Health::Healthy,
+        None => situation.passed_failure(facts).is_some(),
     };
     (!replaces_failed).then(|| Gate {
         kind: GateKind::Window,

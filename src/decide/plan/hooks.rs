@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::program::job::Job;
 use super::time;
-use super::{Facts, Health, Situation};
+use super::{Facts, Situation};
 use crate::decide::api::WayOut;
 use crate::decide::base::object;
 use crate::decide::check::{Problem, ProblemKind};
@@ -28,10 +28,10 @@ pub fn missing(when: When, cron_job: &object::ObjectKey) -> Problem {
 }
 
 /// Whether no hook runs for this hop: it is a first install, a way down, or it replaces a hop that has failed.
-pub(super) fn is_exempt(hop: &Hop, Situation { spec, record, .. }: &Situation, facts: &Facts) -> bool {
+pub(super) fn is_exempt(hop: &Hop, situation: &Situation, facts: &Facts) -> bool {
+    let Situation { spec, record, .. } = situation;
     let (Some(running), Some(_)) = (record.running(), &record.installed) else { return true };
-    spec.allows_downgrade(&running.version, &hop.bundle.version)
-        || (record.pending.is_none() && record.continued() && facts.health != Health::Healthy)
+    spec.allows_downgrade(&running.version, &hop.bundle.version) || situation.passed_failure(facts).is_some()
 }
 
 /// The recorded run of the `before` hook, if it is the one for this hop and still counts.

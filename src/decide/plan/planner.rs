@@ -241,6 +241,9 @@ impl<'a> Planner<'a> {
     fn between(&self, installed: &Release, facts: &Facts) -> Action {
         let Situation { spec, record, .. } = self.situation;
         let is_healthy = facts.health == Health::Healthy;
+        if is_healthy && record.rests_on_failure() {
+            return self.amend(|record| record.trial.has_recovered = true);
+        }
         if spec.upgrade().settle_seconds > 0 && record.healthy_since.is_some() != is_healthy {
             return self.amend(|record| record.healthy_since = is_healthy.then_some(facts.now));
         }

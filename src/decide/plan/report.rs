@@ -235,9 +235,8 @@ fn failed_hook(standing: &Standing) -> Option<Problem> {
 
 /// `Continue` has passed through a failed bundle, and then the spec or a catalog has called the next hop off.
 fn stranded(standing: &Standing, Planner { situation, .. }: &Planner, facts: &Facts) -> Option<Problem> {
-    let (Health::Unhealthy(cause) | Health::Failed(cause)) = &facts.health else { return None };
+    let cause = situation.passed_failure(facts)?;
     let missing = match standing {
-        _ if !situation.record.continued() => return None,
         Standing::Reached => "the spec asks for no later version",
         Standing::Gated(gate) if gate.kind == GateKind::Approval => &gate.message,
         _ => return None,

@@ -25,6 +25,15 @@ pub struct Situation<'a> {
     pub kubernetes: Option<&'a Version>,
 }
 
+impl Situation<'_> {
+    /// What is wrong with the installed bundle, if `Continue` has passed through it and it has never been healthy. The
+    /// next hop then replaces a failed one.
+    pub(super) fn passed_failure<'a>(&self, facts: &'a Facts) -> Option<&'a str> {
+        let (Health::Unhealthy(cause) | Health::Failed(cause)) = &facts.health else { return None };
+        self.record.rests_on_failure().then_some(cause)
+    }
+}
+
 /// Those of the spec's config, and of the configs in the record.
 pub fn private_values(spec: &ClusterExtensionSpec, record: Option<&Record>) -> PrivateValues {
     let recorded = record.into_iter().flat_map(Record::releases).filter_map(|release| release.config.as_ref());

@@ -213,9 +213,14 @@ impl Record {
         self.before_hook.iter().chain(&self.trial.after_hook).filter(|run| !run.has_completed())
     }
 
-    /// Whether the installed bundle never became healthy.
+    /// Whether the installed bundle was not healthy when its step ended.
     pub fn continued(&self) -> bool {
         self.history.last().is_some_and(|past| past.outcome == StepOutcome::Continued)
+    }
+
+    /// Whether no step is pending, and the installed bundle has never been seen healthy.
+    pub fn rests_on_failure(&self) -> bool {
+        self.pending.is_none() && self.continued() && !self.trial.has_recovered
     }
 
     /// With `step` pending in place of any other, and the inventory widened by its objects.

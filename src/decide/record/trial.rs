@@ -42,6 +42,9 @@ pub struct Trial {
     pub skips_hooks: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub after_hook: Option<HookRun>,
+    /// `Continue` has passed through the installed bundle, which has got healthy after all.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_recovered: bool,
 }
 
 /// A Lease that the operator held when the step began.

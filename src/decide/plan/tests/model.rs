@@ -79,7 +79,14 @@ impl State {
             .map(|it| (it.kind as u8, release(&it.release), it.began, &it.request_digest, it.one_way));
         record.pending.as_ref().is_some_and(|it| it.paused_at.is_some()).hash(&mut hasher);
         let failed = record.rolled_back.as_ref().map(|it| (&it.image, &it.spec));
-        (record.installed.as_ref().map(release), pending, failed, record.healthy_since, record.continued())
+        (
+            record.installed.as_ref().map(release),
+            pending,
+            failed,
+            record.healthy_since,
+            record.continued(),
+            record.trial.has_recovered,
+        )
             .hash(&mut hasher);
         let Refused { hop, config, back } = &world.refused;
         let maintained = world.maintained.as_ref().map(|it| format!("{:?}", it.health));
@@ -144,7 +151,7 @@ impl State {
         }
         let is_allowed_down = upgrade.allow_downgrade_to == Some(new.version.to_string())
             && record.running().is_some_and(|running| new.version < running.version);
-        let replaces_failure = record.pending.is_some() || record.continued();
+        let replaces_failure = record.pending.is_some() || record.rests_on_failure();
         if spec.hooks().before.is_some()
             && draft.hop().is_some()
             && record.installed.is_some()

@@ -205,6 +205,29 @@ fn it_is_stalled_on_a_bundle_that_was_passed_through_if_the_next_hop_is_called_o
 }
 
 #[test]
+fn a_bundle_that_was_passed_through_and_has_recovered_opens_no_gate_when_it_ails_later() {
+    let mut world = on_failure("Continue");
+    world.edit(pin("1.1.0")).run(&["1.1.0"]);
+    world.edit(pin("1.2.0")).maintain();
+    world.decide();
+    assert!(world.record.rests_on_failure());
+    assert!(world.edit(pin("1.1.0")).run(&[]).says("Ready").starts_with("True/"));
+
+    let ailing = world.run(&["1.1.0"]);
+    assert!(ailing.status.conditions.iter().all(|condition| condition.type_ != "Stalled"));
+    let window = json!({"upgrade": {"windows": [{"schedule": "0 0 29 2 *", "durationMinutes": 1}]}});
+    let waiting = world.clone().edit(window).edit(pin("1.2.0")).run(&["1.1.0"]);
+    assert!(
+        waiting.says("UpgradeAvailable").starts_with("True/AwaitingWindow"),
+        "{}",
+        waiting.says("UpgradeAvailable")
+    );
+    world.edit(json!({"upgrade": {"hooks": {"before": "backup"}}})).edit(pin("1.2.0")).maintain();
+    world.decide();
+    assert!(world.record.before_hook.is_some() && world.record.pending.is_none());
+}
+
+#[test]
 fn a_hop_must_stay_healthy_without_a_break() {
     let mut world = on_failure("Hold");
     world.edit(json!({"upgrade": {"settleSeconds": 60}}));
