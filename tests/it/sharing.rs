@@ -141,6 +141,33 @@ fn a_shared_role_has_the_rules_of_all_tenants_so_each_can_take_the_hop_that_chan
 }
 
 #[test]
+fn a_shared_role_has_the_rules_that_each_tenants_patches_leave_it() {
+    let scene = Scene::shared();
+    publish_changing_role(&scene);
+    let [red, blue] = ["red", "blue"].map(|name| {
+        let tenant = tenant(&scene, name, &scene.name, "1.0.0");
+        tenant.reaches("1.0.0");
+        tenant
+    });
+    let patch = |tenant: &Extension, path: Option<&str>| {
+        let patch = json!([{"op": "replace", "path": "/rules/0/nonResourceURLs/0", "value": path}]).to_string();
+        let patches = path.map(|_| json!([{"target": {"kind": "ClusterRole", "name": scene.name}, "patch": patch}]));
+        tenant.edit(json!({"config": {"inline": {"patches": patches}}}));
+        tenant.shows("Ready", "True");
+    };
+    // Red writes the role.
+    patch(&red, Some("/red"));
+    role_gets(&scene, &["/a", "/red"]);
+    patch(&blue, Some("/blue"));
+    role_gets(&scene, &["/blue", "/red"]);
+    patch(&red, None);
+    role_gets(&scene, &["/a", "/blue"]);
+    patch(&blue, None);
+    role_gets(&scene, &["/a"]);
+    scene.rests(2);
+}
+
+#[test]
 fn a_shared_role_loses_the_rules_of_a_tenant_that_moves_on_during_the_write_or_before_a_restart() {
     let cluster = Cluster::private();
     let proxy = cluster.api_proxy();

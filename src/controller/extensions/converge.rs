@@ -101,7 +101,7 @@ pub async fn converge(
     // What another holder writes is only `Done`. The holders are those that the apply saw, since one may have moved on.
     let own = outcome.with_effect(|effect| !matches!(effect, Effect::Done));
     let roles = own.iter().filter(|key| key.kind == "ClusterRole");
-    let rule_sources = sharing::rule_sources(roles, &holders, &record.package, &release.version);
+    let rule_sources = sharing::rule_sources(roles, &holders, &record.package, release);
     upkeep.converged =
         Some(Converged { account, paused_at, skipped, uncorrected, certificate, at, awaited, postponed, rule_sources });
     Ok(outcome)
@@ -201,7 +201,8 @@ async fn apply(
     };
     let safety = &subject.spec.crd_safety();
     let Release { watch_namespace: watch, held_crds, .. } = release;
-    let goal = Goal::Apply(Apply { desired, watch, is_stepping, held_crds, holders, safety, except });
+    let role_basis = &release.role_basis();
+    let goal = Goal::Apply(Apply { desired, watch, role_basis, is_stepping, held_crds, holders, safety, except });
     upkeep.history.contested = upkeep.flaps.waiting(Instant::now());
     loop {
         let is_one_way = record.pending.as_ref().is_none_or(|step| step.one_way);

@@ -36,7 +36,7 @@ pub fn due_rule_sources(subject: &Subject, record: &Record) -> RuleSources {
     };
     let roles = Vec::from_iter(record.inventory.wanted().map(|item| &item.key).filter(writes));
     let holders = subject.context.fleet().holders(subject.name, roles.iter().copied());
-    sharing::rule_sources(roles, &holders, &record.package, &running.version)
+    sharing::rule_sources(roles, &holders, &record.package, running)
 }
 
 pub fn digest_of_live_stamps(subject: &Subject, record: &Record) -> String {

@@ -29,6 +29,7 @@ pub(super) fn changes(step: &Step, context: &Context, facts: &Facts) -> Result<C
     let apply = Apply {
         desired: step.desired,
         watch: &step.release.watch_namespace,
+        role_basis: &step.release.role_basis(),
         is_stepping,
         held_crds: &[],
         holders: step.holders,

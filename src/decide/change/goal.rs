@@ -12,7 +12,7 @@ use crate::decide::bundle::certs::Material;
 use crate::decide::bundle::desired::Desired;
 use crate::decide::fleet::ownership::{Chart, Owner};
 use crate::decide::fleet::sharing::Holders;
-use crate::decide::record::{HookRun, Inventory, Origin, Record, Release};
+use crate::decide::record::{HookRun, Inventory, Origin, Record, Release, RoleBasis};
 
 /// What every goal is decided with.
 #[derive(Clone, Copy)]
@@ -89,6 +89,7 @@ pub struct Apply<'a> {
     pub desired: &'a Desired,
     /// The namespaces that the operator watches, with commas between; empty for all.
     pub watch: &'a str,
+    pub role_basis: &'a RoleBasis,
     /// A step is pending, so CRDs move to the bundle's schema. A repair leaves a live schema alone.
     pub is_stepping: bool,
     /// The CRDs that stay as a later bundle has left them.

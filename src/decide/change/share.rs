@@ -115,7 +115,7 @@ pub(super) fn with_all_rules(
     if role.key.kind != "ClusterRole" || !role.object["aggregationRule"].is_null() {
         return Ok(None);
     }
-    let others = sharing::at_other_versions(holders, context.owner.package, &apply.desired.version);
+    let others = sharing::with_other_rules(holders, context.owner.package, apply.role_basis);
     let theirs = gather(others.iter().map(|holder| match facts.declared_by(&holder.name)? {
         Some(declared) => Ok(declared.get(&role.key).map_or(&[][..], |role| &role.rules)),
         // A holder whose bundle cannot be read may need any rule that the role has now.

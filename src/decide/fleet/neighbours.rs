@@ -10,7 +10,7 @@ use std::sync::Arc;
 use crate::decide::api::Window;
 use crate::decide::base::version::Version;
 use crate::decide::check::requirements::{self, ClusterFacts, Requirement};
-use crate::decide::record::{Offer, Record};
+use crate::decide::record::{Offer, Record, RoleBasis};
 
 /// Stands for a cluster that is new enough for anything, since no hop changes its version.
 const ANY_KUBERNETES: &str = "v9999.0.0";
@@ -23,6 +23,7 @@ pub struct Member {
     /// Of its running release.
     pub offer: Offer,
     pub requirements: Vec<Requirement>,
+    pub role_basis: RoleBasis,
     /// Its watched namespaces, with commas between; empty for all.
     pub watched: String,
     /// [`Record::awaited`].
@@ -58,6 +59,7 @@ impl Member {
             package: record.package.clone(),
             offer: running.offer(),
             requirements: running.requirements.clone(),
+            role_basis: running.role_basis(),
             watched: running.watch_namespace.clone(),
             awaited: record.awaited.clone(),
             held: record.held.clone(),

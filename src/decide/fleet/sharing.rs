@@ -18,13 +18,13 @@ use crate::decide::check::crd::Crd;
 use crate::decide::check::{Problem, Topic};
 use crate::decide::fleet::neighbours::Member;
 use crate::decide::fleet::ownership::{self, Collision, Holder};
-use crate::decide::record::Release;
+use crate::decide::record::{Release, RoleBasis};
 
 /// By object, the other extensions that hold it. An object whose name got a suffix is also looked up without it.
 pub type Holders = BTreeMap<ObjectKey, Vec<Arc<Member>>>;
 
-/// By role, the name and version of each other tenant whose rules it has.
-pub type RuleSources = BTreeMap<ObjectKey, Vec<(String, Version)>>;
+/// By role, each other tenant whose rules it has.
+pub type RuleSources = BTreeMap<ObjectKey, Vec<(String, RoleBasis)>>;
 
 /// What a step does with an object that another extension holds.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -122,22 +122,22 @@ pub fn compare_versions(
     Some(followed.map_or(Ordering::Greater, |followed| version::compare(version, &followed)))
 }
 
-/// One holder for each other version of the package. A shared role has their rules too.
-pub fn at_other_versions<'a>(holders: &'a [Arc<Member>], package: &str, version: &Version) -> Vec<&'a Member> {
-    let others = holders.iter().filter(|holder| holder.package == package && holder.offer.version != *version);
-    BTreeMap::from_iter(others.map(|holder| (&holder.offer.version, &**holder))).into_values().collect()
+/// One tenant for each basis other than the `own`. A shared role has their rules too.
+pub fn with_other_rules<'a>(holders: &'a [Arc<Member>], package: &str, own: &RoleBasis) -> Vec<&'a Member> {
+    let others = holders.iter().filter(|holder| holder.package == package && holder.role_basis != *own);
+    BTreeMap::from_iter(others.map(|holder| (&holder.role_basis, &**holder))).into_values().collect()
 }
 
-/// [`at_other_versions`] for each of these roles.
+/// [`with_other_rules`] for each of these roles.
 pub fn rule_sources<'a>(
     roles: impl IntoIterator<Item = &'a ObjectKey>,
     holders: &Holders,
     package: &str,
-    version: &Version,
+    release: &Release,
 ) -> RuleSources {
     let of_role = |role: &ObjectKey| {
-        let others = at_other_versions(holders.get(role).map_or(&[], Vec::as_slice), package, version);
-        (role.clone(), others.iter().map(|holder| (holder.name.clone(), holder.offer.version.clone())).collect())
+        let others = with_other_rules(holders.get(role).map_or(&[], Vec::as_slice), package, &release.role_basis());
+        (role.clone(), others.iter().map(|holder| (holder.name.clone(), holder.role_basis.clone())).collect())
     };
     roles.into_iter().map(of_role).collect()
 }

@@ -17,7 +17,7 @@ pub use hook::{HookOutcome, HookRun, When};
 pub use inventory::{Inventory, Item};
 use k8s_openapi::jiff::Timestamp;
 pub use receipt::{ApplyInputs, Receipt};
-pub use release::{Declared, Offer, Outsiders, PodAnnotations, Release, Stored};
+pub use release::{Declared, Offer, Outsiders, PodAnnotations, Release, RoleBasis, Stored};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 pub use step::{Detour, PastStep, RolledBack, Step, StepKind, StepOutcome};

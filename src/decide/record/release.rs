@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::decide::api::{BundleId, ClusterExtensionSpec, RbacSubject};
-use crate::decide::base::object::ObjectKey;
+use crate::decide::base::object::{self, ObjectKey, RBAC};
 use crate::decide::base::version::Version;
-use crate::decide::bundle::{self, OutsideGrant};
+use crate::decide::bundle::{self, Config, OutsideGrant};
 use crate::decide::check::requirements::Requirement;
 use crate::decide::fbc::{Ceiling, Gvk};
 use crate::decide::resolve::Choice;
@@ -92,6 +92,14 @@ pub struct Offer {
     pub apis: BTreeSet<Gvk>,
 }
 
+/// What a release's ClusterRoles follow from. Tenants that agree in this declare the same rules.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RoleBasis {
+    pub version: Version,
+    /// A digest of the patches that may change one.
+    pub patches: String,
+}
+
 /// By Deployment and annotation: the value to have in place of the rendered one, if any.
 pub type PodAnnotations = BTreeMap<String, BTreeMap<String, Option<String>>>;
 
@@ -136,6 +144,12 @@ impl Release {
     pub fn offer(&self) -> Offer {
         let apis = self.declared.as_ref().map(|declared| declared.apis.clone()).unwrap_or_default();
         Offer { version: self.version.clone(), apis }
+    }
+
+    pub fn role_basis(&self) -> RoleBasis {
+        let config = Config::parse(self.config.as_ref()).unwrap_or_default();
+        let patches = config.patches.for_kind_of(&ObjectKey::new(RBAC, "ClusterRole", "", ""));
+        RoleBasis { version: self.version.clone(), patches: object::digest(patches) }
     }
 
     pub fn id(&self) -> BundleId {

@@ -112,6 +112,15 @@ impl Patches {
             .rposition(|it| it.text.contains(word) && it.changes.iter().any(|(target, _)| target.may_match(key)))
     }
 
+    /// The targets and texts of the patches that may change an object of this one's kind.
+    pub fn for_kind_of(&self, key: &ObjectKey) -> String {
+        let changes = self.0.iter().flat_map(|patch| patch.changes.iter().map(|(target, _)| (target, &patch.text)));
+        changes
+            .filter(|(target, _)| target.matches_kind(key))
+            .map(|(target, text)| format!("{target}\n{text}\n"))
+            .collect()
+    }
+
     /// Applies the patches in order. Returns each object that was matched, and may now be gone, with its last patch.
     pub fn apply(&self, objects: &mut BTreeMap<ObjectKey, Value>) -> Result<BTreeMap<ObjectKey, usize>, Refusal> {
         let mut matched = BTreeMap::new();

@@ -298,6 +298,7 @@ impl World {
         self.inventory.aim_at(desired.keys());
         let apply = Apply {
             watch: "",
+            role_basis: &crate::decide::record::RoleBasis { version: desired.version.clone(), patches: String::new() },
             desired,
             is_stepping,
             held_crds,
