@@ -21,6 +21,7 @@ const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=met
 pub struct Selection<'a> {
     pub namespace: &'a str,
     pub labels: &'a str,
+    pub fields: &'a str,
     /// Ask for each object's metadata alone.
     pub metadata_only: bool,
 }
@@ -64,6 +65,7 @@ pub(super) fn list<'a, T: DeserializeOwned + 'a>(
             let accept = if selection.metadata_only { METADATA_LIST } else { JSON };
             let mut call = Call::get(format!("list {kind}"), kind.path(selection.namespace, "")).accepting(accept);
             call.query = vec![("limit", &count), ("labelSelector", selection.labels), ("continue", &token)];
+            call.query.extend((!selection.fields.is_empty()).then_some(("fieldSelector", selection.fields)));
             match transport.fetch(&call, if limit > 1 { MAX_PAGE_BYTES } else { usize::MAX }).await {
                 Err(error) if error.is_too_long() => limit = limit.div_ceil(8),
                 Err(error) if let Some(fresh) = fresh_token(&error).filter(|fresh| *fresh != token) => token = fresh,

@@ -27,7 +27,7 @@ const DEADLINE: Duration = Duration::from_secs(65);
 const BURST_SLOTS: usize = 24;
 /// A request that takes longer than this gives up its burst slot.
 const BURST_TIME: Duration = Duration::from_millis(250);
-pub(super) const LANE_SLOTS: usize = 8;
+const LANE_SLOTS: usize = 8;
 /// A connection's read buffer grows with its longest reply and never shrinks, so it is closed after one of this length.
 const LONG_REPLY_BYTES: usize = 32 << 10;
 /// How often a request that the API server turned away with 429 is sent again.
@@ -78,18 +78,21 @@ pub(super) struct Transport {
     pub(super) user: Option<Arc<str>>,
     pub(super) dry_run: bool,
     pub(super) is_terse: bool,
+    /// How many requests its lane takes at once.
+    pub(super) slots: usize,
     lane: Arc<Semaphore>,
     burst: Arc<Semaphore>,
 }
 
 impl Transport {
     pub(super) fn new(client: kube::Client) -> Self {
-        let [lane, burst] = [BURST_SLOTS; 2].map(|slots| Arc::new(Semaphore::new(slots)));
-        Self { client: obeying_retry_after(client), user: None, dry_run: false, is_terse: false, lane, burst }
+        let slots = BURST_SLOTS;
+        let [lane, burst] = [slots; 2].map(|slots| Arc::new(Semaphore::new(slots)));
+        Self { client: obeying_retry_after(client), user: None, dry_run: false, is_terse: false, slots, lane, burst }
     }
 
     pub(super) fn in_own_lane(&self) -> Self {
-        Self { lane: Arc::new(Semaphore::new(LANE_SLOTS)), ..self.clone() }
+        Self { slots: LANE_SLOTS, lane: Arc::new(Semaphore::new(LANE_SLOTS)), ..self.clone() }
     }
 
     pub(super) async fn send<T: DeserializeOwned>(&self, call: Call<'_>) -> Result<T, Error> {

@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{crd_safety, holders, rights};
-use crate::cluster::transport::LANE_SLOTS;
 use crate::cluster::write::dry;
 use crate::cluster::{self, Applier, Cluster, Kind, Selection};
 use crate::decide::base::object::{self, CRD, ObjectKey};
@@ -64,7 +63,7 @@ pub async fn decide(
             (question, answer.unwrap_or_else(|problem| Answer::Unknown(problem.cause)))
         });
         // More at once would only wait for a slot, each with its request in memory.
-        let mut answers = stream::iter(answering).buffer_unordered(LANE_SLOTS).boxed();
+        let mut answers = stream::iter(answering).buffer_unordered(applier.reader.transport.slots).boxed();
         while let Some((question, answer)) = answers.next().await {
             facts.learn(question, answer);
         }
@@ -130,8 +129,12 @@ pub async fn list(cluster: &Cluster, listing: &Listing) -> Result<Vec<Listed>, c
         None => cluster.kind(&listing.kind.group, &listing.kind.kind).await?,
     };
     let Some(kind) = kind else { return Ok(Vec::new()) };
-    let selection =
-        Selection { namespace: &listing.namespace, labels: &listing.labels, metadata_only: listing.parts.is_empty() };
+    let selection = Selection {
+        namespace: &listing.namespace,
+        labels: &listing.labels,
+        metadata_only: listing.parts.is_empty(),
+        ..Selection::default()
+    };
     let mut objects = pin!(cluster.list::<Value>(&kind, selection));
     let mut kept = Vec::new();
     while kept.len() < listing.most {

@@ -1,6 +1,7 @@
 //! Whether the workloads are healthy and, if not, what their pods say.
 
 use std::collections::BTreeMap;
+use std::pin::pin;
 
 use futures::TryStreamExt;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
@@ -8,7 +9,7 @@ use serde_json::Value;
 
 use super::workload::{Workload, pod_reason};
 use crate::cluster::{Applier, Error, Selection};
-use crate::decide::base::object::{self, JOB, ObjectKey, WORKLOADS};
+use crate::decide::base::object::{self, DEPLOYMENT, JOB, ObjectKey, WORKLOADS};
 use crate::decide::base::text;
 use crate::decide::check::Problem;
 use crate::decide::plan::Health;
@@ -64,13 +65,34 @@ pub async fn health(
     })
 }
 
-/// The reason of the newest pod that has one.
+/// The reason of the newest pod that has one, or else why a pod is missing.
 async fn ask_pods(applier: &Applier<'_>, key: &ObjectKey, workload: &Workload) -> Result<Option<String>, Error> {
-    let Some(pods) = applier.reader.kind("", "Pod").await? else { return Ok(None) };
-    let selection = Selection { namespace: &key.namespace, labels: &workload.selector, metadata_only: false };
-    let newest = applier.reader.list::<Value>(&pods, selection).try_fold(None, async |newest, pod| {
-        let created = object::text(&pod, "/metadata/creationTimestamp").to_owned();
-        Ok(pod_reason(&pod).map(|reason| (created, reason)).max(newest))
-    });
-    Ok(newest.await?.map(|(_, reason)| reason))
+    let pods = Selection { namespace: &key.namespace, labels: &workload.selector, ..Selection::default() };
+    let (count, reason) = newest(applier, "Pod", pods, "/metadata/creationTimestamp", pod_reason).await?;
+    // A Deployment's status tells why a pod was refused. The other kinds tell that only in an Event.
+    if reason.is_some() || count >= workload.replicas || key.kind == DEPLOYMENT {
+        return Ok(reason);
+    }
+    let fields = &format!("reason=FailedCreate,involvedObject.uid={}", workload.uid);
+    let events = Selection { namespace: &key.namespace, fields, ..Selection::default() };
+    let message = |event: &Value| Some(text::shorten(object::text(event, "/message"), 1024));
+    Ok(newest(applier, "Event", events, "/lastTimestamp", message).await?.1)
+}
+
+/// How many objects are selected, and the `reason` of the one that has the latest `time` among those that have one.
+async fn newest(
+    applier: &Applier<'_>,
+    kind: &str,
+    selection: Selection<'_>,
+    time: &str,
+    reason: fn(&Value) -> Option<String>,
+) -> Result<(i64, Option<String>), Error> {
+    let Some(kind) = applier.reader.kind("", kind).await? else { return Ok((0, None)) };
+    let (mut count, mut newest) = (0, None);
+    let mut objects = pin!(applier.reader.list::<Value>(&kind, selection));
+    while let Some(object) = objects.try_next().await? {
+        count += 1;
+        newest = reason(&object).map(|reason| (object::text(&object, time).to_owned(), reason)).max(newest);
+    }
+    Ok((count, newest.map(|(_, reason)| reason)))
 }

@@ -13,7 +13,7 @@ use crate::decide::base::object::{self, DEPLOYMENT};
 pub async fn running_images(cluster: &Cluster, extension: &str, namespace: &str) -> Result<BTreeSet<String>, Error> {
     let list = async |group: &str, kind: &str, labels: &str| -> Result<Vec<Value>, Error> {
         let Some(kind) = cluster.kind(group, kind).await? else { return Ok(Vec::new()) };
-        cluster.list(&kind, Selection { namespace, labels, metadata_only: false }).try_collect().await
+        cluster.list(&kind, Selection { namespace, labels, ..Selection::default() }).try_collect().await
     };
     let mut images = BTreeSet::new();
     for kind in [DEPLOYMENT, "StatefulSet", "DaemonSet"] {

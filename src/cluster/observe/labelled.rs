@@ -15,7 +15,7 @@ pub async fn labelled(applier: &Applier<'_>) -> Result<Vec<ObjectKey>, cluster::
     let mut keys: Vec<ObjectKey> = Vec::new();
     for (group, kind) in bundle::known_kinds() {
         let Some(served) = applier.reader.kind(group, kind).await? else { continue };
-        let selection = Selection { namespace: "", labels: &labels, metadata_only: true };
+        let selection = Selection { labels: &labels, metadata_only: true, ..Selection::default() };
         let found: Vec<Metadata> = match applier.reader.list(&served, selection).try_collect().await {
             Err(error) if error.code() == Some(404) => continue,
             found => found?,

@@ -34,7 +34,7 @@ pub(super) async fn pods(
     let mut pods: Vec<Pod> = Vec::new();
     for name in deployments {
         let Some(workload) = applier.workload(&ObjectKey::new("apps", DEPLOYMENT, namespace, name)) else { continue };
-        let selection = Selection { namespace, labels: &workload.selector, metadata_only: false };
+        let selection = Selection { namespace, labels: &workload.selector, ..Selection::default() };
         let mut listed = pin!(applier.reader.list::<Value>(&kind, selection));
         while let Some(pod) = listed.try_next().await? {
             pods.extend(Pod::of(&pod, name));

@@ -97,7 +97,7 @@ impl Watches {
         let Some(served) = self.cluster.kind(group, kind).await? else { return Ok(None) };
         let id = (group.to_owned(), kind.to_owned());
         let start = || {
-            let owned: Selection = Selection { namespace: "", labels: marks::OWNER_NAME, metadata_only: true };
+            let owned: Selection = Selection { labels: marks::OWNER_NAME, metadata_only: true, ..Selection::default() };
             // With their status, so that health costs no request either.
             let workloads = Selection { metadata_only: false, ..owned };
             let (selection, summarize): (Selection, fn(&SlimObject) -> Watched) = match kind {

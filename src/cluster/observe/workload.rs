@@ -14,6 +14,7 @@ use crate::decide::plan::Health;
 
 #[derive(Debug, PartialEq)]
 pub struct Workload {
+    pub(super) uid: String,
     pub bundle: Option<Version>,
     health: Health,
     pub(super) replicas: i64,
@@ -30,6 +31,7 @@ pub struct Workload {
 impl Workload {
     pub(super) fn of(live: &SlimObject, health: Health) -> Self {
         Self {
+            uid: live.metadata.uid.clone().unwrap_or_default(),
             bundle: ownership::annotation(&live.metadata, marks::BUNDLE_VERSION).and_then(|text| text.parse().ok()),
             is_untimed: health != Health::Healthy && rollout::is_untimed(live),
             health,

@@ -74,7 +74,7 @@ pub async fn read(cluster: &Cluster, namespace: &str, extension: &str) -> Result
 /// The fleet as the records on the cluster show it, for a command that runs once.
 pub async fn read_fleet(cluster: &Cluster, namespace: &str) -> Result<Fleet, cluster::Error> {
     let kind = secret_kind(cluster).await?;
-    let selection = Selection { namespace, labels: "", metadata_only: true };
+    let selection = Selection { namespace, metadata_only: true, ..Selection::default() };
     let secrets: Vec<cluster::Metadata> = cluster.list(&kind, selection).try_collect().await?;
     let names = secrets.iter().filter_map(|secret| secret.metadata.name.as_deref());
     let mut fleet = Fleet::default();
@@ -91,7 +91,7 @@ async fn read_all(
     secrets: impl Iterator<Item = &str>,
 ) -> Result<BTreeMap<String, Found>, cluster::Error> {
     let kind = secret_kind(cluster).await?;
-    let selection = Selection { namespace, labels: RECORD_LABEL, metadata_only: false };
+    let selection = Selection { namespace, labels: RECORD_LABEL, ..Selection::default() };
     let named = |secret: Secret| Some((secret.metadata.name.as_ref()?.strip_prefix(RECORD)?.to_owned(), secret.into()));
     let listed = cluster.list(&kind, selection).try_filter_map(|secret| future::ok(named(secret)));
     let mut records: BTreeMap<String, Found> = listed.try_collect().await?;
@@ -183,7 +183,7 @@ impl Store {
             version: metadata.resource_version.clone().unwrap_or_default(),
             image: metadata.annotations.as_ref().and_then(|annotations| annotations.get(IMAGE_ANNOTATION).cloned()),
         };
-        let selection = Selection { namespace, labels: "", metadata_only: true };
+        let selection = Selection { namespace, metadata_only: true, ..Selection::default() };
         let secrets = Index::start(cluster, kind, selection, identify, move |name, _| {
             name.strip_prefix(RECORD).into_iter().for_each(&changed);
         });

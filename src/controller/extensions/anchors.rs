@@ -25,7 +25,7 @@ impl Anchors {
     /// `wake` is told the name of each extension whose anchor comes or goes.
     pub async fn watch(shared: &Shared, wake: impl Fn(&str) + Send + Sync + 'static) -> Result<Self, cluster::Error> {
         let kind = shared.cluster.kind_of(&json!({"apiVersion": "v1", "kind": "ConfigMap"})).await?;
-        let selection = Selection { namespace: &shared.namespace, labels: "", metadata_only: true };
+        let selection = Selection { namespace: &shared.namespace, metadata_only: true, ..Selection::default() };
         let changed = move |name: &str, _: &Option<String>| name.strip_prefix(PREFIX).into_iter().for_each(&wake);
         let owner = |anchor: &SlimObject| Some(anchor.metadata.owner_references.as_ref()?.first()?.uid.clone());
         let index = Index::start(&shared.cluster, kind, selection, owner, changed);

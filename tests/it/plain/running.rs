@@ -95,6 +95,19 @@ fn any_kind_is_applied_own_objects_come_last_and_data_is_kept() {
 }
 
 #[test]
+fn the_status_says_why_a_stateful_set_or_a_job_gets_no_pod() {
+    let scene = Scene::shared();
+    let objects =
+        [workload("apps/v1", "StatefulSet", "store", "example.com/store"), workload("batch/v1", "Job", "once", "once")];
+    // Their account is missing.
+    serve(&scene, &release(&scene, "1.0.0", &[&scene.bundle("1.0.0").manifests()[..], &objects].concat()));
+    let extension = scene.install(json!({}));
+    until("a reason for each", || {
+        extension.condition("Progressing").message.matches(r#"serviceaccount "helper" not found"#).count() == 2
+    });
+}
+
+#[test]
 fn a_job_runs_once_in_each_step_that_changes_it_and_is_not_repaired() {
     let scene = Scene::shared();
     let images = ["migrate:a", "migrate:a", "migrate:b", "failing:c"];
