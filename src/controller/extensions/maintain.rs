@@ -19,6 +19,7 @@ use crate::decide::base::object::ObjectKey;
 use crate::decide::base::text;
 use crate::decide::change::{Action, Goal, Removal};
 use crate::decide::check::{Problem, Topic};
+use crate::decide::plan::notice::Notice;
 use crate::decide::plan::{Health, Maintained, Wake};
 use crate::decide::record::{Record, Release};
 
@@ -130,13 +131,16 @@ async fn prune(
     Ok(subject.context.store.collect(subject.name, Some(record)).await?)
 }
 
-/// Starts the Deployments that an earlier step had stopped, and stops those that this one drops.
+/// Gets the running release's workloads going, and stops those that its step drops.
 async fn switch(subject: &Subject<'_>, record: &Record, applied: &Outcome, wake: &mut Wake) -> Result<(), Problem> {
     // A CRD that is left unusable may still convert through one of them.
     let stops_dropped = applied.unusable.is_none() && observe::may_stop_dropped(&subject.applier, record).await?;
     let outcome = pursue::reach(&subject.applier, &Goal::Switch { stops_dropped }, &record.inventory, false).await;
     for change in outcome.written.iter().filter(|change| change.action == Action::Stop) {
         tracing::info!(extension = subject.name, object = %change.key, "stopping what the step drops");
+    }
+    for change in outcome.written.iter().filter(|change| change.key.kind == "Pod") {
+        subject.tell(Notice::normal("PodReplaced", format!("{} is deleted: {}", change.key, change.reason)));
     }
     subject.tell_of_kept(&outcome.written);
     if outcome.result()?.is_some() {

@@ -46,7 +46,8 @@ pub enum Goal<'a> {
         certificates: &'a [Certificate],
         just_applied: &'a BTreeSet<ObjectKey>,
     },
-    /// Starts the Deployments that an earlier step has stopped and, if asked, stops those that this one drops.
+    /// Starts the Deployments that an earlier step has stopped, and deletes the pods that a StatefulSet is stuck on. If
+    /// asked, it stops the Deployments that this step drops.
     Switch {
         stops_dropped: bool,
     },

@@ -40,6 +40,7 @@ mod seen;
 mod set;
 mod share;
 mod storage;
+mod stuck_pods;
 mod switch;
 #[cfg(test)]
 mod tests;

@@ -5,9 +5,9 @@ use serde_json::{Value, json};
 
 use super::facts::{Facts, Halt, gather};
 use super::goal::{Context, Removal};
-use super::remove;
 use super::seen::Scale;
 use super::set::{Action, Change, ChangeSet, Effect, Write};
+use super::{remove, stuck_pods};
 use crate::decide::api::marks;
 use crate::decide::base::object::{DEPLOYMENT, ObjectKey};
 
@@ -22,7 +22,8 @@ pub(super) fn changes(stops_dropped: bool, context: &Context, facts: &Facts) -> 
     };
     let mut set = ChangeSet::default();
     let wanted = context.inventory.wanted().map(|item| &item.key).filter(|key| key.kind == DEPLOYMENT);
-    set.then(gather(wanted.map(|key| scale(key, start)))?.into_iter().flatten().collect());
+    let starting = gather(wanted.map(|key| scale(key, start)))?.into_iter().flatten();
+    set.then(starting.chain(stuck_pods::deletions(context, facts)?).collect());
     if !stops_dropped {
         return Ok(set);
     }

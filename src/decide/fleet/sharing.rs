@@ -136,7 +136,7 @@ pub fn rule_sources<'a>(
     release: &Release,
 ) -> RuleSources {
     let of_role = |role: &ObjectKey| {
-        let others = with_other_rules(holders.get(role).map_or(&[], Vec::as_slice), package, &release.role_basis());
+        let others = holders.get(role).map_or(Vec::new(), |all| with_other_rules(all, package, &release.role_basis()));
         (role.clone(), others.iter().map(|holder| (holder.name.clone(), holder.role_basis.clone())).collect())
     };
     roles.into_iter().map(of_role).collect()

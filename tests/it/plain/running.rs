@@ -108,6 +108,30 @@ fn the_status_says_why_a_stateful_set_or_a_job_gets_no_pod() {
 }
 
 #[test]
+fn a_stateful_set_whose_pod_crashes_takes_the_fix_and_the_way_back() {
+    let scene = Scene::shared();
+    let mut report = Value::Null;
+    for (version, image) in [("1.0.0", "store:a"), ("1.1.0", "store:b"), ("1.2.0", "never-ready")] {
+        let objects = sample(&scene, version, &[workload("apps/v1", "StatefulSet", "store", image)]);
+        report = release(&scene, version, &objects);
+    }
+    serve(&scene, &report);
+    let extension = scene.install_at("1.0.0");
+    scene.hold("store:a");
+    extension.says("Available", "CrashLoopBackOff");
+    extension.pin("1.1.0");
+    extension.reaches("1.1.0");
+
+    extension.pin("1.2.0");
+    extension.says("Progressing", "CrashLoopBackOff");
+    let crashing = uid(&scene, "Pod", &scene.within("store-0"));
+    stays(3, "a pod of the present template", || uid(&scene, "Pod", &scene.within("store-0")) == crashing);
+    extension.pin("1.1.0");
+    extension.reaches("1.1.0");
+    assert_eq!(scene.object("Pod", &scene.within("store-0"))["spec"]["containers"][0]["image"], "store:b");
+}
+
+#[test]
 fn a_job_runs_once_in_each_step_that_changes_it_and_is_not_repaired() {
     let scene = Scene::shared();
     let images = ["migrate:a", "migrate:a", "migrate:b", "failing:c"];
