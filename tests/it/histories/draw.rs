@@ -13,6 +13,8 @@ pub struct History {
     pub tenants: usize,
     /// Its bundles are plain manifests.
     pub is_plain: bool,
+    /// Each extension names a `serviceAccount`.
+    pub has_installer: bool,
     /// What each release changes. The first is `1.0.0`, and changes nothing.
     pub releases: Vec<Vec<Change>>,
     /// Each with the tenant that it happens to.
@@ -60,6 +62,17 @@ pub enum Action {
     Pause(bool),
     Config(u8),
     Ignore,
+    /// A patch that adds the tenant's own rule to the shared role, in place of any other patch; or none.
+    PatchRole(bool),
+    /// One that takes `field0` out of the CRD.
+    PatchCrd,
+    /// Its own namespace, or all.
+    Watch(bool),
+    /// `stable`, or none.
+    Channels(bool),
+    Settle(u8),
+    /// One that is closed, or none.
+    Window(bool),
     /// The default operands, or none.
     Operands(bool),
     AllowSubjects(bool),
@@ -71,6 +84,8 @@ pub enum Action {
     TakeOver,
     Kill,
     Restore,
+    /// The release Secret is deleted.
+    LoseRecord,
     /// The catalog has only the releases from the one to the other.
     Republish(usize, usize),
     /// Each release's tag gets other content.
@@ -124,17 +139,23 @@ impl History {
             let tenant = random.usize(..tenants);
             (tenant, draw_action(random, &mut pins[tenant], releases.len() - 1))
         });
-        let fits = |action: &Action| tenants == 1 || !matches!(action, Action::TakeOver);
+        let fits = |action: &Action| match action {
+            Action::TakeOver => tenants == 1,
+            Action::Watch(_) => tenants == 1 && !is_plain,
+            // The patch names the first version.
+            Action::PatchCrd => !releases.iter().flatten().any(|change| *change == Change::Version),
+            _ => true,
+        };
         let actions = draws.filter(|(_, action)| is_on(&feature(action)) && fits(action)).take(count).collect();
-        Self { tenants, is_plain, releases, actions }
+        Self { tenants, is_plain, has_installer: is_on("Installer"), releases, actions }
     }
 
     pub fn features(&self) -> BTreeSet<String> {
         let changes = self.releases.iter().flatten().map(feature);
-        let whole = [("Tenants", self.tenants > 1), ("Plain", self.is_plain)].into_iter().filter(|(_, is_on)| *is_on);
+        let whole = [("Tenants", self.tenants > 1), ("Plain", self.is_plain), ("Installer", self.has_installer)];
         changes
             .chain(self.actions.iter().map(|(_, action)| feature(action)))
-            .chain(whole.map(|(name, _)| name.into()))
+            .chain(whole.into_iter().filter(|(_, is_on)| *is_on).map(|(name, _)| name.into()))
             .collect()
     }
 
@@ -252,7 +273,10 @@ impl History {
         if self.has(minor, Change::Extras) {
             let labels = json!({"app": "store", "tier": self.count(minor, Change::Selector).to_string()});
             let pod = json!({"containers": [{"name": "main", "image": format!("example.com/extra:{}", minor / 2)}]});
-            let store = json!({"spec": {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}}});
+            let mut store = json!({"spec": {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}}});
+            if self.releases[minor].contains(&Change::Crash) {
+                store["spec"]["template"]["spec"]["containers"][0]["image"] = json!("example.com/never-ready");
+            }
             let job =
                 json!({"spec": {"template": {"spec": {"restartPolicy": "Never", "containers": pod["containers"]}}}});
             objects
@@ -283,7 +307,7 @@ fn draw_action(random: &mut Rng, pin: &mut usize, last: usize) -> Action {
     let policy = one_of(&["KeepData", "KeepData", "DeleteAll"]);
     let hook = one_of(&["backup", "backup", "failing", ""]);
     let mostly = random.u8(..3) > 0;
-    match random.u8(..40) {
+    match random.u8(..48) {
         0..6 => {
             *pin = (*pin + random.usize(..4)).saturating_sub(1).min(last);
             Action::Pin(*pin)
@@ -318,6 +342,13 @@ fn draw_action(random: &mut Rng, pin: &mut usize, last: usize) -> Action {
         35 => Action::MoveTags,
         36..38 => Action::Provider(mostly),
         38 => Action::Twin(random.bool()),
+        39..41 => Action::PatchRole(mostly),
+        41 => Action::PatchCrd,
+        42 => Action::Watch(mostly),
+        43 => Action::Channels(mostly),
+        44 => Action::Settle(random.u8(..2)),
+        45 => Action::Window(random.bool()),
+        46 => Action::LoseRecord,
         _ => Action::WidgetsReady(random.bool()),
     }
 }
