@@ -106,6 +106,21 @@ fn what_a_dropped_secret_owns_stays_though_an_earlier_hop_has_dropped_its_crd() 
 }
 
 #[test]
+fn what_a_recreated_deployment_owns_stays_though_its_kind_is_a_strangers_and_new() {
+    let scene = Scene::shared();
+    scene.publish([scene.bundle("1.0.0"), with_new_selector(scene.bundle("1.1.0").replaces("1.0.0"))]);
+    let extension = scene.install_at("1.0.0");
+    let api_version = format!("{}.example.org/v1", scene.name);
+    scene.define_kind(&api_version, "Backup", "Namespaced");
+    let owners = reference(&scene.deployment().unwrap());
+    let metadata = json!({"namespace": scene.name, "name": "data", "ownerReferences": owners});
+    scene.apply(&json!({"apiVersion": api_version, "kind": "Backup", "metadata": metadata}));
+    extension.pin("1.1.0");
+    extension.reaches("1.1.0");
+    is_free(&scene, &format!("{api_version}/Backup"), &scene.within("data"));
+}
+
+#[test]
 fn a_value_that_an_admin_fills_in_outlasts_repair_hops_and_an_uninstall() {
     let scene = Scene::shared();
     let mut chain = scene.chain(&["1.0.0", "1.1.0", "1.2.0", "1.3.0"]);

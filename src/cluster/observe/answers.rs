@@ -7,6 +7,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::new_kinds::new_kinds;
 use super::{crd_safety, holders, rights};
 use crate::cluster::write::dry;
 use crate::cluster::{self, Applier, Cluster, Kind, Selection};
@@ -90,6 +91,8 @@ async fn answer(
         // A command prunes nothing, and may lack the right to watch.
         (Question::KeptCrds, ..) if !applier.has_watches() => Answer::Keys(Vec::new()),
         (Question::KeptCrds, ..) => Answer::Keys(applier.watches.kept_crds(context.owner.package).await?),
+        (Question::NewKinds, ..) if !applier.has_watches() => Answer::Kinds(BTreeMap::new()),
+        (Question::NewKinds, ..) => Answer::Kinds(new_kinds(applier, context.now).await?),
         (Question::Heir(key), ..) => {
             Answer::Heir(applier.heir(key, !context.is_preview && !matches!(goal, Goal::Step(_))))
         }

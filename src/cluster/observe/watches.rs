@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::rollout;
@@ -25,6 +26,8 @@ pub struct Watched {
     pub seen: Seen,
     pub workload: Option<Arc<Workload>>,
     kept: Option<Box<Kept>>,
+    /// When a CRD was last written, in seconds since 1970.
+    written: i64,
     /// The resource version of a CRD, an OperatorCondition or a Secret, of which any change matters.
     pub revision: Option<String>,
 }
@@ -41,13 +44,13 @@ struct Kept {
 
 impl Watched {
     fn of(object: &SlimObject) -> Self {
-        Self { seen: Seen::of(&object.metadata), workload: None, kept: None, revision: None }
+        Self { seen: Seen::of(&object.metadata), workload: None, kept: None, written: 0, revision: None }
     }
 
     fn of_workload(live: &SlimObject, judge: fn(&SlimObject) -> Health) -> Self {
         let workload = Workload::of(live, judge(live));
         let seen = Seen { scale: Some(workload.scale()), ..Seen::of(&live.metadata) };
-        Self { seen, workload: Some(Arc::new(workload)), kept: None, revision: None }
+        Self { seen, workload: Some(Arc::new(workload)), kept: None, written: 0, revision: None }
     }
 
     fn of_revision(object: &SlimObject) -> Self {
@@ -64,7 +67,9 @@ impl Watched {
                 others.filter_map(|it| it.fields_v1.as_ref()).any(|it| !it.0["f:spec"]["f:versions"].is_null());
             Box::new(Kept { package, marks, is_rewritten })
         });
-        Self { kept, ..Self::of_revision(crd) }
+        let times = crd.metadata.managed_fields.iter().flatten().filter_map(|it| it.time.as_ref());
+        let written = times.chain(&crd.metadata.creation_timestamp).map(|time| time.0.as_second()).max();
+        Self { kept, written: written.unwrap_or_default(), ..Self::of_revision(crd) }
     }
 }
 
@@ -155,6 +160,13 @@ impl Watches {
         let is_kept =
             |watched: &Watched| watched.kept.as_ref().is_some_and(|it| it.package.as_deref() == Some(package));
         Ok(index.select("", "", is_kept).iter().map(|(name, _)| ObjectKey::crd(name)).collect())
+    }
+
+    /// The names of the CRDs that anyone has written since this time.
+    pub(super) async fn crds_written_since(&self, time: Timestamp) -> Result<Vec<String>, Problem> {
+        let Some(index) = self.of("apiextensions.k8s.io", CRD).await? else { return Ok(Vec::new()) };
+        let written = index.select("", "", |crd| crd.written >= time.as_second() && !crd.seen.deleting);
+        Ok(written.into_iter().map(|(name, _)| name).collect())
     }
 
     /// The version of a package that last ran on the data that an uninstall has kept. For a takeover, the mark says

@@ -168,20 +168,32 @@ pub(super) fn endpoints_of(service: &ObjectKey, facts: &Facts) -> Result<Vec<Wri
     Ok(slices.iter().map(|slice| delete_listed(slice, false)).collect())
 }
 
-/// The writes that take `owner` out of the ownerReferences of the package's custom objects, also those whose CRD an
-/// earlier hop has dropped. The garbage collector would orphan them too, but it learns of a new kind up to 30 seconds late.
+/// The writes that take `owner` out of the ownerReferences of custom objects: the package's, also those whose CRD an
+/// earlier hop has dropped, and those of anyone's new kinds. The garbage collector would orphan them too, but it learns
+/// of a new kind up to 30 seconds late, and then deletes them.
 fn disown(owner: &ObjectKey, scope: &Scope, context: &Context, facts: &Facts) -> Result<Vec<Write>, Halt> {
     let own: BTreeSet<&ObjectKey> = context.inventory.keys().chain(scope.keys).filter(|key| key.kind == CRD).collect();
-    let crds: BTreeSet<&ObjectKey> = own.iter().copied().chain(facts.kept_crds()?).collect();
+    let (kept, new) = (facts.kept_crds()?, facts.new_kinds()?);
+    let crds: BTreeSet<&ObjectKey> = own.iter().copied().chain(kept).chain(new.keys()).collect();
     let of_one = |crd: &ObjectKey| {
-        let live = facts.object(crd)?.filter(|live| live["metadata"]["deletionTimestamp"].is_null());
-        let Some(all) = live.and_then(|live| data::objects(live, "")) else { return Ok(None) };
+        let all = match new.get(crd).filter(|_| !own.contains(crd) && !kept.contains(crd)) {
+            // A stranger's CRD is not read, since it may be large.
+            Some(kind) => {
+                let plural = crd.name.split('.').next().map(str::to_owned);
+                Some(Listing { kind: kind.clone(), plural, ..Listing::of("", "", "") })
+            }
+            None => {
+                let live = facts.object(crd)?.filter(|live| live["metadata"]["deletionTimestamp"].is_null());
+                live.and_then(|live| data::objects(live, ""))
+            }
+        };
+        let Some(all) = all else { return Ok(None) };
         let has_dependents = |owners: &[ObjectKey]| {
             match attempt(facts.list(Listing { owners: owners.to_vec(), most: 1, ..all.clone() }))? {
                 Ok(dependents) => Ok(!dependents.is_empty()),
                 // A webhook configuration may be the very reason, so it does not wait.
                 Err(_) if context.is_overdue || Phase::of(&owner.kind) == Phase::Webhooks => Ok(false),
-                // No operator will come to make a dropped kind readable.
+                // No operator will come to make a dropped kind readable, and a stranger's fault must not stop this one.
                 Err(_) if !own.contains(crd) => Ok(false),
                 Err(problem) => Err(Halt::from(problem)),
             }

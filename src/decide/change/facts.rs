@@ -30,6 +30,8 @@ pub enum Question {
     Names(String),
     /// The CRDs that the package has let go of, and that were kept. This costs no request.
     KeptCrds,
+    /// By CRD, anyone's kinds that are so new, or so lately changed, that the garbage collector may not know them.
+    NewKinds,
     /// Which other extension holds an object.
     Heir(ObjectKey),
     /// What this other extension's bundles say of its cluster-wide objects.
@@ -60,6 +62,7 @@ pub enum Answer {
     List(Vec<Listed>),
     Names(BTreeMap<String, BTreeSet<String>>),
     Keys(Vec<ObjectKey>),
+    Kinds(BTreeMap<ObjectKey, Gvk>),
     Heir(Option<String>),
     /// `None` if the bundles cannot be read.
     Declared(Option<Declarations>),
@@ -294,7 +297,7 @@ impl Facts {
                 let is_its_crd = changed.kind == object::CRD && changed.name.ends_with(&format!(".{}", kind.group));
                 !WORKLOADS.contains(&changed.kind.as_str()) && kind.kind != changed.kind && !is_its_crd
             }
-            Question::Names(_) | Question::KeptCrds => changed.kind != object::CRD,
+            Question::Names(_) | Question::KeptCrds | Question::NewKinds => changed.kind != object::CRD,
             _ => true,
         });
     }
@@ -350,6 +353,10 @@ impl Facts {
 
     pub(super) fn kept_crds(&self) -> Result<&[ObjectKey], Halt> {
         read!(self, Question::KeptCrds, None, Keys).map(Vec::as_slice)
+    }
+
+    pub(super) fn new_kinds(&self) -> Result<&BTreeMap<ObjectKey, Gvk>, Halt> {
+        read!(self, Question::NewKinds, None, Kinds)
     }
 
     pub(super) fn heir(&self, key: &ObjectKey) -> Result<Option<&str>, Halt> {

@@ -162,6 +162,7 @@ impl World {
                 };
                 Answer::Keys(self.objects.values().filter(|live| is_kept(live)).map(ObjectKey::of).collect())
             }
+            Question::NewKinds => Answer::Kinds(BTreeMap::new()),
             Question::Heir(key) => Answer::Heir(self.heirs.contains(key).then(|| "other".to_owned())),
             Question::DeclaredBy(_) => Answer::Declared(None),
             Question::MissingRights => Answer::MissingRights(None),
