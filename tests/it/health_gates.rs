@@ -108,7 +108,9 @@ fn a_second_try_of_a_hop_fails_too_although_kubernetes_holds_it_to_no_deadline()
     let extension = scene.install_at("1.0.0");
     for _ in 0..2 {
         extension.pin("1.1.0");
-        assert!(extension.shows("Progressing", "False/ProgressDeadlineExceeded").contains("CrashLoopBackOff"));
+        extension.shows("Progressing", "False/ProgressDeadlineExceeded");
+        // So short a deadline can pass before the pods are first asked.
+        assert!(extension.says("Progressing", "CrashLoopBackOff").is("False/ProgressDeadlineExceeded"));
         extension.pin("1.0.0");
         extension.reaches("1.0.0");
     }
