@@ -15,6 +15,7 @@ use super::error::Cause;
 use super::transport::{Call, JSON, METADATA, Transport};
 use super::{Error, Kind, Selection, pages};
 use crate::decide::base::object::{self, ObjectKey};
+use crate::decide::fbc::Gvk;
 
 /// An object of which only the metadata is read.
 #[derive(Clone, Debug, Deserialize)]
@@ -137,7 +138,7 @@ impl Cluster {
         Ok(self.kinds_in(group, version).await?.iter().any(|found| found.kind == kind))
     }
 
-    /// The kinds that one version of a group has at this moment.
+    /// The kinds that one version of a group has at this moment or, if `version` is empty, that any has.
     pub async fn kinds_in(&self, group: &str, version: &str) -> Result<Vec<Kind>, Error> {
         discover(&self.transport, group, version).await
     }
@@ -146,6 +147,13 @@ impl Cluster {
     pub async fn storage_hash(&self, kind: &Kind) -> Result<Option<String>, Error> {
         let mut resources = resources(&self.transport, &kind.group, &kind.version).await?.into_iter();
         Ok(resources.find(|resource| resource.name == kind.plural).and_then(|resource| resource.storage_version_hash))
+    }
+
+    /// Each kind that a group serves now, at its preferred version.
+    pub async fn kinds_by_plural(&self, group: &str) -> Result<BTreeMap<String, Gvk>, Error> {
+        // In reverse, so that the preferred version is the one that stays.
+        let kinds = self.kinds_in(group, "").await?.into_iter().rev();
+        Ok(kinds.map(|Kind { group, version, kind, plural, .. }| (plural, Gvk { group, version, kind })).collect())
     }
 
     /// By plural, all the names of each kind that a group serves.

@@ -242,7 +242,9 @@ fn events<const METADATA_ONLY: bool>(
         "" => Api::all_with(cluster.client(), kind),
         namespace => Api::namespaced_with(cluster.client(), namespace, kind),
     };
-    let events = watcher::watcher(api, watcher::Config::default().labels(selection.labels).page_size(100));
+    let field_selector = (!selection.fields.is_empty()).then(|| selection.fields.to_owned());
+    let config = watcher::Config { field_selector, ..Default::default() }.labels(selection.labels).page_size(100);
+    let events = watcher::watcher(api, config);
     let unwrap = |event: Event<Watched<METADATA_ONLY>>| match event {
         Event::Apply(Watched(object)) => Event::Apply(object),
         Event::Delete(Watched(object)) => Event::Delete(object),

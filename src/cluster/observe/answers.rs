@@ -7,7 +7,6 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::new_kinds::new_kinds;
 use super::{crd_safety, holders, rights};
 use crate::cluster::write::dry;
 use crate::cluster::{self, Applier, Cluster, Kind, Selection};
@@ -88,11 +87,10 @@ async fn answer(
         (Question::Object(key) | Question::WholeCrd(key), ..) => Answer::Object(reader.get(key).await?),
         (Question::List(listing), ..) => Answer::List(list(reader, listing).await?),
         (Question::Names(group), ..) => Answer::Names(reader.names_in(group).await?),
+        (Question::Kinds(group), ..) => Answer::Kinds(reader.kinds_by_plural(group).await?),
         // A command prunes nothing, and may lack the right to watch.
-        (Question::KeptCrds, ..) if !applier.has_watches() => Answer::Keys(Vec::new()),
-        (Question::KeptCrds, ..) => Answer::Keys(applier.watches.kept_crds(context.owner.package).await?),
-        (Question::NewKinds, ..) if !applier.has_watches() => Answer::Kinds(BTreeMap::new()),
-        (Question::NewKinds, ..) => Answer::Kinds(new_kinds(applier, context.now).await?),
+        (Question::Crds, ..) if !applier.has_watches() => Answer::Crds(Vec::new()),
+        (Question::Crds, ..) => Answer::Crds(applier.watches.crds().await?),
         (Question::Heir(key), ..) => {
             Answer::Heir(applier.heir(key, !context.is_preview && !matches!(goal, Goal::Step(_))))
         }

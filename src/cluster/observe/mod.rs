@@ -7,7 +7,6 @@ mod health;
 mod holders;
 mod images;
 mod labelled;
-mod new_kinds;
 mod operands;
 mod program;
 mod requirements;

@@ -15,7 +15,7 @@ use crate::decide::base::object::{CRD, DEPLOYMENT, JOB, ObjectKey};
 use crate::decide::base::version::Version;
 use crate::decide::bundle::Config;
 use crate::decide::bundle::OPERATOR_CONDITION;
-use crate::decide::change::{KeptMark, Seen};
+use crate::decide::change::{KeptMark, Seen, SeenCrd};
 use crate::decide::check::Problem;
 use crate::decide::fleet::ownership;
 use crate::decide::plan::Health;
@@ -155,18 +155,14 @@ impl Watches {
         Ok(index.select(namespace, "", |Watched { seen, .. }| seen.extension == extension && !seen.deleting))
     }
 
-    pub async fn kept_crds(&self, package: &str) -> Result<Vec<ObjectKey>, Problem> {
+    pub(super) async fn crds(&self) -> Result<Vec<SeenCrd>, Problem> {
         let Some(index) = self.of("apiextensions.k8s.io", CRD).await? else { return Ok(Vec::new()) };
-        let is_kept =
-            |watched: &Watched| watched.kept.as_ref().is_some_and(|it| it.package.as_deref() == Some(package));
-        Ok(index.select("", "", is_kept).iter().map(|(name, _)| ObjectKey::crd(name)).collect())
-    }
-
-    /// The names of the CRDs that anyone has written since this time.
-    pub(super) async fn crds_written_since(&self, time: Timestamp) -> Result<Vec<String>, Problem> {
-        let Some(index) = self.of("apiextensions.k8s.io", CRD).await? else { return Ok(Vec::new()) };
-        let written = index.select("", "", |crd| crd.written >= time.as_second() && !crd.seen.deleting);
-        Ok(written.into_iter().map(|(name, _)| name).collect())
+        let seen = index.select("", "", |crd| !crd.seen.deleting).into_iter().map(|(name, crd)| SeenCrd {
+            key: ObjectKey::crd(&name),
+            written: Timestamp::from_second(crd.written).unwrap_or_default(),
+            kept_for: crd.kept.and_then(|kept| kept.package),
+        });
+        Ok(seen.collect())
     }
 
     /// The version of a package that last ran on the data that an uninstall has kept. For a takeover, the mark says

@@ -79,9 +79,7 @@ pub(super) fn pod_reason(pod: &Value) -> Option<String> {
         Some(words.into_iter().filter(|word| !word.is_empty()).collect::<Vec<&str>>().join(": "))
             .filter(|explanation| !explanation.is_empty())
     };
-    let containers =
-        ["/status/initContainerStatuses", "/status/containerStatuses"].map(|list| object::items(pod, list));
-    let container = containers.into_iter().flatten().filter(|status| status["ready"] != true).find_map(|status| {
+    let container = object::container_statuses(pod).filter(|status| status["ready"] != true).find_map(|status| {
         let state = status.pointer("/state/waiting").or(status.pointer("/state/terminated")).and_then(explanation)?;
         let last = object::text(status, "/lastState/terminated/reason");
         let last = if last.is_empty() { String::new() } else { format!(" (last exit: {last})") };

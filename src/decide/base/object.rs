@@ -86,6 +86,11 @@ pub fn selector(written: &Value) -> Option<String> {
     (!selector.selects_all()).then(|| selector.to_string())
 }
 
+/// The statuses of a pod's containers, the init containers first.
+pub fn container_statuses(pod: &Value) -> impl Iterator<Item = &Value> {
+    items(pod, "/status/initContainerStatuses").iter().chain(items(pod, "/status/containerStatuses"))
+}
+
 /// Sets a nested field. Whatever lies on the way and is not a map becomes one.
 pub fn set(value: &mut Value, path: &[&str], new: impl Into<Value>) {
     let mut at = value;

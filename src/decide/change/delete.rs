@@ -8,13 +8,13 @@ use std::collections::BTreeSet;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Value, json};
 
-use super::facts::{Facts, Halt, Listed, Listing, attempt, gather};
+use super::disown::disown;
+use super::facts::{Facts, Halt, Listed, Listing, gather};
 use super::goal::Context;
-use super::set::{Op, Rights, Write, delete_listed};
-use super::{data, pods};
+use super::pods;
+use super::set::{Op, Write, delete_listed};
 use crate::decide::api::marks;
 use crate::decide::base::object::{self, CRD, DEPLOYMENT, ObjectKey};
-use crate::decide::bundle::Phase;
 
 /// The removal that a deletion is a part of.
 pub(super) struct Scope<'a> {
@@ -50,7 +50,7 @@ pub(super) fn next_writes(
         let ending = format!("waiting for the pods of {key} to end");
         if deployment["spec"]["paused"] != true || deployment["spec"]["replicas"] != 0 {
             // Its webhooks may be needed for these writes, so they come first. Paused, it makes no new ReplicaSet.
-            let mut writes = disown(key, scope, context, facts)?;
+            let mut writes = disown(key, scope.keys, context, facts)?;
             let mut patch = stop_patch(deployment);
             object::set(&mut patch, &["spec", "paused"], true);
             object::set(&mut patch, &["metadata", "resourceVersion"], live.resource_version.clone());
@@ -59,11 +59,10 @@ pub(super) fn next_writes(
         }
         let Some(remains) = remains(deployment, context, facts)? else { return Ok((Vec::new(), ending)) };
         let sets = Vec::from_iter(remains.iter().map(|write| write.key.clone()).filter(|key| key.kind == "ReplicaSet"));
-        let of_sets = Scope { keys: &sets, cascades };
-        writes.extend(gather(sets.iter().map(|set| disown(set, &of_sets, context, facts)))?.into_iter().flatten());
+        writes.extend(gather(sets.iter().map(|set| disown(set, &sets, context, facts)))?.into_iter().flatten());
         writes.extend(remains);
     }
-    let disowning = disown(key, scope, context, facts)?;
+    let disowning = disown(key, scope.keys, context, facts)?;
     if !disowning.is_empty() {
         let advice = "stop that, or scale the operator to zero";
         return Ok((disowning, format!("something keeps making {key} the owner of custom objects; {advice}")));
@@ -166,42 +165,4 @@ pub(super) fn endpoints_of(service: &ObjectKey, facts: &Facts) -> Result<Vec<Wri
     let slices =
         facts.list(Listing { labels, ..Listing::of("discovery.k8s.io", "EndpointSlice", &service.namespace) })?;
     Ok(slices.iter().map(|slice| delete_listed(slice, false)).collect())
-}
-
-/// The writes that take `owner` out of the ownerReferences of custom objects: the package's, also those whose CRD an
-/// earlier hop has dropped, and those of anyone's new kinds. The garbage collector would orphan them too, but it learns
-/// of a new kind up to 30 seconds late, and then deletes them.
-fn disown(owner: &ObjectKey, scope: &Scope, context: &Context, facts: &Facts) -> Result<Vec<Write>, Halt> {
-    let own: BTreeSet<&ObjectKey> = context.inventory.keys().chain(scope.keys).filter(|key| key.kind == CRD).collect();
-    let (kept, new) = (facts.kept_crds()?, facts.new_kinds()?);
-    let crds: BTreeSet<&ObjectKey> = own.iter().copied().chain(kept).chain(new.keys()).collect();
-    let of_one = |crd: &ObjectKey| {
-        let all = match new.get(crd).filter(|_| !own.contains(crd) && !kept.contains(crd)) {
-            // A stranger's CRD is not read, since it may be large.
-            Some(kind) => {
-                let plural = crd.name.split('.').next().map(str::to_owned);
-                Some(Listing { kind: kind.clone(), plural, ..Listing::of("", "", "") })
-            }
-            None => {
-                let live = facts.object(crd)?.filter(|live| live["metadata"]["deletionTimestamp"].is_null());
-                live.and_then(|live| data::objects(live, ""))
-            }
-        };
-        let Some(all) = all else { return Ok(None) };
-        let has_dependents = |owners: &[ObjectKey]| {
-            match attempt(facts.list(Listing { owners: owners.to_vec(), most: 1, ..all.clone() }))? {
-                Ok(dependents) => Ok(!dependents.is_empty()),
-                // A webhook configuration may be the very reason, so it does not wait.
-                Err(_) if context.is_overdue || Phase::of(&owner.kind) == Phase::Webhooks => Ok(false),
-                // No operator will come to make a dropped kind readable, and a stranger's fault must not stop this one.
-                Err(_) if !own.contains(crd) => Ok(false),
-                Err(problem) => Err(Halt::from(problem)),
-            }
-        };
-        // Usually none of the objects that go has any, which one list shows for all.
-        let is_owner = has_dependents(scope.keys)? && has_dependents(std::slice::from_ref(owner))?;
-        let write = Write::new(crd, Op::Disown { kind: all.kind.clone(), owner: owner.clone() });
-        Ok(is_owner.then(|| write.by(Rights::AccountOrOwn)))
-    };
-    Ok(gather(crds.into_iter().map(of_one))?.into_iter().flatten().collect())
 }

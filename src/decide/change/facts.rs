@@ -9,7 +9,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::seen::Seen;
+use super::seen::{Seen, SeenCrd};
 use crate::decide::base::object::{self, ObjectKey, WORKLOADS};
 use crate::decide::bundle::desired::Manifest;
 use crate::decide::check::Problem;
@@ -28,10 +28,10 @@ pub enum Question {
     List(Listing),
     /// By plural, the names of the kinds that an API group serves.
     Names(String),
-    /// The CRDs that the package has let go of, and that were kept. This costs no request.
-    KeptCrds,
-    /// By CRD, anyone's kinds that are so new, or so lately changed, that the garbage collector may not know them.
-    NewKinds,
+    /// By plural, those kinds at their preferred versions.
+    Kinds(String),
+    /// How the watch shows all CRDs. This costs no request.
+    Crds,
     /// Which other extension holds an object.
     Heir(ObjectKey),
     /// What this other extension's bundles say of its cluster-wide objects.
@@ -61,8 +61,8 @@ pub enum Answer {
     Object(Option<Value>),
     List(Vec<Listed>),
     Names(BTreeMap<String, BTreeSet<String>>),
-    Keys(Vec<ObjectKey>),
-    Kinds(BTreeMap<ObjectKey, Gvk>),
+    Kinds(BTreeMap<String, Gvk>),
+    Crds(Vec<SeenCrd>),
     Heir(Option<String>),
     /// `None` if the bundles cannot be read.
     Declared(Option<Declarations>),
@@ -285,6 +285,7 @@ impl Facts {
 
     /// Drops what a change to this object may have outdated. An operator that stops or starts can outdate any list.
     pub fn forget(&mut self, changed: &ObjectKey) {
+        let is_workload = WORKLOADS.contains(&changed.kind.as_str());
         self.answers.retain(|question, _| match question {
             // OLM v0 rewrites all its objects for as long as it has this one.
             _ if changed.kind == "ClusterServiceVersion" => false,
@@ -295,9 +296,10 @@ impl Facts {
             | Question::Heir(key) => key != changed,
             Question::List(Listing { kind, .. }) => {
                 let is_its_crd = changed.kind == object::CRD && changed.name.ends_with(&format!(".{}", kind.group));
-                !WORKLOADS.contains(&changed.kind.as_str()) && kind.kind != changed.kind && !is_its_crd
+                !is_workload && kind.kind != changed.kind && !is_its_crd
             }
-            Question::Names(_) | Question::KeptCrds | Question::NewKinds => changed.kind != object::CRD,
+            Question::Names(_) => changed.kind != object::CRD,
+            Question::Kinds(_) | Question::Crds => changed.kind != object::CRD && !is_workload,
             _ => true,
         });
     }
@@ -351,12 +353,12 @@ impl Facts {
         read!(self, Question::Names(group.to_owned()), None, Names)
     }
 
-    pub(super) fn kept_crds(&self) -> Result<&[ObjectKey], Halt> {
-        read!(self, Question::KeptCrds, None, Keys).map(Vec::as_slice)
+    pub(super) fn kinds(&self, group: &str) -> Result<&BTreeMap<String, Gvk>, Halt> {
+        read!(self, Question::Kinds(group.to_owned()), None, Kinds)
     }
 
-    pub(super) fn new_kinds(&self) -> Result<&BTreeMap<ObjectKey, Gvk>, Halt> {
-        read!(self, Question::NewKinds, None, Kinds)
+    pub(super) fn crds(&self) -> Result<&[SeenCrd], Halt> {
+        read!(self, Question::Crds, None, Crds).map(Vec::as_slice)
     }
 
     pub(super) fn heir(&self, key: &ObjectKey) -> Result<Option<&str>, Halt> {

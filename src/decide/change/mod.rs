@@ -4,8 +4,9 @@
 //! that it needs answered first. It keeps nothing between calls, so after a kill at any write the same call finishes
 //! the job. Two invariants live here and nowhere else:
 //!
-//! - ratline destroys only what it can make again. No deletion cascades (`delete`), what outsiders use is released
-//!   (`outsiders`), a value that someone has filled into a Secret stays (`secrets`), and so do custom objects (`data`).
+//! - ratline destroys only what it can make again. No deletion cascades (`delete`, `disown`), what outsiders use is
+//!   released (`outsiders`), a value that someone has filled into a Secret stays (`secrets`), and so do custom objects
+//!   (`data`).
 //! - Ready means usable. Storage moves only once conversion can answer, and no CRD is left to convert through a
 //!   Service that is gone (`conversion`).
 
@@ -20,6 +21,7 @@ mod conversion;
 mod crd_names;
 mod data;
 mod delete;
+mod disown;
 mod dry_run;
 mod facts;
 mod fate;
@@ -54,7 +56,7 @@ pub use facts::{
 };
 pub use goal::{Apply, Certificate, Context, Goal, History, Migration, Removal, Step};
 pub use kept_mark::KeptMark;
-pub use seen::{Scale, Seen};
+pub use seen::{Scale, Seen, SeenCrd};
 pub use set::{Action, Admitted, After, Change, ChangeSet, Effect, Mended, Op, Rights, Stage, Write};
 
 /// The changes that reach `goal` from the cluster that `facts` describe.

@@ -5,10 +5,11 @@
 //! fields that we never declared can change freely.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::jiff::Timestamp;
 
 use super::fields;
 use crate::decide::api::marks;
-use crate::decide::base::object;
+use crate::decide::base::object::{self, ObjectKey};
 use crate::decide::bundle::customize::ignore;
 use crate::decide::fleet::ownership;
 
@@ -36,6 +37,15 @@ pub struct Scale {
     /// The replicas that it had before ratline stopped it.
     pub stopped_at: Option<i64>,
     pub is_rolled_out: bool,
+}
+
+/// Anyone's CRD that is not being deleted.
+pub struct SeenCrd {
+    pub key: ObjectKey,
+    /// When it was last written.
+    pub written: Timestamp,
+    /// The package that has let go of it, if it was kept.
+    pub kept_for: Option<String>,
 }
 
 impl Seen {

@@ -42,9 +42,8 @@ fn is_stuck(Listed { metadata, parts, .. }: &Listed, set: &Value) -> bool {
         return false;
     }
     // A pod of the last template that has rolled out may only be starting, or be meant to stay as it is.
-    let containers = ["/status/initContainerStatuses", "/status/containerStatuses"].map(|at| object::items(parts, at));
     let keeps_failing =
-        containers.into_iter().flatten().any(|it| object::text(it, "/state/waiting/reason").ends_with("BackOff"));
+        object::container_statuses(parts).any(|it| object::text(it, "/state/waiting/reason").ends_with("BackOff"));
     let has_partition = strategy["rollingUpdate"]["partition"].as_i64() > Some(0);
     status["currentRevision"] != *revision || (keeps_failing && !has_partition)
 }

@@ -1,5 +1,8 @@
-//! The Deployments that a pending step drops. They are stopped, so that their replacements can lead, but not deleted
-//! until the step ends, so that a way back can start them again.
+//! Which of an extension's workloads run.
+//!
+//! The running release's are started again if a step has stopped them, and rid of `stuck_pods`. The Deployments that a
+//! pending step drops are stopped, so that their replacements can lead, but not deleted until the step ends, so that a
+//! way back can start them again.
 
 use serde_json::{Value, json};
 

@@ -3,6 +3,7 @@
 //! Each holder has a shared object in its inventory, but only the one that its labels name writes it. When that one
 //! lets go, the labels pass to another, so the last holder removes it.
 
+use std::cell::LazyCell;
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -135,8 +136,9 @@ pub fn rule_sources<'a>(
     package: &str,
     release: &Release,
 ) -> RuleSources {
+    let own = LazyCell::new(|| release.role_basis());
     let of_role = |role: &ObjectKey| {
-        let others = holders.get(role).map_or(Vec::new(), |all| with_other_rules(all, package, &release.role_basis()));
+        let others = holders.get(role).map_or(Vec::new(), |all| with_other_rules(all, package, &own));
         (role.clone(), others.iter().map(|holder| (holder.name.clone(), holder.role_basis.clone())).collect())
     };
     roles.into_iter().map(of_role).collect()

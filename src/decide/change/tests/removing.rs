@@ -71,6 +71,19 @@ fn a_tenant_disowns_the_objects_of_a_crd_that_another_writes() {
 }
 
 #[test]
+fn a_strangers_kind_is_left_to_the_garbage_collector_only_after_a_minute() {
+    // The world's time is the start of 1970, and its collector never learns of the kind.
+    for (written, is_disowned) in [("1969-12-31T23:59:00Z", true), ("1969-12-31T23:58:59Z", false)] {
+        let mut world = World::of(&[operator("a")]);
+        world.add(crd(&["v1"], None));
+        world.edit(CRD, "dbs.x.io", json!({"metadata": {"creationTimestamp": written}}));
+        world.add_owned(db("ops", "main"), &world.key("Deployment", "operator"));
+        world.step(&[]);
+        assert_eq!(world.get("Db", "main").is_some(), is_disowned, "{written}");
+    }
+}
+
+#[test]
 fn an_empty_crd_goes_but_not_what_it_owns() {
     let mut world = World::of(&[crd(&["v1"], None)]);
     world.add_owned(object("v1", "Namespace", "data", json!({})), &world.key(CRD, "dbs.x.io"));

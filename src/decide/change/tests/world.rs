@@ -12,6 +12,7 @@ use crate::decide::base::object::{self, CRD, DEPLOYMENT, ObjectKey};
 use crate::decide::bundle::desired::Desired;
 use crate::decide::bundle::{Rendering, WebhookService};
 use crate::decide::check::Problem;
+use crate::decide::fbc::Gvk;
 use crate::decide::fleet::ownership::{self, Owner};
 use crate::decide::fleet::sharing::Holders;
 use crate::decide::record::tests::installed;
@@ -156,13 +157,18 @@ impl World {
                 Answer::List(listed.filter_map(|(_, live)| listing.keep(live.clone())).take(listing.most).collect())
             }
             Question::Names(_) => Answer::Names(BTreeMap::new()),
-            Question::KeptCrds => {
-                let is_kept = |live: &Value| {
-                    live["kind"] == CRD && live["metadata"]["annotations"]["ratline/kept-for"].is_string()
-                };
-                Answer::Keys(self.objects.values().filter(|live| is_kept(live)).map(ObjectKey::of).collect())
+            Question::Kinds(group) => {
+                let kind = Gvk { group: group.clone(), version: "v1".into(), kind: "Db".into() };
+                Answer::Kinds([("dbs".to_owned(), kind)].into())
             }
-            Question::NewKinds => Answer::Kinds(BTreeMap::new()),
+            Question::Crds => {
+                let crds = self.objects.iter().filter(|(key, _)| key.kind == CRD).map(|(key, live)| SeenCrd {
+                    key: key.clone(),
+                    written: metadata_of(live).creation_timestamp.map_or(Timestamp::MIN, |time| time.0),
+                    kept_for: live["metadata"]["annotations"][marks::KEPT_FOR].as_str().map(str::to_owned),
+                });
+                Answer::Crds(crds.collect())
+            }
             Question::Heir(key) => Answer::Heir(self.heirs.contains(key).then(|| "other".to_owned())),
             Question::DeclaredBy(_) => Answer::Declared(None),
             Question::MissingRights => Answer::MissingRights(None),

@@ -11,10 +11,13 @@ use crate::histories::ledger::{DATABASE, Ledger, minor, minor_of, served};
 use crate::histories::server;
 use crate::rig::{Condition, Extension, items, text, until};
 
+fn upgrade(fields: Value) -> Value {
+    json!({"upgrade": fields})
+}
+
 impl Play<'_> {
     pub(super) fn act(&mut self, at: usize, action: &Action, name: &str) {
         static KILLING: Mutex<()> = Mutex::new(());
-        let upgrade = |fields: Value| json!({"upgrade": fields});
         match action {
             Action::Pin(minor) => self.pin(at, Some(*minor), json!({})),
             // A first install takes the highest version of any channel.
@@ -32,50 +35,10 @@ impl Play<'_> {
                 let leap_day = is_closed.then(|| json!([{"schedule": "0 0 29 2 *", "durationMinutes": 1}]));
                 self.limit(at, is_closed.then_some(0), upgrade(json!({"windows": leap_day})))
             }
-            Action::Settle(seconds) => self.edit(at, upgrade(json!({"settleSeconds": seconds}))),
-            Action::Channels(is_listed) => {
-                self.edit(at, json!({"source": {"catalog": {"channels": is_listed.then_some(["stable"])}}}))
-            }
-            Action::Watch(is_own) => {
-                let watched = is_own.then(|| self.tenants[at].extension.name.clone());
-                // `inline` may not be empty.
-                self.edit(at, inline(json!({"watchNamespace": watched, "operatorCondition": false})))
-            }
-            Action::PatchRole(is_on) => {
-                let rule =
-                    json!({"nonResourceURLs": [format!("/{}", self.tenants[at].extension.name)], "verbs": ["get"]});
-                let patch = json!([{"op": "add", "path": "/rules/-", "value": rule}]).to_string();
-                let target = json!({"kind": "ClusterRole", "name": self.scene.named("shared")});
-                self.edit(
-                    at,
-                    inline(
-                        json!({"patches": Vec::from_iter(is_on.then(|| json!({"target": target, "patch": patch})))}),
-                    ),
-                )
-            }
-            Action::PatchCrd => {
-                // Some releases lack the field already.
-                let path = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/field0";
-                let patch =
-                    json!([{"op": "add", "path": path, "value": {}}, {"op": "remove", "path": path}]).to_string();
-                let target = json!({"kind": "CustomResourceDefinition"});
-                self.edit(at, inline(json!({"patches": [{"target": target, "patch": patch, "optional": true}]})))
-            }
             Action::Hooks(image) => self.set_hooks(at, image.as_deref()),
             Action::Lock => {
                 self.tenants[at].ledger.is_locked |= !self.publisher.has_moved_tags;
                 self.edit(at, json!({"source": {"catalog": {"digests": self.publisher.digests}}}));
-            }
-            Action::OnFailure(policy) => self.edit(at, upgrade(json!({"onFailure": policy}))),
-            Action::Pause(is_paused) => self.edit(at, json!({"paused": is_paused})),
-            Action::Config(level) => self.edit(
-                at,
-                inline(json!({"deploymentConfig": {"env": [{"name": "LEVEL", "value": level.to_string()}]}})),
-            ),
-            Action::Ignore => self
-                .edit(at, inline(json!({"ignore": [{"target": {"kind": "Deployment"}, "paths": ["/spec/replicas"]}]}))),
-            Action::Operands(is_default) => {
-                self.edit(at, upgrade(json!({"operands": (!is_default).then_some([0; 0])})))
             }
             Action::AllowSubjects(allows) => {
                 self.tenants[at].ledger.has_allowed_outsiders |= allows;
@@ -97,11 +60,51 @@ impl Play<'_> {
             Action::TakeOver => self.take_over(at),
             Action::LoseRecord => self.lose_record(at),
             Action::PasteWayOut(choice) => self.paste_way_out(at, *choice),
+            _ if let Some(patch) = self.plain_edit(at, action) => self.edit(at, patch),
             _ => {
                 self.rest();
                 self.write(at, action, name);
             }
         }
+    }
+
+    /// The patch of an action that only edits the spec, and changes nothing of what the ledger expects.
+    fn plain_edit(&self, at: usize, action: &Action) -> Option<Value> {
+        let name = &self.tenants[at].extension.name;
+        Some(match action {
+            Action::Settle(seconds) => upgrade(json!({"settleSeconds": seconds})),
+            Action::OnFailure(policy) => upgrade(json!({"onFailure": policy})),
+            Action::Operands(is_default) => upgrade(json!({"operands": (!is_default).then_some([0; 0])})),
+            Action::Pause(is_paused) => json!({"paused": is_paused}),
+            Action::Channels(is_listed) => {
+                json!({"source": {"catalog": {"channels": is_listed.then_some(["stable"])}}})
+            }
+            // `inline` may not be empty.
+            Action::Watch(is_own) => {
+                inline(json!({"watchNamespace": is_own.then_some(name), "operatorCondition": false}))
+            }
+            Action::Config(level) => {
+                inline(json!({"deploymentConfig": {"env": [{"name": "LEVEL", "value": level.to_string()}]}}))
+            }
+            Action::Ignore => {
+                inline(json!({"ignore": [{"target": {"kind": "Deployment"}, "paths": ["/spec/replicas"]}]}))
+            }
+            Action::PatchRole(is_on) => {
+                let rule = json!({"nonResourceURLs": [format!("/{name}")], "verbs": ["get"]});
+                let patch = json!([{"op": "add", "path": "/rules/-", "value": rule}]).to_string();
+                let target = json!({"kind": "ClusterRole", "name": self.scene.named("shared")});
+                inline(json!({"patches": Vec::from_iter(is_on.then(|| json!({"target": target, "patch": patch})))}))
+            }
+            Action::PatchCrd => {
+                // Some releases lack the field already.
+                let path = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/field0";
+                let patch =
+                    json!([{"op": "add", "path": path, "value": {}}, {"op": "remove", "path": path}]).to_string();
+                let target = json!({"kind": "CustomResourceDefinition"});
+                inline(json!({"patches": [{"target": target, "patch": patch, "optional": true}]}))
+            }
+            _ => return None,
+        })
     }
 
     /// After a change that no generation shows. An edit that changes nothing gives each extension a new one.

@@ -10,8 +10,8 @@ use crate::rig::until;
 
 impl Play<'_> {
     pub(super) fn write(&mut self, at: usize, action: &Action, name: &str) {
-        let extensions = self.tenants.iter().filter(|_| matches!(action, Action::Widget(_))).map(|it| &it.extension);
-        let waivers = String::from_iter(extensions.map(|it| it.object()["spec"]["install"].to_string()));
+        let extensions = self.tenants.iter().map(|it| it.extension.object());
+        let waivers = String::from_iter(extensions.map(|it| it["spec"]["install"].to_string()));
         let (scene, Tenant { extension, ledger, .. }) = (self.scene, &mut self.tenants[at]);
         let namespace = &extension.name;
         let Some(mut deployment) = scene.get("Deployment", &format!("{namespace}/{}", scene.name)) else { return };
