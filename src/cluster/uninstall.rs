@@ -49,16 +49,11 @@ impl<'a> Uninstall<'a> {
     }
 
     fn goal(&self) -> Goal<'_> {
+        let (last_ran, watched) = (self.last_ran.as_ref(), self.watched);
         let removal = match self.policy {
-            UninstallPolicy::Orphan => Removal::Orphan,
-            UninstallPolicy::DeleteAll if !self.has_lost_account => {
-                Removal::DeleteAll { last_ran: self.last_ran.as_ref(), watched: self.watched }
-            }
-            _ => Removal::KeepData {
-                last_ran: self.last_ran.as_ref(),
-                watched: self.watched,
-                may_rewrite: !self.has_lost_account,
-            },
+            UninstallPolicy::Orphan => Removal::Orphan { last_ran, watched },
+            UninstallPolicy::DeleteAll if !self.has_lost_account => Removal::DeleteAll { last_ran, watched },
+            _ => Removal::KeepData { last_ran, watched, may_rewrite: !self.has_lost_account },
         };
         Goal::Remove(&self.objects, removal)
     }

@@ -279,6 +279,28 @@ fn each_tenants_kept_data_remembers_its_own_version() {
     assert_eq!(walk_of(&scene, "low"), ["1.0.0", "1.1.0", "1.2.0"]);
 }
 
+#[test]
+fn a_tenant_that_is_orphaned_after_a_reinstall_is_taken_over_at_the_version_that_runs() {
+    let scene = Scene::shared();
+    scene.publish(Vec::from_iter(scene.chain(&["1.0.0", "1.1.0", "1.2.0"]).into_iter().map(own_namespace)));
+    let prod = tenant(&scene, "prod", &scene.name, "1.0.0");
+    prod.reaches("1.0.0");
+    widget(&scene, "prod");
+    prod.uninstall();
+    assert_eq!(walk_of(&scene, "prod"), ["1.0.0", "1.1.0", "1.2.0"]);
+    prod.edit(json!({"uninstall": {"policy": "Orphan"}}));
+    prod.uninstall();
+    let kinds = "CustomResourceDefinition ClusterRole ClusterRoleBinding Role RoleBinding ServiceAccount Deployment";
+    kinds.split(' ').for_each(|kind| prod.try_unlabel(kind).unwrap());
+
+    let config = json!({"configType": "Inline", "inline": {"watchNamespace": prod.name}});
+    let mut spec = json!({"namespace": prod.name, "config": config, "install": {"takeOver": "All"}});
+    spec["source"] = json!({"catalog": {"version": "1.2.0"}});
+    let next = scene.install_as(&scene.named("next"), &scene.name, spec);
+    next.reaches("1.2.0");
+    assert_eq!(next.history(), ["1.2.0"]);
+}
+
 /// Installs a tenant with the range `1.x`, and returns the versions that it takes to reach 1.2.0.
 fn walk_of(scene: &Scene, name: &str) -> Vec<String> {
     let extension = tenant(scene, name, &scene.name, "1.x");

@@ -133,7 +133,7 @@ pub enum Removal<'a> {
     /// An uninstall, with the namespaces that the operator watches if they are known.
     DeleteAll { last_ran: Option<&'a Version>, watched: Option<&'a str> },
     /// An uninstall that leaves everything running.
-    Orphan,
+    Orphan { last_ran: Option<&'a Version>, watched: Option<&'a str> },
     /// They are what is left of a Helm release that an extension has replaced.
     Chart(&'a Chart),
 }

@@ -3,6 +3,8 @@
 //! An operator that watches all namespaces leaves one mark on each CRD. One that watches some leaves a mark for each of
 //! them that has objects, since other tenants of the package may be at other versions. Cluster-scoped objects get both:
 //! one for the version that ran last, and one that says which tenant has kept them.
+//!
+//! An orphaned operator goes on running, and may be upgraded by others. So what it watches loses its marks, and gets none.
 
 use std::collections::BTreeSet;
 
@@ -14,6 +16,7 @@ use super::facts::{Facts, Halt, Listing, attempt};
 use super::fate::Fates;
 use super::goal::Removal;
 use super::kept_mark::KeptMark;
+use super::set::Write;
 use crate::decide::api::marks;
 use crate::decide::base::object::{CRD, ObjectKey};
 use crate::decide::bundle;
@@ -22,13 +25,21 @@ use crate::decide::fleet::ownership::annotation;
 /// With this many objects, their namespaces are not told apart, and one mark counts for all.
 const MOST_LISTED: usize = 500;
 
+/// [`annotations`] as a write of their own, if there are any.
+pub(super) fn write(key: &ObjectKey, fates: &Fates) -> Result<Option<Write>, Halt> {
+    let annotations = annotations(key, fates)?;
+    Ok((!annotations.is_empty()).then(|| Write::patch(key, json!({"metadata": {"annotations": annotations}}))))
+}
+
 /// The annotations that an uninstall changes on a CRD that stays. Null removes one.
 pub(super) fn annotations(key: &ObjectKey, fates: &Fates) -> Result<Map<String, Value>, Halt> {
     let Fates { removal, context, facts, .. } = *fates;
-    let (CRD, Removal::KeepData { last_ran, watched, .. } | Removal::DeleteAll { last_ran, watched }) =
-        (key.kind.as_str(), removal)
-    else {
-        return Ok(Map::new());
+    let (last_ran, watched) = match removal {
+        _ if key.kind != CRD => return Ok(Map::new()),
+        Removal::KeepData { last_ran, watched, .. }
+        | Removal::DeleteAll { last_ran, watched }
+        | Removal::Orphan { last_ran: last_ran @ Some(_), watched } => (last_ran, watched),
+        _ => return Ok(Map::new()),
     };
     let (Some(live), Some(crd)) = (facts.metadata(key)?, facts.object(key)?) else { return Ok(Map::new()) };
     let (extension, package) = (context.owner.extension, context.owner.package);
@@ -46,13 +57,14 @@ pub(super) fn annotations(key: &ObjectKey, fates: &Fates) -> Result<Map<String, 
             annotations.insert(mark.name, value.clone());
         }
     }
-    for namespace in bundle::watched(watch) {
+    let leaves_marks = !matches!(removal, Removal::Orphan { .. });
+    for namespace in bundle::watched(watch).filter(|_| leaves_marks) {
         let listed_in = if is_namespaced { namespace } else { "" };
         if (is_namespaced || keeps_data) && may_have_objects(crd, listed_in, facts)? {
             annotations.insert(KeptMark::name_for(live, package, namespace), value.clone());
         }
     }
-    if watch.is_empty() || !is_namespaced {
+    if leaves_marks && (watch.is_empty() || !is_namespaced) {
         let is_released = facts.heir(key)?.is_none();
         if is_released && (keeps_data || may_have_objects(crd, "", facts)?) {
             annotations.insert(marks::KEPT_VERSION.to_owned(), json!(last_ran));

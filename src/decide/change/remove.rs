@@ -32,7 +32,7 @@ pub(super) fn changes(
     // Later stages are decided on fresh facts, once the earlier ones have ended.
     let mut ends_round = |changes: Vec<Change>| set.then(changes) && !context.is_preview;
     'stages: {
-        if let Removal::Orphan = removal {
+        if let Removal::Orphan { .. } = removal {
             ends_round(gather(keys.iter().map(|key| remover.orphan(key)))?);
             break 'stages;
         }
@@ -72,10 +72,11 @@ impl<'a> Remover<'a> {
     /// Marks an object that stays without a record, so that an extension of the same name but another package leaves it.
     fn orphan(&self, key: &ObjectKey) -> Result<Change, Halt> {
         let change = Change::new(Action::Keep, key, Effect::Left);
-        let Some(live) = self.0.own(key)? else { return Ok(change) };
+        let kept = kept::write(key, &self.0)?.map(|write| write.by(Rights::AccountOrOwn));
+        let Some(live) = self.0.own(key)? else { return Ok(change.writing(kept)) };
         let labels = json!({marks::ORPHAN_OF: object::digest(self.0.context.owner.package)});
         let mark = Write::patch(key, json!({"metadata": {"uid": live.uid, "labels": labels}}));
-        Ok(change.because("it is left as it is").writing([mark.by(Rights::AccountOrOwn)]))
+        Ok(change.because("it is left as it is").writing(kept.into_iter().chain([mark.by(Rights::AccountOrOwn)])))
     }
 
     /// Deletes the custom objects while their operator still runs.
@@ -111,10 +112,7 @@ impl<'a> Remover<'a> {
             let left = Change::new(Action::Keep, key, Effect::Left);
             match (heir, live) {
                 (Some(heir), _) => {
-                    let annotations = kept::annotations(key, &self.0)?;
-                    let mark = (!annotations.is_empty())
-                        .then(|| Write::patch(key, json!({"metadata": {"annotations": annotations}})));
-                    let writes = mark.into_iter().chain([Write::new(key, Op::PassOn)]);
+                    let writes = kept::write(key, &self.0)?.into_iter().chain([Write::new(key, Op::PassOn)]);
                     others.push(left.because(format!("ClusterExtension {heir} holds it too")).writing(writes));
                 }
                 (None, Some(live)) => own.push((key, live)),

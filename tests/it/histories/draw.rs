@@ -140,7 +140,6 @@ impl History {
             (tenant, draw_action(random, &mut pins[tenant], releases.len() - 1))
         });
         let fits = |action: &Action| match action {
-            Action::TakeOver => tenants == 1,
             Action::Watch(_) => tenants == 1 && !is_plain,
             // The patch names the first version.
             Action::PatchCrd => !releases.iter().flatten().any(|change| *change == Change::Version),

@@ -41,7 +41,7 @@ pub fn start(scene: &Scene, namespace: &str) -> Watch {
 }
 
 /// Sends a request again for a while, if it fails on the way to a webhook.
-pub fn once_served(request: impl Fn() -> Result<Value, Refused>) -> Result<Value, Refused> {
+pub fn once_served<T>(request: impl Fn() -> Result<T, Refused>) -> Result<T, Refused> {
     let start = Instant::now();
     loop {
         match request() {

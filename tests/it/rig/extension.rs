@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
-use super::{Cluster, NAMESPACE, Watch, eventually, items, text, until};
+use super::{Cluster, NAMESPACE, Refused, Watch, eventually, items, text, until};
 
 pub struct Extension {
     pub name: String,
@@ -185,5 +185,16 @@ impl Extension {
     /// The objects of a kind that carry its owner label.
     pub fn owned(&self, kind: &str) -> Vec<Value> {
         self.cluster.list(kind, "", &format!("olm.operatorframework.io/owner-name={}", self.name))
+    }
+
+    /// Makes its orphans of a kind look as if they had been applied by hand.
+    pub fn try_unlabel(&self, kind: &str) -> Result<(), Refused> {
+        let marks = ["olm.operatorframework.io/owner-kind", "olm.operatorframework.io/owner-name", "ratline/orphan-of"];
+        let patch = json!({"metadata": {"labels": Value::from_iter(marks.map(|label| (label, Value::Null)))}});
+        for object in self.owned(kind).iter().filter(|it| it["metadata"]["labels"]["ratline/hook"].is_null()) {
+            let name = format!("{}/{}", text(&object["metadata"]["namespace"]), text(&object["metadata"]["name"]));
+            self.cluster.try_patch(kind, &name, patch.clone())?;
+        }
+        Ok(())
     }
 }

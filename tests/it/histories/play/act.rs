@@ -184,15 +184,7 @@ impl Play<'_> {
                      Service Deployment StatefulSet Job ValidatingWebhookConfiguration";
         let own_kinds = served(scene).pop().map(|(version, _)| scene.widget_kind(&version));
         for kind in kinds.split(' ').chain(own_kinds.as_deref()) {
-            for object in
-                tenant.extension.owned(kind).iter().filter(|it| it["metadata"]["labels"]["ratline/hook"].is_null())
-            {
-                let marks =
-                    ["olm.operatorframework.io/owner-kind", "olm.operatorframework.io/owner-name", "ratline/orphan-of"];
-                let labels = Value::from_iter(marks.map(|label| (label, Value::Null)));
-                let name = format!("{}/{}", text(&object["metadata"]["namespace"]), text(&object["metadata"]["name"]));
-                server::once_served(|| scene.try_patch(kind, &name, json!({"metadata": {"labels": labels}}))).unwrap();
-            }
+            server::once_served(|| tenant.extension.try_unlabel(kind)).unwrap();
         }
         tenant.pin = Some(minor(&installed));
         tenant.ledger.hook_repeats += 1;
