@@ -13,6 +13,18 @@ fn tenant(scene: &Scene, name: &str, package: &str, version: &str) -> Extension 
     scene.install_as(&name, package, spec)
 }
 
+/// Leaves a tenant's objects running with no labels, and gives them to a new extension.
+fn orphan_and_take_over(scene: &Scene, tenant: &Extension, version: &str) -> Extension {
+    tenant.edit(json!({"uninstall": {"policy": "Orphan"}}));
+    tenant.uninstall();
+    let kinds = "CustomResourceDefinition ClusterRole ClusterRoleBinding Role RoleBinding ServiceAccount Deployment";
+    kinds.split(' ').for_each(|kind| tenant.try_unlabel(kind).unwrap());
+    let config = json!({"configType": "Inline", "inline": {"watchNamespace": tenant.name}});
+    let mut spec = json!({"namespace": tenant.name, "config": config, "install": {"takeOver": "All"}});
+    spec["source"] = json!({"catalog": {"version": version}});
+    scene.install_as(&scene.named("next"), &scene.name, spec)
+}
+
 fn own_namespace(bundle: Bundle) -> Bundle {
     bundle.install_modes(&["OwnNamespace", "SingleNamespace"])
 }
@@ -138,6 +150,21 @@ fn a_shared_role_has_the_rules_of_all_tenants_so_each_can_take_the_hop_that_chan
     green.uninstall();
     has(&["/b"]);
     scene.rests(2);
+}
+
+#[test]
+fn the_highest_tenant_takes_over_a_shared_role_that_has_lost_its_labels() {
+    let scene = Scene::shared();
+    publish_changing_role(&scene);
+    let [red, blue] = ["red", "blue"].map(|name| tenant(&scene, name, &scene.name, "1.0.0"));
+    [&red, &blue].into_iter().for_each(|it| it.reaches("1.0.0"));
+    // Otherwise it would put the labels back itself.
+    red.edit(json!({"paused": true}));
+    until("the pause", || red.condition("Progressing").is("False/Paused"));
+    blue.pin("1.1.0");
+    blue.reaches("1.1.0");
+    orphan_and_take_over(&scene, &blue, "1.1.0").reaches("1.1.0");
+    role_gets(&scene, &["/a", "/b"]);
 }
 
 #[test]
@@ -288,15 +315,7 @@ fn a_tenant_that_is_orphaned_after_a_reinstall_is_taken_over_at_the_version_that
     widget(&scene, "prod");
     prod.uninstall();
     assert_eq!(walk_of(&scene, "prod"), ["1.0.0", "1.1.0", "1.2.0"]);
-    prod.edit(json!({"uninstall": {"policy": "Orphan"}}));
-    prod.uninstall();
-    let kinds = "CustomResourceDefinition ClusterRole ClusterRoleBinding Role RoleBinding ServiceAccount Deployment";
-    kinds.split(' ').for_each(|kind| prod.try_unlabel(kind).unwrap());
-
-    let config = json!({"configType": "Inline", "inline": {"watchNamespace": prod.name}});
-    let mut spec = json!({"namespace": prod.name, "config": config, "install": {"takeOver": "All"}});
-    spec["source"] = json!({"catalog": {"version": "1.2.0"}});
-    let next = scene.install_as(&scene.named("next"), &scene.name, spec);
+    let next = orphan_and_take_over(&scene, &prod, "1.2.0");
     next.reaches("1.2.0");
     assert_eq!(next.history(), ["1.2.0"]);
 }

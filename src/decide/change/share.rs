@@ -88,9 +88,10 @@ pub(super) fn standing(manifest: &Manifest, apply: &Apply, context: &Context, fa
     let Some(live) = facts.metadata(key)? else { return Ok(Standing::default()) };
     let version = &apply.desired.version;
     let order = sharing::compare_versions((context.owner.package, version), manifest, Some(live), holders);
-    // Also where the schemas are alike, so that no version between the two can replace this one's later.
-    let is_writer = !manifest.is_crd() && ownership::extension(live) == Some(name);
-    let moves_up = apply.is_stepping && order == Some(Ordering::Greater) && !is_writer;
+    // One that has lost its labels has no writer to replace, and gets them back when it is applied.
+    let has_other_writer = ownership::extension(live).is_some_and(|writer| writer != name);
+    // A CRD moves up also where the schemas are alike, so that no version between the two can replace this one's later.
+    let moves_up = apply.is_stepping && order == Some(Ordering::Greater) && (manifest.is_crd() || has_other_writer);
     let mark = (moves_up || ownership::annotation(live, marks::SHARED).is_none()).then(|| {
         let kept = if moves_up { None } else { sharing::schema_version(Some(live), holders) };
         let annotations = json!({marks::SHARED: kept.as_ref().unwrap_or(version)});
@@ -100,7 +101,7 @@ pub(super) fn standing(manifest: &Manifest, apply: &Apply, context: &Context, fa
         }
         json!({"metadata": metadata})
     });
-    let is_guest = !moves_up && ownership::extension(live).is_some_and(|writer| writer != name);
+    let is_guest = !moves_up && has_other_writer;
     Ok(Standing { mark, is_guest, is_held: order == Some(Ordering::Less) })
 }
 
