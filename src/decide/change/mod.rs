@@ -14,6 +14,7 @@ mod admit;
 pub mod adoption;
 mod apply;
 mod body;
+mod callers;
 mod certificates;
 mod chart;
 mod claim;

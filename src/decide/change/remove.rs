@@ -10,13 +10,11 @@ use super::facts::{Attempt, Facts, FailureKind, Halt, Listed, Listing, gather};
 use super::fate::Fates;
 use super::goal::{Context, Removal};
 use super::set::{Action, Change, ChangeSet, Effect, Op, Rights, Write};
-use super::{data, kept, outsiders, pods};
+use super::{callers, data, kept, outsiders, pods};
 use crate::decide::api::marks;
 use crate::decide::base::object::{self, CRD, ObjectKey};
 use crate::decide::bundle::Phase;
 use crate::decide::fleet::ownership::{self, Ownership};
-
-const ADMISSION: &str = "admissionregistration.k8s.io";
 
 /// One of our own objects.
 type Own<'a> = (&'a ObjectKey, &'a ObjectMeta);
@@ -135,11 +133,8 @@ impl<'a> Remover<'a> {
         if going.is_empty() {
             return Ok(changes);
         }
-        let callers = [
-            Listing { parts: &["/webhooks"], ..Listing::of(ADMISSION, "MutatingWebhookConfiguration", "") },
-            Listing { parts: &["/webhooks"], ..Listing::of(ADMISSION, "ValidatingWebhookConfiguration", "") },
-            Listing { parts: &["/spec/service"], ..Listing::of("apiregistration.k8s.io", "APIService", "") },
-        ];
+        let apis = Listing { parts: &["/spec/service"], ..Listing::of("apiregistration.k8s.io", "APIService", "") };
+        let callers = callers::configurations().into_iter().chain([apis]);
         let naming = || going.iter().map(|service| service.name.clone()).collect();
         for Listed { key, metadata, parts } in facts.list_all(callers.map(|all| Listing { naming: naming(), ..all }))? {
             // What a release has applied goes or stays with that release.

@@ -89,6 +89,40 @@ fn all_makes_objects_what_the_bundle_says_but_keeps_data_and_releases_it_later()
 }
 
 #[test]
+fn an_operator_is_not_taken_while_a_webhook_configuration_would_distrust_its_new_certificate() {
+    const HOOKS: &str = "ValidatingWebhookConfiguration";
+    let scene = Scene::shared();
+    let (name, bundle) = (&scene.name, scene.bundle("1.0.0").webhook("validate"));
+    let metadata = |own: &str| json!({"name": own, "namespace": name});
+    let spec = &bundle.csv["spec"]["install"]["spec"]["deployments"][0]["spec"];
+    scene.apply(&json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata(name), "spec": spec}));
+    for (service, selector) in [("old", &spec["selector"]["matchLabels"]), ("other", &json!({"app": "other"}))] {
+        let spec = json!({"selector": selector, "ports": [{"port": 443}]});
+        scene.apply(&json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata(service), "spec": spec}));
+    }
+    // Through the bundle's Service, through another for the same pods, and to other pods.
+    let [same, old, other] = [scene.named("service"), "old".into(), "other".into()].map(|service| {
+        let hook = json!({
+            "name": "old.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None",
+            "clientConfig": {"service": {"namespace": name, "name": service}},
+        });
+        let own = scene.named(&format!("to-{service}"));
+        let api_version = "admissionregistration.k8s.io/v1";
+        scene.apply(&json!({"apiVersion": api_version, "kind": HOOKS, "metadata": {"name": own}, "webhooks": [hook]}));
+        own
+    });
+    scene.publish([bundle]);
+
+    let extension = scene.install(pinned("1.0.0", "All"));
+    let message = extension.says("Progressing", "gets a new certificate").message;
+    assert_eq!([&same, &old, &other].map(|it| message.contains(it)), [true, true, false], "{message}");
+    assert!(extension.owned("Deployment").is_empty());
+    [same, old].iter().for_each(|it| scene.delete(HOOKS, it));
+    extension.reaches("1.0.0");
+    assert!(scene.exists(HOOKS, &other));
+}
+
+#[test]
 fn kubernetes_own_role_is_never_taken_and_an_account_takes_only_what_it_may_write() {
     let scene = Scene::shared();
     let view =

@@ -189,6 +189,13 @@ impl Play<'_> {
         tenant.pin = Some(minor(&installed));
         tenant.ledger.hook_repeats += 1;
         self.install(at, json!({"install": {"takeOver": "All"}}));
+        // A webhook configuration had a suffix, which is no longer needed, or the other way round.
+        let why = self.tenants[at].extension.condition("Progressing").message;
+        if let Some((_, name)) = why.split_once("so delete ValidatingWebhookConfiguration ") {
+            scene.delete("ValidatingWebhookConfiguration", name.split([' ', '\n', ';']).next().unwrap());
+            self.settle();
+            self.rest();
+        }
     }
 
     fn reinstall(&mut self, at: usize, policy: &str, pin: usize) {
