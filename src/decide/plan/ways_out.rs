@@ -48,7 +48,10 @@ pub(super) fn of(standing: &Standing, planner: &Planner, facts: &Facts) -> Vec<W
     }
     ways.extend(meeting::impossible(planner, facts).into_iter().flat_map(|problem| problem.ways_out));
     let mut offered: BTreeSet<String> = BTreeSet::new();
-    ways.retain(|way| offered.insert(way.patch.clone()));
+    let present = json!({"spec": planner.situation.spec});
+    let is_taken =
+        |way: &WayOut| serde_json::from_str(&way.patch).is_ok_and(|patch| object::contains(&present, &patch));
+    ways.retain(|way| !is_taken(way) && offered.insert(way.patch.clone()));
     ways
 }
 
@@ -113,11 +116,17 @@ fn stay(planner: &Planner) -> Option<WayOut> {
 }
 
 /// The merge patch for `spec.config` that brings back the installed release's, if the spec has another. It has a null
-/// for each field to remove.
+/// for each field to remove. A first install that has begun keeps its scope, or its operator would watch all namespaces.
 fn config_patch(planner: &Planner) -> Option<Value> {
     let Situation { spec, record, .. } = planner.situation;
-    let former = record.installed.as_ref().and_then(|installed| installed.config.as_ref());
-    match (former, spec.inline_config()) {
+    let former = match &record.installed {
+        Some(installed) => installed.config.clone(),
+        None => {
+            let scope = record.running().and_then(|first| first.config.as_ref()?.get("watchNamespace"));
+            scope.map(|scope| json!({"watchNamespace": scope}))
+        }
+    };
+    match (former.as_ref(), spec.inline_config()) {
         (former, present) if former == present => None,
         (None, _) => Some(Value::Null),
         (Some(former), present) => {
@@ -129,7 +138,11 @@ fn config_patch(planner: &Planner) -> Option<Value> {
 /// That patch, unless it would quote a value that may be a secret.
 fn former_config(planner: &Planner) -> Option<WayOut> {
     let config = config_patch(planner).filter(|config| PrivateValues::of([&config["inline"]]).is_empty())?;
-    let to = if config.is_null() { "drop the config" } else { "go back to the config that ran last" };
+    let to = match planner.situation.record.installed {
+        _ if config.is_null() => "drop the config",
+        None => "drop all of the config but watchNamespace",
+        Some(_) => "go back to the config that ran last",
+    };
     Some(WayOut::new(to, json!({"config": config})))
 }
 

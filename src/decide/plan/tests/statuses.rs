@@ -100,6 +100,26 @@ fn each_kind_of_dead_end_has_an_edit_that_ends_it() {
 }
 
 #[test]
+fn no_way_out_of_a_failed_first_install_widens_its_scope() {
+    let mut world = World::new(&[CHAIN]);
+    let inline = json!({"watchNamespace": "ops", "operatorCondition": true});
+    let failed = world.edit(config(inline)).run(&["1.2.0"]);
+    assert_eq!(failed.ways_out(), ["drop all of the config but watchNamespace", "install 1.1.0 instead"]);
+    assert_eq!(world.take(&failed.status.ways_out[0]).run(&["1.2.0"]).ways_out(), ["install 1.1.0 instead"]);
+    assert_eq!(world.spec.inline_config(), Some(&json!({"watchNamespace": "ops"})));
+}
+
+#[test]
+fn an_edit_that_the_spec_has_already_is_not_offered() {
+    let mut world = World::new(&[CHAIN]);
+    let failed = world.run(&["1.2.0"]);
+    assert_eq!(failed.ways_out(), ["install 1.1.0 instead"]);
+    world.refuses_hops = true;
+    let refused = world.take(&failed.status.ways_out[0]).run(&["1.2.0"]);
+    assert_eq!((refused.versions().as_str(), refused.ways_out()), ("", vec![]));
+}
+
+#[test]
 fn a_hop_that_leaves_the_default_channel_is_noticed() {
     let mut world = World::installed(&["stable: 1.0.0", "fast: 1.1.0 r=1.0.0; 1.2.0 r=1.1.0"], "1.0.0");
     assert_eq!(world.run(&[]).versions(), "");
