@@ -5,7 +5,7 @@ use super::{Applier, observe};
 use crate::decide::api::{InstallStatus, UninstallPolicy};
 use crate::decide::base::object::ObjectKey;
 use crate::decide::base::version::Version;
-use crate::decide::change::{ChangeSet, Goal, Removal};
+use crate::decide::change::{ChangeSet, Goal, Removal, Uninstalled};
 use crate::decide::check::Problem;
 use crate::decide::record::{Inventory, Record};
 
@@ -49,11 +49,11 @@ impl<'a> Uninstall<'a> {
     }
 
     fn goal(&self) -> Goal<'_> {
-        let (last_ran, watched) = (self.last_ran.as_ref(), self.watched);
+        let operator = Uninstalled { last_ran: self.last_ran.as_ref(), watched: self.watched };
         let removal = match self.policy {
-            UninstallPolicy::Orphan => Removal::Orphan { last_ran, watched },
-            UninstallPolicy::DeleteAll if !self.has_lost_account => Removal::DeleteAll { last_ran, watched },
-            _ => Removal::KeepData { last_ran, watched, may_rewrite: !self.has_lost_account },
+            UninstallPolicy::Orphan => Removal::Orphan(operator),
+            UninstallPolicy::DeleteAll if !self.has_lost_account => Removal::DeleteAll(operator),
+            _ => Removal::KeepData { operator, may_rewrite: !self.has_lost_account },
         };
         Goal::Remove(&self.objects, removal)
     }

@@ -8,9 +8,12 @@ use crate::rig::{Bundle, Cluster, Controller, Extension, Fault, Scene, items, te
 fn tenant(scene: &Scene, name: &str, package: &str, version: &str) -> Extension {
     let name = scene.named(name);
     scene.create_namespace(&name);
-    let config = json!({"configType": "Inline", "inline": {"watchNamespace": name}});
-    let spec = json!({"namespace": name, "config": config, "source": {"catalog": {"version": version}}});
-    scene.install_as(&name, package, spec)
+    scene.install_as(&name, package, tenant_spec(&name, version))
+}
+
+fn tenant_spec(namespace: &str, version: &str) -> Value {
+    let config = json!({"configType": "Inline", "inline": {"watchNamespace": namespace}});
+    json!({"namespace": namespace, "config": config, "source": {"catalog": {"version": version}}})
 }
 
 /// Leaves a tenant's objects running with no labels, and gives them to a new extension.
@@ -19,9 +22,8 @@ fn orphan_and_take_over(scene: &Scene, tenant: &Extension, version: &str) -> Ext
     tenant.uninstall();
     let kinds = "CustomResourceDefinition ClusterRole ClusterRoleBinding Role RoleBinding ServiceAccount Deployment";
     kinds.split(' ').for_each(|kind| tenant.try_unlabel(kind).unwrap());
-    let config = json!({"configType": "Inline", "inline": {"watchNamespace": tenant.name}});
-    let mut spec = json!({"namespace": tenant.name, "config": config, "install": {"takeOver": "All"}});
-    spec["source"] = json!({"catalog": {"version": version}});
+    let mut spec = tenant_spec(&tenant.name, version);
+    spec["install"] = json!({"takeOver": "All"});
     scene.install_as(&scene.named("next"), &scene.name, spec)
 }
 

@@ -26,8 +26,8 @@ pub struct Watched {
     pub seen: Seen,
     pub workload: Option<Arc<Workload>>,
     kept: Option<Box<Kept>>,
-    /// When a CRD was last written, in seconds since 1970.
-    written: i64,
+    /// When a CRD was last written.
+    written: Timestamp,
     /// The resource version of a CRD, an OperatorCondition or a Secret, of which any change matters.
     pub revision: Option<String>,
 }
@@ -44,13 +44,19 @@ struct Kept {
 
 impl Watched {
     fn of(object: &SlimObject) -> Self {
-        Self { seen: Seen::of(&object.metadata), workload: None, kept: None, written: 0, revision: None }
+        Self {
+            seen: Seen::of(&object.metadata),
+            workload: None,
+            kept: None,
+            written: Timestamp::UNIX_EPOCH,
+            revision: None,
+        }
     }
 
     fn of_workload(live: &SlimObject, judge: fn(&SlimObject) -> Health) -> Self {
         let workload = Workload::of(live, judge(live));
         let seen = Seen { scale: Some(workload.scale()), ..Seen::of(&live.metadata) };
-        Self { seen, workload: Some(Arc::new(workload)), kept: None, written: 0, revision: None }
+        Self { seen, workload: Some(Arc::new(workload)), kept: None, written: Timestamp::UNIX_EPOCH, revision: None }
     }
 
     fn of_revision(object: &SlimObject) -> Self {
@@ -68,7 +74,7 @@ impl Watched {
             Box::new(Kept { package, marks, is_rewritten })
         });
         let times = crd.metadata.managed_fields.iter().flatten().filter_map(|it| it.time.as_ref());
-        let written = times.chain(&crd.metadata.creation_timestamp).map(|time| time.0.as_second()).max();
+        let written = times.chain(&crd.metadata.creation_timestamp).map(|time| time.0).max();
         Self { kept, written: written.unwrap_or_default(), ..Self::of_revision(crd) }
     }
 }
@@ -159,7 +165,7 @@ impl Watches {
         let Some(index) = self.of("apiextensions.k8s.io", CRD).await? else { return Ok(Vec::new()) };
         let seen = index.select("", "", |crd| !crd.seen.deleting).into_iter().map(|(name, crd)| SeenCrd {
             key: ObjectKey::crd(&name),
-            written: Timestamp::from_second(crd.written).unwrap_or_default(),
+            written: crd.written,
             kept_for: crd.kept.and_then(|kept| kept.package),
         });
         Ok(seen.collect())

@@ -1,12 +1,10 @@
-//! Other people's webhook configurations that call an operator which a step takes over.
-//!
-//! The step gives that operator a new certificate. A configuration that is not the bundle's would go on trusting the old
-//! one, and so refuse every write that it covers.
+//! Other people's objects that call an operator's Services, and what a takeover or a removal means for them.
 
 use std::collections::BTreeSet;
 
 use serde_json::Value;
 
+use super::adoption;
 use super::certificates::client_configs;
 use super::facts::{Facts, Halt, Listed, Listing, gather};
 use super::goal::Step;
@@ -14,7 +12,6 @@ use crate::decide::base::object::{self, ObjectKey};
 use crate::decide::base::text;
 use crate::decide::bundle::WebhookService;
 use crate::decide::check::Problem;
-use crate::decide::fleet::ownership;
 
 /// The listings of all webhook configurations.
 pub(super) fn configurations() -> [Listing; 2] {
@@ -22,7 +19,22 @@ pub(super) fn configurations() -> [Listing; 2] {
     ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"].map(of)
 }
 
-/// Refuses a step that would break such a configuration by taking these objects.
+/// The Service of each call that a webhook configuration or an APIService makes. A call to a URL has an empty name.
+fn called_services(caller: &Value) -> impl Iterator<Item = ObjectKey> {
+    let configs = client_configs(caller).chain(["/spec".to_owned()]).filter_map(|at| caller.pointer(&at));
+    configs.map(|it| {
+        ObjectKey::new("", "Service", object::text(it, "/service/namespace"), object::text(it, "/service/name"))
+    })
+}
+
+/// Whether a webhook configuration or an APIService calls these Services and nothing else.
+pub(super) fn calls_only(caller: &Value, services: &[&ObjectKey]) -> bool {
+    let mut called = called_services(caller).peekable();
+    called.peek().is_some() && called.all(|service| services.contains(&&service))
+}
+
+/// Refuses a step that would break a webhook configuration by taking these objects. The step gives the operator a new
+/// certificate. A configuration that is not the bundle's would go on trusting the old one, and refuse every write.
 pub(super) fn check(step: &Step, to_take: &[(ObjectKey, String)], facts: &Facts) -> Result<(), Halt> {
     let namespace = &step.desired.namespace;
     let is_taken = |server: &&WebhookService| {
@@ -34,14 +46,12 @@ pub(super) fn check(step: &Step, to_take: &[(ObjectKey, String)], facts: &Facts)
     if services.is_empty() {
         return Ok(());
     }
-    let is_one_of_them =
-        |called: &Value| called["namespace"] == **namespace && services.contains(object::text(called, "/name"));
+    let is_one_of_them = |called: ObjectKey| called.namespace == *namespace && services.contains(&called.name);
     let would_break = |Listed { key, metadata, parts }: &&Listed| {
         // A chart's go when its release is handed over.
-        let is_a_charts = ownership::annotation(metadata, "meta.helm.sh/release-name").is_some();
+        let is_a_charts = adoption::release(metadata).is_some();
         let is_releases = step.desired.get(key).is_some() || step.record.inventory.get(key).is_some();
-        let mut called = client_configs(parts).filter_map(|at| parts.pointer(&at));
-        !is_a_charts && !is_releases && called.any(|config| is_one_of_them(&config["service"]))
+        !is_a_charts && !is_releases && called_services(parts).any(is_one_of_them)
     };
     let listed = facts.list_all(configurations().map(|all| Listing { naming: services.clone(), ..all }))?;
     let broken = text::list(listed.into_iter().filter(would_break).map(|it| &it.key), ", ", 10);

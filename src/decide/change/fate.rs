@@ -51,7 +51,7 @@ impl<'a> Fates<'a> {
             Removal::Chart(_) if !is_operators => Some("it may hold data, or be in use".to_owned()),
             _ if key.kind == CRD => self.why_crd_stays(key)?,
             _ if key.group == RBAC && !outsiders::is_binding(key) => self.why_role_stays(key)?,
-            Removal::DeleteAll { .. } => None,
+            Removal::DeleteAll(_) => None,
             _ if key.kind == "PersistentVolumeClaim" || ownership::annotation(live, marks::DATA).is_some() => {
                 Some("it counts as data".to_owned())
             }
@@ -70,8 +70,8 @@ impl<'a> Fates<'a> {
 
     fn why_crd_stays(&self, key: &ObjectKey) -> Result<Option<String>, Halt> {
         let Self { keys, removal, context, facts } = *self;
-        if let (Removal::DeleteAll { watched, .. }, true, Some(crd)) = (removal, context.is_preview, facts.object(key)?)
-            && let doomed = data::doomed_namespaces(crd, watched, context, facts)?
+        if let (Removal::DeleteAll(operator), true, Some(crd)) = (removal, context.is_preview, facts.object(key)?)
+            && let doomed = data::doomed_namespaces(crd, operator.watched, context, facts)?
             && !doomed.is_empty()
         {
             // A preview looks ahead to when its objects there have been deleted.
@@ -145,7 +145,7 @@ impl<'a> Fates<'a> {
             let stays = match &binding.key {
                 named if outsiders::role(&binding.parts, named) != *key => false,
                 // Only what another uninstall or step has kept is out of its reach.
-                named if matches!(self.removal, Removal::DeleteAll { .. }) => {
+                named if matches!(self.removal, Removal::DeleteAll(_)) => {
                     !keys.contains(named) && outsiders::is_released(&binding.metadata)
                 }
                 going if keys.contains(going) => match self.own(going)? {

@@ -129,13 +129,22 @@ pub enum Removal<'a> {
     /// The installed release no longer has them.
     Prune,
     /// An uninstall. `may_rewrite` allows writes to custom objects, which switching conversion off needs.
-    KeepData { last_ran: Option<&'a Version>, watched: Option<&'a str>, may_rewrite: bool },
-    /// An uninstall, with the namespaces that the operator watches if they are known.
-    DeleteAll { last_ran: Option<&'a Version>, watched: Option<&'a str> },
+    KeepData { operator: Uninstalled<'a>, may_rewrite: bool },
+    /// An uninstall that deletes the operator's data too.
+    DeleteAll(Uninstalled<'a>),
     /// An uninstall that leaves everything running.
-    Orphan { last_ran: Option<&'a Version>, watched: Option<&'a str> },
+    Orphan(Uninstalled<'a>),
     /// They are what is left of a Helm release that an extension has replaced.
     Chart(&'a Chart),
+}
+
+/// What is known of an operator that is being uninstalled.
+#[derive(Clone, Copy)]
+pub struct Uninstalled<'a> {
+    /// The version that last ran on its data.
+    pub last_ran: Option<&'a Version>,
+    /// The namespaces that it watches; empty for all.
+    pub watched: Option<&'a str>,
 }
 
 pub struct Migration<'a> {

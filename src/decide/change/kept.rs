@@ -14,7 +14,7 @@ use serde_json::{Map, Value, json};
 use super::data;
 use super::facts::{Facts, Halt, Listing, attempt};
 use super::fate::Fates;
-use super::goal::Removal;
+use super::goal::{Context, Removal, Uninstalled};
 use super::kept_mark::KeptMark;
 use super::set::Write;
 use crate::decide::api::marks;
@@ -34,46 +34,70 @@ pub(super) fn write(key: &ObjectKey, fates: &Fates) -> Result<Option<Write>, Hal
 /// The annotations that an uninstall changes on a CRD that stays. Null removes one.
 pub(super) fn annotations(key: &ObjectKey, fates: &Fates) -> Result<Map<String, Value>, Halt> {
     let Fates { removal, context, facts, .. } = *fates;
-    let (last_ran, watched) = match removal {
+    let (operator, leaves_marks) = match removal {
         _ if key.kind != CRD => return Ok(Map::new()),
-        Removal::KeepData { last_ran, watched, .. }
-        | Removal::DeleteAll { last_ran, watched }
-        | Removal::Orphan { last_ran: last_ran @ Some(_), watched } => (last_ran, watched),
+        Removal::KeepData { operator, .. } | Removal::DeleteAll(operator) => (operator, true),
+        Removal::Orphan(operator) if operator.last_ran.is_some() => (operator, false),
         _ => return Ok(Map::new()),
     };
-    let (Some(live), Some(crd)) = (facts.metadata(key)?, facts.object(key)?) else { return Ok(Map::new()) };
     let (extension, package) = (context.owner.extension, context.owner.package);
-    let watch = watched.unwrap_or_default();
-    let is_namespaced = crd["spec"]["scope"] == "Namespaced";
-    let keeps_data = matches!(removal, Removal::KeepData { .. });
-    let value = json!(last_ran.map(|version| KeptMark::value(version, extension, package)));
+    let (Some(live), Some(crd)) = (facts.metadata(key)?, facts.object(key)?) else { return Ok(Map::new()) };
+    let has_run = operator.last_ran.is_some();
 
     let mut annotations = Map::new();
     for mark in KeptMark::all_of(live).into_iter().filter(|mark| mark.is_of(package)) {
-        if mark.lies_within(watch) || (!is_namespaced && mark.namespace.is_empty() && last_ran.is_some()) {
+        let is_outdated = !is_namespaced(crd) && mark.namespace.is_empty() && has_run;
+        if mark.lies_within(operator.watched.unwrap_or_default()) || is_outdated {
             annotations.insert(mark.name, Value::Null);
-        } else if mark.extension == extension && last_ran.is_some() {
+        } else if mark.extension == extension && has_run {
             // It has watched that namespace earlier, and may have gone on to do so up to this version.
-            annotations.insert(mark.name, value.clone());
+            annotations.insert(mark.name, mark_of(operator, context));
         }
     }
-    let leaves_marks = !matches!(removal, Removal::Orphan { .. });
-    for namespace in bundle::watched(watch).filter(|_| leaves_marks) {
-        let listed_in = if is_namespaced { namespace } else { "" };
-        if (is_namespaced || keeps_data) && may_have_objects(crd, listed_in, facts)? {
-            annotations.insert(KeptMark::name_for(live, package, namespace), value.clone());
-        }
-    }
-    if leaves_marks && (watch.is_empty() || !is_namespaced) {
-        let is_released = facts.heir(key)?.is_none();
-        if is_released && (keeps_data || may_have_objects(crd, "", facts)?) {
-            annotations.insert(marks::KEPT_VERSION.to_owned(), json!(last_ran));
-        } else if !is_released && last_ran.is_some() && may_have_objects(crd, "", facts)? {
-            annotations.insert(KeptMark::name_for(live, package, ""), value);
-        }
+    if leaves_marks {
+        annotations.extend(new_marks(key, live, crd, operator, fates)?);
     }
     annotations.retain(|name, value| annotation(live, name) != value.as_str());
     Ok(annotations)
+}
+
+/// The marks that an operator leaves for the objects that it has watched.
+fn new_marks(
+    key: &ObjectKey,
+    live: &ObjectMeta,
+    crd: &Value,
+    operator: Uninstalled,
+    fates: &Fates,
+) -> Result<Map<String, Value>, Halt> {
+    let Fates { removal, context, facts, .. } = *fates;
+    let watch = operator.watched.unwrap_or_default();
+    let keeps_data = matches!(removal, Removal::KeepData { .. });
+    let name_for = |namespace| KeptMark::name_for(live, context.owner.package, namespace);
+    let mut added = Map::new();
+    for namespace in bundle::watched(watch) {
+        let listed_in = if is_namespaced(crd) { namespace } else { "" };
+        if (is_namespaced(crd) || keeps_data) && may_have_objects(crd, listed_in, facts)? {
+            added.insert(name_for(namespace), mark_of(operator, context));
+        }
+    }
+    if watch.is_empty() || !is_namespaced(crd) {
+        let is_released = facts.heir(key)?.is_none();
+        if is_released && (keeps_data || may_have_objects(crd, "", facts)?) {
+            added.insert(marks::KEPT_VERSION.to_owned(), json!(operator.last_ran));
+        } else if !is_released && operator.last_ran.is_some() && may_have_objects(crd, "", facts)? {
+            added.insert(name_for(""), mark_of(operator, context));
+        }
+    }
+    Ok(added)
+}
+
+/// The value of an operator's mark, or null if it has never run.
+fn mark_of(operator: Uninstalled, Context { owner, .. }: &Context) -> Value {
+    json!(operator.last_ran.map(|version| KeptMark::value(version, owner.extension, owner.package)))
+}
+
+fn is_namespaced(crd: &Value) -> bool {
+    crd["spec"]["scope"] == "Namespaced"
 }
 
 fn may_have_objects(crd: &Value, namespace: &str, facts: &Facts) -> Result<bool, Halt> {
@@ -93,7 +117,7 @@ pub(super) fn left_by_adoption(
     else {
         return Ok(Map::new());
     };
-    let Some(crd) = facts.object(key)?.filter(|crd| crd["spec"]["scope"] == "Namespaced") else {
+    let Some(crd) = facts.object(key)?.filter(|crd| is_namespaced(crd)) else {
         return Ok(Map::new());
     };
     let listing = data::objects(crd, "").map(|all| Listing { most: MOST_LISTED, ..all });

@@ -55,7 +55,7 @@ pub use facts::{
     Answer, Ask, Attempt, CrdCheck, Declaration, Declarations, Facts, Failure, FailureKind, Halt, Listed, Listing,
     Presence, Question, Tried,
 };
-pub use goal::{Apply, Certificate, Context, Goal, History, Migration, Removal, Step};
+pub use goal::{Apply, Certificate, Context, Goal, History, Migration, Removal, Step, Uninstalled};
 pub use kept_mark::KeptMark;
 pub use seen::{Scale, Seen, SeenCrd};
 pub use set::{Action, Admitted, After, Change, ChangeSet, Effect, Mended, Op, Rights, Stage, Write};

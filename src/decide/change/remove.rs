@@ -4,7 +4,6 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Value, json};
 
-use super::certificates::client_configs;
 use super::delete::{self, Scope};
 use super::facts::{Attempt, Facts, FailureKind, Halt, Listed, Listing, gather};
 use super::fate::Fates;
@@ -30,12 +29,12 @@ pub(super) fn changes(
     // Later stages are decided on fresh facts, once the earlier ones have ended.
     let mut ends_round = |changes: Vec<Change>| set.then(changes) && !context.is_preview;
     'stages: {
-        if let Removal::Orphan { .. } = removal {
+        if let Removal::Orphan(_) = removal {
             ends_round(gather(keys.iter().map(|key| remover.orphan(key)))?);
             break 'stages;
         }
-        if let Removal::DeleteAll { watched, .. } = removal
-            && ends_round(remover.delete_data(watched)?)
+        if let Removal::DeleteAll(operator) = removal
+            && ends_round(remover.delete_data(operator.watched)?)
         {
             break 'stages;
         }
@@ -139,7 +138,7 @@ impl<'a> Remover<'a> {
         for Listed { key, metadata, parts } in facts.list_all(callers.map(|all| Listing { naming: naming(), ..all }))? {
             // What a release has applied goes or stays with that release.
             let is_applied = keys.contains(key) || ownership::annotation(metadata, marks::MANIFEST).is_some();
-            if !is_applied && !ownership::must_be_kept(metadata) && calls_only(parts, &going) {
+            if !is_applied && !ownership::must_be_kept(metadata) && callers::calls_only(parts, &going) {
                 let mut change = self.delete(key, metadata)?.because("it calls only a Service that is going");
                 change.writes.iter_mut().for_each(|write| write.rights = Rights::AccountOrOwn);
                 changes.push(change);
@@ -181,7 +180,7 @@ impl<'a> Remover<'a> {
                 return Ok(Change::new(Action::Delete, key, Effect::Left));
             }
         }
-        let scope = Scope { keys, cascades: matches!(removal, Removal::DeleteAll { .. }) };
+        let scope = Scope { keys, cascades: matches!(removal, Removal::DeleteAll(_)) };
         let (mut writes, awaited) = delete::next_writes(key, live, &scope, context, facts)?;
         if context.owner.judge(live, true) == Ownership::Adoptable {
             // The account's rights were checked for its bundles, and this is left from an earlier one.
@@ -217,14 +216,4 @@ impl<'a> Remover<'a> {
         object::set(&mut patch, &["metadata", "uid"], live.uid.clone());
         Ok(change.writing([Write::patch(key, patch).by(Rights::AccountOrOwn)]))
     }
-}
-
-/// Whether a webhook configuration or an APIService calls these Services and nothing else.
-fn calls_only(caller: &Value, services: &[&ObjectKey]) -> bool {
-    let places = client_configs(caller).chain(["/spec".to_owned()]);
-    let mut called = places.filter_map(|at| caller.pointer(&at)).map(|config| &config["service"]).peekable();
-    let is_going = |service: &Value| {
-        services.iter().any(|it| service["namespace"] == *it.namespace && service["name"] == *it.name)
-    };
-    called.peek().is_some() && called.all(is_going)
 }

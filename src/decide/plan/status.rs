@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use k8s_openapi::jiff::Timestamp;
 
 use super::notice::Notice;
-use super::{Health, Report, Standing, private_values};
+use super::{Health, Report, Standing, private_values, ways_out};
 use crate::decide::api::conditions::{Reason, Statement, Status, Type};
 use crate::decide::api::{BundleId, ClusterExtension, ClusterExtensionStatus, InstallStatus, UpgradeStatus};
 use crate::decide::check::requirements::explain;
@@ -26,9 +26,7 @@ pub fn status(extension: &ClusterExtension, report: &Report, now: Timestamp) -> 
     let available = available(report);
     let ready = ready(&progressing, &available);
     let stalled = stalled(report);
-    let of_repair = report.maintained.problem.iter().flat_map(|problem| &problem.ways_out);
-    let ways_out =
-        report.advanced.ways_out.iter().chain(of_repair).chain(&report.maintained.ways_out).cloned().collect();
+    let ways_out = ways_out::offered(&extension.spec, report);
     if matches!(report.advanced.standing, Standing::Uninstalling(_)) {
         let changed = [Type::Ready, Type::Progressing, Type::Stalled].map(|kind| format!("{kind:?}"));
         let kept = old.conditions.iter().filter(|old| !changed.contains(&old.type_)).cloned();

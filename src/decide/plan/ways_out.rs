@@ -1,11 +1,12 @@
 //! The edits that would free an extension. One that changes the route is tried on the resolver before it is offered.
 
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{Facts, Health, Planner, Route, Situation, Standing, Turn, hooks, meeting};
-use crate::decide::api::{CatalogFilter, OnFailure, UpgradeConstraintPolicy, WayOut, marks};
+use super::{Facts, Health, Planner, Report, Route, Situation, Standing, Turn, hooks, meeting};
+use crate::decide::api::{CatalogFilter, ClusterExtensionSpec, OnFailure, UpgradeConstraintPolicy, WayOut, marks};
 use crate::decide::base::version::{self, Version, pin};
 use crate::decide::base::{object, text};
 use crate::decide::bundle::customize::private::PrivateValues;
@@ -47,12 +48,18 @@ pub(super) fn of(standing: &Standing, planner: &Planner, facts: &Facts) -> Vec<W
         None => {}
     }
     ways.extend(meeting::impossible(planner, facts).into_iter().flat_map(|problem| problem.ways_out));
-    let mut offered: BTreeSet<String> = BTreeSet::new();
-    let present = json!({"spec": planner.situation.spec});
+    ways
+}
+
+/// What the status offers of all that a reconcile has found: each edit once, and none that the spec already has.
+pub(super) fn offered(spec: &ClusterExtensionSpec, Report { advanced, maintained, .. }: &Report) -> Vec<WayOut> {
+    let of_repair = maintained.problem.iter().flat_map(|problem| &problem.ways_out);
+    let all = advanced.ways_out.iter().chain(of_repair).chain(&maintained.ways_out);
+    let present = LazyCell::new(|| json!({"spec": spec}));
     let is_taken =
         |way: &WayOut| serde_json::from_str(&way.patch).is_ok_and(|patch| object::contains(&present, &patch));
-    ways.retain(|way| !is_taken(way) && offered.insert(way.patch.clone()));
-    ways
+    let mut patches = BTreeSet::new();
+    all.filter(|way| patches.insert(&way.patch) && !is_taken(way)).cloned().collect()
 }
 
 /// Adds the ways out of a pending step that has failed. A rollback is offered only if `ways` has nothing better.
@@ -138,12 +145,15 @@ fn config_patch(planner: &Planner) -> Option<Value> {
 /// That patch, unless it would quote a value that may be a secret.
 fn former_config(planner: &Planner) -> Option<WayOut> {
     let config = config_patch(planner).filter(|config| PrivateValues::of([&config["inline"]]).is_empty())?;
-    let to = match planner.situation.record.installed {
-        _ if config.is_null() => "drop the config",
+    Some(WayOut::new(what_it_does(&config, planner), json!({"config": config})))
+}
+
+fn what_it_does(config_patch: &Value, planner: &Planner) -> &'static str {
+    match planner.situation.record.installed {
+        _ if config_patch.is_null() => "drop the config",
         None => "drop all of the config but watchNamespace",
         Some(_) => "go back to the config that ran last",
-    };
-    Some(WayOut::new(to, json!({"config": config})))
+    }
 }
 
 /// Where the config that ran last differs, if going back to it may help and cannot be offered as a patch.
@@ -153,10 +163,10 @@ pub(super) fn private_config(standing: &Standing, planner: &Planner, facts: &Fac
     if !may_help || former_config(planner).is_some() {
         return None;
     }
-    let paths = text::list(paths("spec.config.inline", &config_patch(planner)?["inline"]), ", ", 10);
-    Some(format!(
-        "To go back to the config that ran last, undo the edits of {paths}. Their values are not shown, as they may be secret"
-    ))
+    let patch = config_patch(planner)?;
+    let (to, paths) = (what_it_does(&patch, planner), paths("spec.config.inline", &patch["inline"]));
+    let paths = text::list(paths, ", ", 10);
+    Some(format!("To {to}, undo the edits of {paths}. Their values are not shown, as they may be secret"))
 }
 
 fn paths(path: &str, patch: &Value) -> Vec<String> {

@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use super::super::{Goal, Removal};
+use super::super::{Goal, Removal, Uninstalled};
 use super::world::{KEEP_DATA, RBAC_V1, World, binding, crd, lines, object, workload};
 use crate::decide::api::marks;
 use crate::decide::base::object::CRD;
@@ -36,6 +36,10 @@ fn webhooks(name: &str, services: &[&str]) -> Value {
 
 fn is_released(world: &World, kind: &str, name: &str) -> bool {
     world.get(kind, name).is_some_and(|it| it["metadata"]["annotations"][marks::KEPT_FOR] == "db")
+}
+
+fn delete_all(watched: &str) -> Removal<'_> {
+    Removal::DeleteAll(Uninstalled { last_ran: None, watched: Some(watched) })
 }
 
 #[test]
@@ -167,7 +171,7 @@ fn an_uninstall_says_what_it_releases_and_delete_all_releases_nothing() {
         "release ClusterRoleBinding b: it gives ClusterRole r to ServiceAccount ops/a, which is in use",
     ];
     assert!(shown.len() == 7 && shown.iter().zip(expected).all(|(line, start)| line.starts_with(start)), "{shown:#?}");
-    world.uninstall(Removal::DeleteAll { last_ran: None, watched: Some("") }, || false).unwrap();
+    world.uninstall(delete_all(""), || false).unwrap();
     assert!(keys.iter().all(|key| !world.objects.contains_key(key)));
 }
 
@@ -206,7 +210,7 @@ fn nothing_goes_while_it_is_unknown_what_needs_it() {
 fn delete_all_reaches_only_the_watched_namespaces() {
     let mut world = World::of(&[crd(&["v1"], None)]);
     let objects = [db("test", "scratch"), db("prod", "main")].map(|it| world.add(it));
-    world.uninstall(Removal::DeleteAll { last_ran: None, watched: Some("test") }, || false).unwrap();
+    world.uninstall(delete_all("test"), || false).unwrap();
     assert_eq!(objects.map(|key| world.objects.contains_key(&key)), [false, true]);
     assert!(is_released(&world, CRD, "dbs.x.io"));
 }
@@ -251,7 +255,7 @@ fn a_tenant_that_adopts_anothers_released_binding_leaves_it_its_rights() {
     world.uninstall(KEEP_DATA, || false).unwrap();
     world.inventory = Default::default();
     world.step(&release("second"));
-    world.uninstall(Removal::DeleteAll { last_ran: None, watched: Some("other") }, || false).unwrap();
+    world.uninstall(delete_all("other"), || false).unwrap();
     let bound = Vec::from_iter(world.objects.values().filter_map(|it| it["subjects"][0]["name"].as_str()));
     assert!(bound == ["first"] && world.get("ClusterRole", "r").is_some(), "{bound:?}");
 }

@@ -357,7 +357,8 @@ impl World {
     }
 }
 
-pub const KEEP_DATA: Removal = Removal::KeepData { last_ran: None, watched: None, may_rewrite: true };
+pub const KEEP_DATA: Removal =
+    Removal::KeepData { operator: Uninstalled { last_ran: None, watched: None }, may_rewrite: true };
 
 pub fn lines(set: &ChangeSet) -> Vec<String> {
     set.shown().iter().map(|change| change.to_string().split_whitespace().collect::<Vec<_>>().join(" ")).collect()

@@ -246,7 +246,7 @@ impl State {
                 format!("invariant 8: {announced:?} is announced, but {begun:?} begins")
             });
         }
-        for way in &report.advanced.ways_out {
+        for way in &self.world.status(report).ways_out {
             let mut freed = self.world.clone();
             let (mut begun, one_way) = (Vec::new(), freed.record.pending.as_ref().filter(|step| step.one_way).cloned());
             let after = freed.take(way).reconcile(&mut begun);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::world::{World, config, pin};
+use crate::decide::api::WayOut;
 use crate::decide::plan::*;
 use crate::decide::resolve::tests::source;
 
@@ -107,6 +108,26 @@ fn no_way_out_of_a_failed_first_install_widens_its_scope() {
     assert_eq!(failed.ways_out(), ["drop all of the config but watchNamespace", "install 1.1.0 instead"]);
     assert_eq!(world.take(&failed.status.ways_out[0]).run(&["1.2.0"]).ways_out(), ["install 1.1.0 instead"]);
     assert_eq!(world.spec.inline_config(), Some(&json!({"watchNamespace": "ops"})));
+}
+
+#[test]
+fn a_config_that_may_hold_a_secret_is_gone_back_to_by_its_paths_alone() {
+    let with = |value| config(json!({"deploymentConfig": {"env": [{"name": "TOKEN", "value": value}]}}));
+    let mut world = World::new(&[CHAIN]);
+    world.edit(with("first-token")).run(&[]);
+    let failed = world.edit(with("second-token")).run(&["1.2.0"]);
+    let note = "To go back to the config that ran last, undo the edits of spec.config.inline.deploymentConfig.env.";
+    assert!(failed.says("Progressing").contains(note), "{}", failed.says("Progressing"));
+    assert!(!json!(failed.status).to_string().contains("-token"));
+}
+
+#[test]
+fn repair_offers_each_edit_once_and_none_that_the_spec_has() {
+    let mut world = World::new(&[CHAIN]);
+    let mut report = world.edit(pin("1.0.0")).reconcile(&mut Vec::new());
+    let go_to = |version: &str| WayOut::of_filter(version, json!({"version": version}));
+    report.maintained.ways_out = vec![go_to("1.0.0"), go_to("1.1.0"), go_to("1.1.0")];
+    assert_eq!(world.status(&report).ways_out, [go_to("1.1.0")]);
 }
 
 #[test]

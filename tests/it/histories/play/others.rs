@@ -10,8 +10,6 @@ use crate::rig::until;
 
 impl Play<'_> {
     pub(super) fn write(&mut self, at: usize, action: &Action, name: &str) {
-        let extensions = self.tenants.iter().map(|it| it.extension.object());
-        let waivers = String::from_iter(extensions.map(|it| it["spec"]["install"].to_string()));
         let (scene, Tenant { extension, ledger, .. }) = (self.scene, &mut self.tenants[at]);
         let namespace = &extension.name;
         let Some(mut deployment) = scene.get("Deployment", &format!("{namespace}/{}", scene.name)) else { return };
@@ -24,22 +22,13 @@ impl Play<'_> {
             let reference = |it: &Value| json!({"apiVersion": api_version, "kind": kind, "name": it["metadata"]["name"], "uid": it["metadata"]["uid"]});
             json!({"namespace": namespace, "name": name, "ownerReferences": Vec::from_iter(owners.first().map(reference))})
         };
-        let ready = |is_ready: bool| json!({"conditions": [{"type": "Ready", "status": if is_ready { "True" } else { "False" }}]});
         match action {
             Action::Widget(owner) => {
                 // An operator makes Widgets only while it knows them.
-                let knows_them =
-                    !self.history.has(minor_of(&deployment), Change::NoCrd) && extension.installed().is_some();
-                let Some((version, fields)) = served(scene).pop().filter(|_| knows_them) else { return };
-                // A waiver that stays in a spec counts again when its hop is taken again, after a way down.
-                let fields = fields.into_iter().filter(|field| *field != "field1" && !waivers.contains(field));
-                let spec = Value::from_iter(fields.map(|field| (field, name)));
-                let api_version = format!("{}.example.com/{version}", scene.name);
-                let widget = json!({"apiVersion": api_version, "kind": "Widget", "metadata": owned_by(owner), "spec": spec, "status": ready(true)});
-                until("the version to be served", || scene.path(&scene.widget_kind(&version), "").is_ok());
-                let mut widget = server::once_served(|| scene.try_apply(&widget)).expect("a Widget cannot be made");
-                widget["spec"] = spec;
-                ledger.widgets.insert(name.to_owned(), widget);
+                if !self.history.has(minor_of(&deployment), Change::NoCrd) && extension.installed().is_some() {
+                    let metadata = owned_by(owner);
+                    self.make_widget(at, name, metadata);
+                }
             }
             Action::WidgetsReady(is_ready) => {
                 for (name, (version, _)) in ledger.widgets.keys().zip(served(scene).into_iter().cycle()) {
@@ -78,4 +67,24 @@ impl Play<'_> {
             }
         }
     }
+
+    fn make_widget(&mut self, at: usize, name: &str, metadata: Value) {
+        let scene = self.scene;
+        let Some((version, fields)) = served(scene).pop() else { return };
+        // A waiver that stays in a spec counts again when its hop is taken again, after a way down.
+        let extensions = self.tenants.iter().map(|it| it.extension.object());
+        let waivers = String::from_iter(extensions.map(|it| it["spec"]["install"].to_string()));
+        let fields = fields.into_iter().filter(|field| *field != "field1" && !waivers.contains(field));
+        let spec = Value::from_iter(fields.map(|field| (field, name)));
+        let api_version = format!("{}.example.com/{version}", scene.name);
+        let widget = json!({"apiVersion": api_version, "kind": "Widget", "metadata": metadata, "spec": spec, "status": ready(true)});
+        until("the version to be served", || scene.path(&scene.widget_kind(&version), "").is_ok());
+        let mut widget = server::once_served(|| scene.try_apply(&widget)).expect("a Widget cannot be made");
+        widget["spec"] = spec;
+        self.tenants[at].ledger.widgets.insert(name.to_owned(), widget);
+    }
+}
+
+fn ready(is_ready: bool) -> Value {
+    json!({"conditions": [{"type": "Ready", "status": if is_ready { "True" } else { "False" }}]})
 }
