@@ -121,6 +121,36 @@ fn what_a_recreated_deployment_owns_stays_though_its_kind_is_a_strangers_and_new
 }
 
 #[test]
+fn extensions_that_prune_at_once_share_their_lists_of_many_new_kinds() {
+    let cluster = Cluster::private();
+    let proxy = cluster.api_proxy();
+    let scene = Scene::on(&cluster).under(&Controller::on(&cluster).through(&proxy).start());
+    let names = Vec::from_iter((0..12).map(|at| scene.named(&at.to_string())));
+    let chain = |name: &String| {
+        [Bundle::sample(name, "1.0.0"), with_new_selector(Bundle::sample(name, "1.1.0").replaces("1.0.0"))]
+    };
+    scene.publish(names.iter().flat_map(chain));
+    let pinned = json!({"source": {"catalog": {"version": "1.0.0"}}});
+    let extensions = Vec::from_iter(names.iter().map(|name| scene.install_as(name, name, pinned.clone())));
+    extensions.iter().for_each(|extension| extension.reaches("1.0.0"));
+    for kind in ["Backup", "Idle"] {
+        scene.define_kind("example.org/v1", kind, "Namespaced");
+    }
+    let owners = reference(&scene.object("Deployment", &scene.within(&names[0])));
+    let metadata = json!({"namespace": scene.name, "name": "data", "ownerReferences": owners});
+    scene.apply(&json!({"apiVersion": "example.org/v1", "kind": "Backup", "metadata": metadata}));
+    // These come before those two, also among the CRDs of one second.
+    (0..8).for_each(|at| scene.define_kind("example.org/v1", &format!("A{at}"), "Namespaced"));
+
+    extensions.iter().for_each(|extension| extension.pin("1.1.0"));
+    extensions.iter().for_each(|extension| extension.reaches("1.1.0"));
+    is_free(&scene, "example.org/v1/Backup", &scene.within("data"));
+    let lists = proxy.requests("/apis/example.org/v1/idles").len();
+    // One in five seconds of the minute, however slow the machine is. Unshared, each extension makes four or more.
+    assert!((1..=13).contains(&lists), "{lists} lists");
+}
+
+#[test]
 fn a_value_that_an_admin_fills_in_outlasts_repair_hops_and_an_uninstall() {
     let scene = Scene::shared();
     let mut chain = scene.chain(&["1.0.0", "1.1.0", "1.2.0", "1.3.0"]);

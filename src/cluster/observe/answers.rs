@@ -88,6 +88,7 @@ async fn answer(
         (Question::List(listing), ..) => Answer::List(list(reader, listing).await?),
         (Question::Names(group), ..) => Answer::Names(reader.names_in(group).await?),
         (Question::Kinds(group), ..) => Answer::Kinds(reader.kinds_by_plural(group).await?),
+        (Question::OwnerKinds(crd), ..) => Answer::OwnerKinds(applier.watches.owner_kinds.of(reader, &crd.name).await),
         // A command prunes nothing, and may lack the right to watch.
         (Question::Crds, ..) if !applier.has_watches() => Answer::Crds(Vec::new()),
         (Question::Crds, ..) => Answer::Crds(applier.watches.crds().await?),

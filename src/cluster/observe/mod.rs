@@ -8,6 +8,7 @@ mod holders;
 mod images;
 mod labelled;
 mod operands;
+mod owner_kinds;
 mod program;
 mod requirements;
 pub mod rights;

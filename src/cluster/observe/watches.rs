@@ -6,6 +6,7 @@ use std::sync::Arc;
 use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 
+use super::owner_kinds::OwnerKinds;
 use super::rollout;
 use super::workload::Workload;
 use crate::cluster::index::{Index, SlimObject};
@@ -89,6 +90,7 @@ pub struct Watches {
     cluster: Cluster,
     indexes: Mutex<Indexes>,
     changed: Changed,
+    pub(super) owner_kinds: OwnerKinds,
     /// Held while an extension lets go of a shared object, so that it is not passed to one that is leaving too.
     pub(in crate::cluster) handover: tokio::sync::Mutex<()>,
 }
@@ -99,6 +101,7 @@ impl Watches {
             cluster: cluster.clone(),
             indexes: Mutex::default(),
             changed: Arc::new(changed),
+            owner_kinds: OwnerKinds::default(),
             handover: Default::default(),
         }
     }
@@ -166,6 +169,7 @@ impl Watches {
         let seen = index.select("", "", |crd| !crd.seen.deleting).into_iter().map(|(name, crd)| SeenCrd {
             key: ObjectKey::crd(&name),
             written: crd.written,
+            is_shared: crd.seen.is_shared,
             kept_for: crd.kept.and_then(|kept| kept.package),
         });
         Ok(seen.collect())

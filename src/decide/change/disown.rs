@@ -3,6 +3,7 @@
 //! The garbage collector would orphan them too, but it learns of a new kind late, and then deletes them. So ratline
 //! looks at the package's kinds, also those that an earlier hop has dropped, and at anyone's new ones.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use k8s_openapi::jiff::SignedDuration;
@@ -10,12 +11,17 @@ use k8s_openapi::jiff::SignedDuration;
 use super::data;
 use super::facts::{Facts, Halt, Listing, attempt, gather};
 use super::goal::Context;
+use super::seen::SeenCrd;
 use super::set::{Op, Rights, Write};
 use crate::decide::base::object::{CRD, ObjectKey};
 use crate::decide::bundle::Phase;
 
 /// The garbage collector looks for new kinds every 30 seconds, and waits as long again for their first lists.
 const LAG: SignedDuration = SignedDuration::from_secs(60);
+
+/// Each deletion lists so many of the strangers' new kinds, the newest first. It lists the rest only if their objects
+/// had an owner of the right kind a moment ago, which is asked once for all extensions.
+const ALWAYS_LISTED: usize = 8;
 
 /// The writes for `owner`, which is one of the objects that are `going`.
 pub(super) fn disown(
@@ -42,18 +48,25 @@ pub(super) fn disown(
         let write = Write::new(crd, Op::Disown { kind: all.kind.clone(), owner: owner.clone() });
         Ok(is_owner.then(|| write.by(Rights::AccountOrOwn)))
     };
-    let others = facts.crds()?.iter().filter(|crd| !own.contains(&crd.key)).map(|crd| {
-        let objects = if crd.kept_for.as_deref() == Some(context.owner.package) {
-            by_definition(&crd.key, facts)
-        } else if context.now.duration_since(crd.written) <= LAG {
-            by_discovery(&crd.key, facts)
-        } else {
-            Ok(None)
-        };
-        of_one(&crd.key, objects)
-    });
-    let writes = own.iter().map(|crd| of_one(crd, by_definition(crd, facts))).chain(others);
-    Ok(gather(writes)?.into_iter().flatten().collect())
+    let others = facts.crds()?.iter().filter(|crd| !own.contains(&crd.key));
+    let (kept, mut new): (Vec<&SeenCrd>, Vec<&SeenCrd>) =
+        others.partition(|crd| crd.kept_for.as_deref() == Some(context.owner.package));
+    new.retain(|crd| context.now.duration_since(crd.written) <= LAG);
+    new.sort_by_key(|crd| Reverse(crd.written));
+    let of_stranger = |rank: usize, crd: &SeenCrd| {
+        // A shared CRD may be one that this tenant has dropped, and another still holds.
+        if rank >= ALWAYS_LISTED && !crd.is_shared {
+            let owners = facts.owner_kinds(&crd.key)?;
+            if !going.iter().any(|key| owners.contains(&key.kind)) {
+                return Ok(None);
+            }
+        }
+        of_one(&crd.key, by_discovery(&crd.key, facts))
+    };
+    let packages = own.iter().copied().chain(kept.iter().map(|crd| &crd.key));
+    let of_package = packages.map(|crd| of_one(crd, by_definition(crd, facts)));
+    let of_strangers = new.iter().enumerate().map(|(rank, crd)| of_stranger(rank, crd));
+    Ok(gather(of_package.chain(of_strangers))?.into_iter().flatten().collect())
 }
 
 /// The objects of one of the package's CRDs, at the version that is likeliest to need no conversion.

@@ -30,6 +30,8 @@ pub enum Question {
     Names(String),
     /// By plural, those kinds at their preferred versions.
     Kinds(String),
+    /// The kinds of owner that a CRD's objects have. The answer may be a few seconds old.
+    OwnerKinds(ObjectKey),
     /// How the watch shows all CRDs. This costs no request.
     Crds,
     /// Which other extension holds an object.
@@ -62,6 +64,7 @@ pub enum Answer {
     List(Vec<Listed>),
     Names(BTreeMap<String, BTreeSet<String>>),
     Kinds(BTreeMap<String, Gvk>),
+    OwnerKinds(BTreeSet<String>),
     Crds(Vec<SeenCrd>),
     Heir(Option<String>),
     /// `None` if the bundles cannot be read.
@@ -299,7 +302,9 @@ impl Facts {
                 !is_workload && kind.kind != changed.kind && !is_its_crd
             }
             Question::Names(_) => changed.kind != object::CRD,
-            Question::Kinds(_) | Question::Crds => changed.kind != object::CRD && !is_workload,
+            Question::Kinds(_) | Question::OwnerKinds(_) | Question::Crds => {
+                changed.kind != object::CRD && !is_workload
+            }
             _ => true,
         });
     }
@@ -355,6 +360,10 @@ impl Facts {
 
     pub(super) fn kinds(&self, group: &str) -> Result<&BTreeMap<String, Gvk>, Halt> {
         read!(self, Question::Kinds(group.to_owned()), None, Kinds)
+    }
+
+    pub(super) fn owner_kinds(&self, crd: &ObjectKey) -> Result<&BTreeSet<String>, Halt> {
+        read!(self, Question::OwnerKinds(crd.clone()), None, OwnerKinds)
     }
 
     pub(super) fn crds(&self) -> Result<&[SeenCrd], Halt> {

@@ -44,6 +44,8 @@ pub struct SeenCrd {
     pub key: ObjectKey,
     /// When it was last written.
     pub written: Timestamp,
+    /// See [`Seen::is_shared`].
+    pub is_shared: bool,
     /// The package that has let go of it, if it was kept.
     pub kept_for: Option<String>,
 }

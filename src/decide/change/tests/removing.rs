@@ -77,13 +77,18 @@ fn a_tenant_disowns_the_objects_of_a_crd_that_another_writes() {
 #[test]
 fn a_strangers_kind_is_left_to_the_garbage_collector_only_after_a_minute() {
     // The world's time is the start of 1970, and its collector never learns of the kind.
-    for (written, is_disowned) in [("1969-12-31T23:59:00Z", true), ("1969-12-31T23:58:59Z", false)] {
+    let (new, old) = ("1969-12-31T23:59:00Z", "1969-12-31T23:58:59Z");
+    for (written, newer_crds, is_disowned) in [(new, 0, true), (new, 20, true), (old, 0, false)] {
         let mut world = World::of(&[operator("a")]);
+        for name in (0..newer_crds).map(|at| format!("others.{at}.io")) {
+            let metadata = json!({"metadata": {"name": name, "creationTimestamp": "1970-01-01T00:00:00Z"}});
+            world.add(object("apiextensions.k8s.io/v1", CRD, &name, metadata));
+        }
         world.add(crd(&["v1"], None));
         world.edit(CRD, "dbs.x.io", json!({"metadata": {"creationTimestamp": written}}));
         world.add_owned(db("ops", "main"), &world.key("Deployment", "operator"));
         world.step(&[]);
-        assert_eq!(world.get("Db", "main").is_some(), is_disowned, "{written}");
+        assert_eq!(world.get("Db", "main").is_some(), is_disowned, "{written}, {newer_crds}");
     }
 }
 

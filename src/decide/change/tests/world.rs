@@ -161,10 +161,16 @@ impl World {
                 let kind = Gvk { group: group.clone(), version: "v1".into(), kind: "Db".into() };
                 Answer::Kinds([("dbs".to_owned(), kind)].into())
             }
+            Question::OwnerKinds(crd) => {
+                let objects = self.objects.iter().filter(|(key, _)| crd.name.ends_with(&format!("s.{}", key.group)));
+                let owners = objects.flat_map(|(_, live)| metadata_of(live).owner_references.unwrap_or_default());
+                Answer::OwnerKinds(owners.map(|owner| owner.kind).collect())
+            }
             Question::Crds => {
                 let crds = self.objects.iter().filter(|(key, _)| key.kind == CRD).map(|(key, live)| SeenCrd {
                     key: key.clone(),
                     written: metadata_of(live).creation_timestamp.map_or(Timestamp::MIN, |time| time.0),
+                    is_shared: Seen::of(&metadata_of(live)).is_shared,
                     kept_for: live["metadata"]["annotations"][marks::KEPT_FOR].as_str().map(str::to_owned),
                 });
                 Answer::Crds(crds.collect())
