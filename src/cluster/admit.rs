@@ -56,6 +56,7 @@ pub async fn admit(
         is_return: matches!(draft.to, Move::Back(_)),
         is_later: depth == Depth::Later,
         coming_namespaces: rest.coming_namespaces,
+        leaves_helm: None,
         secret: &rest.secret,
     };
     let set = pursue::look(applier, &Goal::Step(step), &record.inventory, depth == Depth::Preview).await?;

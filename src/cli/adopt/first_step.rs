@@ -3,12 +3,14 @@
 use crate::cluster::{Applier, Cluster, observe, pursue, records};
 use crate::decide::api::ClusterExtensionSpec;
 use crate::decide::base::limits::Limits;
+use crate::decide::base::object::ObjectKey;
 use crate::decide::base::version::Version;
 use crate::decide::bundle::Files;
 use crate::decide::bundle::desired::Desired;
 use crate::decide::change::{ChangeSet, Goal, Step};
 use crate::decide::check::Problem;
 use crate::decide::fleet::Fleet;
+use crate::decide::fleet::ownership::Chart;
 use crate::decide::fleet::sharing::Holders;
 use crate::decide::plan::{self, RenderInput};
 use crate::decide::record::{Outsiders, Record, Release};
@@ -51,6 +53,7 @@ impl FirstStep {
         applier: &Applier<'_>,
         spec: &ClusterExtensionSpec,
         record: &Record,
+        leaves_helm: Option<(&Chart, &[ObjectKey])>,
         controller_namespace: &str,
     ) -> Result<ChangeSet, Problem> {
         let Self { release, desired, holders, .. } = self;
@@ -69,6 +72,7 @@ impl FirstStep {
             is_return: false,
             is_later: false,
             coming_namespaces: &[],
+            leaves_helm,
             secret,
         };
         pursue::look(applier, &Goal::Step(step), &record.inventory, true).await

@@ -243,7 +243,10 @@ impl Handover<'_> {
         spec: &ClusterExtensionSpec,
     ) -> Result<Vec<Change>, Error> {
         let Self { cluster, chart, package, .. } = self;
-        let set = step.preview(applier, spec, &step.record, &self.records.controller_namespace).await?;
+        let is_in_place = step.desired.is_plain;
+        let stopped = stopped_objects(installed, is_in_place);
+        let home = &self.records.controller_namespace;
+        let set = step.preview(applier, spec, &step.record, Some((chart, &stopped)), home).await?;
         set.admitted.warning().iter().for_each(|warning| output::note("warning", warning));
         let mut taken = BTreeMap::new();
         for (key, _) in &set.admitted.to_take {
@@ -251,7 +254,6 @@ impl Handover<'_> {
         }
         let bundle = &Vec::from_iter(step.desired.manifests.iter().map(|manifest| manifest.object.clone()));
         let converting = &observe::list(cluster, &helm::crds_with_conversion(chart)).await?;
-        let is_in_place = step.desired.is_plain;
         for warning in
             (helm::Handover { chart, installed, package, bundle, taken: &taken, converting, is_in_place }).check()?
         {
@@ -324,7 +326,7 @@ impl Handover<'_> {
             return Ok(());
         }
         let is_in_place = ownership::annotation(&extension.metadata, marks::IN_PLACE).is_some();
-        let stopped = if is_in_place { Vec::new() } else { installed.objects.keys().cloned().collect() };
+        let stopped = stopped_objects(installed, is_in_place);
         self.reach(&Goal::LeaveHelm(chart, &stopped), &extension, &Inventory::default()).await?;
         if !is_in_place {
             output::note("stopped", "the chart's operator");
@@ -362,4 +364,9 @@ impl Handover<'_> {
         Own::Extension.on(cluster).patch::<IgnoredAny>(&self.key(), &patch).await?;
         Ok(say(&format!("{} has taken over from Helm. To let it upgrade, remove or raise its version.", self.key()))?)
     }
+}
+
+/// The objects whose operator a handover stops. One that is taken over in place runs on.
+fn stopped_objects(installed: &Installed, is_in_place: bool) -> Vec<ObjectKey> {
+    if is_in_place { Vec::new() } else { installed.objects.keys().cloned().collect() }
 }

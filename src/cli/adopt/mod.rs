@@ -219,7 +219,7 @@ async fn preview(
     .await?;
     let mut record = Record { installed: Some(step.release.clone()), taking_over: Some(origin), ..step.record.clone() };
     record.inventory.aim_at(objects);
-    Ok(step.preview(&Applier::of_command(cluster, &fleet, name, spec), spec, &record, home).await?)
+    Ok(step.preview(&Applier::of_command(cluster, &fleet, name, spec), spec, &record, None, home).await?)
 }
 
 /// The extension that stands for the Subscription.

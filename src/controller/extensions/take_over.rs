@@ -183,6 +183,7 @@ async fn check(
         is_return: false,
         is_later: false,
         coming_namespaces: &[],
+        leaves_helm: None,
         secret,
     };
     pursue::look(&subject.applier, &Goal::Step(step), &record.inventory, false).await

@@ -37,7 +37,7 @@ pub(super) fn changes(step: &Step, context: &Context, facts: &Facts) -> Result<C
         except: &BTreeSet::new(),
     };
     let to_take = check_ownership(step, &apply, &shares, context, facts)?;
-    callers::check(step, &to_take, facts)?;
+    callers::check(step, &to_take, context, facts)?;
     crd_names::check(step, context, facts)?;
     if context.has_account
         && let Some(problem) = facts.missing_rights()?

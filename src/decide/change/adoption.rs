@@ -45,7 +45,7 @@ fn is_kubernetes(key: &ObjectKey, live: &ObjectMeta) -> bool {
 }
 
 /// The Helm release that has marked an object, as `NAMESPACE/NAME`.
-pub(super) fn release(live: &ObjectMeta) -> Option<String> {
+fn release(live: &ObjectMeta) -> Option<String> {
     let namespace = annotation(live, "meta.helm.sh/release-namespace")?;
     Some(format!("{namespace}/{}", annotation(live, "meta.helm.sh/release-name")?))
 }

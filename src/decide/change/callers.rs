@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::adoption;
 use super::certificates::client_configs;
 use super::facts::{Facts, Halt, Listed, Listing, gather};
-use super::goal::Step;
+use super::goal::{Context, Removal, Step};
+use super::remove;
+use super::set::Action;
 use crate::decide::base::object::{self, ObjectKey};
 use crate::decide::base::text;
 use crate::decide::bundle::WebhookService;
@@ -35,7 +36,12 @@ pub(super) fn calls_only(caller: &Value, services: &[&ObjectKey]) -> bool {
 
 /// Refuses a step that would break a webhook configuration by taking these objects. The step gives the operator a new
 /// certificate. A configuration that is not the bundle's would go on trusting the old one, and refuse every write.
-pub(super) fn check(step: &Step, to_take: &[(ObjectKey, String)], facts: &Facts) -> Result<(), Halt> {
+pub(super) fn check(
+    step: &Step,
+    to_take: &[(ObjectKey, String)],
+    context: &Context,
+    facts: &Facts,
+) -> Result<(), Halt> {
     let namespace = &step.desired.namespace;
     let is_taken = |server: &&WebhookService| {
         let parts = [server.deployment_in(namespace), ObjectKey::new("", "Service", namespace, &server.service)];
@@ -47,11 +53,14 @@ pub(super) fn check(step: &Step, to_take: &[(ObjectKey, String)], facts: &Facts)
         return Ok(());
     }
     let is_one_of_them = |called: ObjectKey| called.namespace == *namespace && services.contains(&called.name);
-    let would_break = |Listed { key, metadata, parts }: &&Listed| {
-        // A chart's go when its release is handed over.
-        let is_a_charts = adoption::release(metadata).is_some();
+    let unhooked = match step.leaves_helm {
+        Some((chart, objects)) => remove::unhook(objects, Removal::Chart(chart), context, facts)?,
+        None => Vec::new(),
+    };
+    let would_break = |Listed { key, parts, .. }: &&Listed| {
+        let goes_first = unhooked.iter().any(|change| change.key == *key && change.action == Action::Delete);
         let is_releases = step.desired.get(key).is_some() || step.record.inventory.get(key).is_some();
-        !is_a_charts && !is_releases && called_services(parts).any(is_one_of_them)
+        !goes_first && !is_releases && called_services(parts).any(is_one_of_them)
     };
     let listed = facts.list_all(configurations().map(|all| Listing { naming: services.clone(), ..all }))?;
     let broken = text::list(listed.into_iter().filter(would_break).map(|it| &it.key), ", ", 10);

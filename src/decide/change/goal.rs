@@ -81,6 +81,8 @@ pub struct Step<'a> {
     pub is_later: bool,
     /// Namespaces that do not exist yet, but will. Nothing can be tried in them.
     pub coming_namespaces: &'a [String],
+    /// A Helm release with its objects, for which [`Goal::LeaveHelm`] is reached before the step begins.
+    pub leaves_helm: Option<(&'a Chart, &'a [ObjectKey])>,
     /// The Secret of the record, for messages.
     pub secret: &'a ObjectKey,
 }

@@ -260,3 +260,32 @@ fn a_handover_is_checked_before_the_chart_stops_and_spares_what_people_have_set(
     assert_eq!(scene.object("Secret", &case.within("login"))["data"]["KEY"], "bWluZQ==");
     assert!(scene.exists("ClusterRole", name) && scene.exists("ValidatingWebhookConfiguration", name));
 }
+
+#[test]
+fn only_a_webhook_configuration_that_would_outlast_a_handover_and_break_refuses_it() {
+    const HOOKS: &str = "ValidatingWebhookConfiguration";
+    let scene = Scene::private();
+    let case = Case { scene: &scene, helm: "helm4", name: "hooked".to_owned() };
+    let (name, bundle) = (&case.name, Bundle::sample(&case.name, "1.0.0").webhook("validate"));
+    let pods = &bundle.csv["spec"]["install"]["spec"]["deployments"][0]["spec"]["selector"]["matchLabels"];
+    case.install("crds", name);
+    // No pod runs here that could answer for a write to it.
+    scene.delete(&case.widgets(), &case.within("data"));
+    scene.patch("Service", &case.within("hooks"), json!({"spec": {"selector": pods}}));
+    let webhooks = json!({"webhooks": scene.object(HOOKS, name)["webhooks"]});
+    scene.apply(&object("admissionregistration.k8s.io/v1", HOOKS, "made-by-the-operator", webhooks));
+    scene.publish([bundle]);
+    let keep = |policy: Value| {
+        scene.patch(HOOKS, name, json!({"metadata": {"annotations": {"helm.sh/resource-policy": policy}}}))
+    };
+
+    keep(json!("keep"));
+    let refused = said(&case.adopt(&["--yes"]));
+    assert!(refused.trim_end().ends_with(&format!("so delete {HOOKS} {name}")), "{refused}");
+    case.assert_untouched();
+
+    keep(Value::Null);
+    let done = case.adopt(&["--yes"]);
+    assert!(done.status.success(), "{}", said(&done));
+    assert!(!scene.exists(HOOKS, name) && !scene.exists(HOOKS, "made-by-the-operator"));
+}

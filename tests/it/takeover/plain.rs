@@ -111,6 +111,9 @@ fn an_operator_is_not_taken_while_a_webhook_configuration_would_distrust_its_new
         scene.apply(&json!({"apiVersion": api_version, "kind": HOOKS, "metadata": {"name": own}, "webhooks": [hook]}));
         own
     });
+    // Helm no longer has that release, so nothing hands it over.
+    let helms = json!({"meta.helm.sh/release-name": "gone", "meta.helm.sh/release-namespace": name});
+    scene.patch(HOOKS, &old, json!({"metadata": {"annotations": helms}}));
     scene.publish([bundle]);
 
     let extension = scene.install(pinned("1.0.0", "All"));

@@ -357,6 +357,7 @@ impl World {
             is_return: false,
             is_later: false,
             coming_namespaces: &[],
+            leaves_helm: None,
             secret,
         };
         self.decide(&Goal::Step(step), true)
