@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::facts::{Facts, Halt, Presence, gather};
 use super::goal::{Apply, Context, Removal, Step};
 use super::set::{Admitted, ChangeSet, Effect, Op};
-use super::{adoption, apply, callers, crd_names, data, dry_run, olm, outsiders, remove, share};
+use super::{adoption, apply, crd_names, data, dry_run, old_webhooks, olm, outsiders, remove, share};
 use crate::decide::api::{CrdUpgradeSafety, WayOut};
 use crate::decide::base::object::ObjectKey;
 use crate::decide::base::version::{self, Version};
@@ -37,7 +37,7 @@ pub(super) fn changes(step: &Step, context: &Context, facts: &Facts) -> Result<C
         except: &BTreeSet::new(),
     };
     let to_take = check_ownership(step, &apply, &shares, context, facts)?;
-    callers::check(step, &to_take, context, facts)?;
+    old_webhooks::check(step, &to_take, context, facts)?;
     crd_names::check(step, context, facts)?;
     if context.has_account
         && let Some(problem) = facts.missing_rights()?

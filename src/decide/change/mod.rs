@@ -33,6 +33,7 @@ mod jobs;
 mod kept;
 mod kept_mark;
 pub mod need;
+mod old_webhooks;
 pub mod olm;
 mod outsiders;
 pub mod platform_terms;

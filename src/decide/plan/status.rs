@@ -1,12 +1,19 @@
 //! An extension's status, derived in one place from what a reconcile reports.
 
+use std::cell::LazyCell;
+use std::collections::BTreeSet;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use k8s_openapi::jiff::Timestamp;
+use serde_json::json;
 
 use super::notice::Notice;
-use super::{Health, Report, Standing, private_values, ways_out};
+use super::{Health, Report, Standing, private_values};
 use crate::decide::api::conditions::{Reason, Statement, Status, Type};
-use crate::decide::api::{BundleId, ClusterExtension, ClusterExtensionStatus, InstallStatus, UpgradeStatus};
+use crate::decide::api::{
+    BundleId, ClusterExtension, ClusterExtensionSpec, ClusterExtensionStatus, InstallStatus, UpgradeStatus, WayOut,
+};
+use crate::decide::base::object;
 use crate::decide::check::requirements::explain;
 use crate::decide::check::{Problem, ProblemKind};
 use crate::decide::record::{Record, Release};
@@ -26,7 +33,7 @@ pub fn status(extension: &ClusterExtension, report: &Report, now: Timestamp) -> 
     let available = available(report);
     let ready = ready(&progressing, &available);
     let stalled = stalled(report);
-    let ways_out = ways_out::offered(&extension.spec, report);
+    let ways_out = ways_out(&extension.spec, report);
     if matches!(report.advanced.standing, Standing::Uninstalling(_)) {
         let changed = [Type::Ready, Type::Progressing, Type::Stalled].map(|kind| format!("{kind:?}"));
         let kept = old.conditions.iter().filter(|old| !changed.contains(&old.type_)).cloned();
@@ -54,6 +61,17 @@ pub fn status(extension: &ClusterExtension, report: &Report, now: Timestamp) -> 
         .collect();
     let upgrade = installed_release(report).and_then(|_| upgrade(&report.advanced.hops));
     ClusterExtensionStatus { observed_generation, conditions, install, upgrade, ways_out }
+}
+
+/// What the status offers of all that a reconcile has found: each edit once, and none that the spec already has.
+fn ways_out(spec: &ClusterExtensionSpec, Report { advanced, maintained, .. }: &Report) -> Vec<WayOut> {
+    let of_repair = maintained.problem.iter().flat_map(|problem| &problem.ways_out);
+    let all = advanced.ways_out.iter().chain(of_repair).chain(&maintained.ways_out);
+    let present = LazyCell::new(|| json!({"spec": spec}));
+    let is_taken =
+        |way: &WayOut| serde_json::from_str(&way.patch).is_ok_and(|patch| object::contains(&present, &patch));
+    let mut patches = BTreeSet::new();
+    all.filter(|way| patches.insert(&way.patch) && !is_taken(way)).cloned().collect()
 }
 
 fn installed_release(report: &Report) -> Option<&Release> {

@@ -1,12 +1,9 @@
 //! The edits that would free an extension. One that changes the route is tried on the resolver before it is offered.
 
-use std::cell::LazyCell;
-use std::collections::BTreeSet;
-
 use serde_json::{Value, json};
 
-use super::{Facts, Health, Planner, Report, Route, Situation, Standing, Turn, hooks, meeting};
-use crate::decide::api::{CatalogFilter, ClusterExtensionSpec, OnFailure, UpgradeConstraintPolicy, WayOut, marks};
+use super::{Facts, Health, Planner, Route, Situation, Standing, Turn, hooks, meeting};
+use crate::decide::api::{CatalogFilter, OnFailure, UpgradeConstraintPolicy, WayOut, marks};
 use crate::decide::base::version::{self, Version, pin};
 use crate::decide::base::{object, text};
 use crate::decide::bundle::customize::private::PrivateValues;
@@ -49,17 +46,6 @@ pub(super) fn of(standing: &Standing, planner: &Planner, facts: &Facts) -> Vec<W
     }
     ways.extend(meeting::impossible(planner, facts).into_iter().flat_map(|problem| problem.ways_out));
     ways
-}
-
-/// What the status offers of all that a reconcile has found: each edit once, and none that the spec already has.
-pub(super) fn offered(spec: &ClusterExtensionSpec, Report { advanced, maintained, .. }: &Report) -> Vec<WayOut> {
-    let of_repair = maintained.problem.iter().flat_map(|problem| &problem.ways_out);
-    let all = advanced.ways_out.iter().chain(of_repair).chain(&maintained.ways_out);
-    let present = LazyCell::new(|| json!({"spec": spec}));
-    let is_taken =
-        |way: &WayOut| serde_json::from_str(&way.patch).is_ok_and(|patch| object::contains(&present, &patch));
-    let mut patches = BTreeSet::new();
-    all.filter(|way| patches.insert(&way.patch) && !is_taken(way)).cloned().collect()
 }
 
 /// Adds the ways out of a pending step that has failed. A rollback is offered only if `ways` has nothing better.
