@@ -300,9 +300,9 @@ impl Batch<'_> {
 
         let (live, new) = (self.crd(&cases, OLD, 1), self.crd(&cases, NEW, 2));
         let mut before = self.advance(&live, OLD, &[]);
-        // A new default, or a rule of the old schema on `oldSelf`, may have left an object stuck already.
+        // An object may be stuck already: by a default, which no apply has carried, or by a rule on `oldSelf`.
         let is_doubtful =
-            |case: &Case| case.schemas[FIRST] != case.schemas[OLD] || case.schemas[OLD].to_string().contains("oldSelf");
+            |case: &Case| ["default", "oldSelf"].iter().any(|word| case.schemas[OLD].to_string().contains(word));
         let doubtful: Vec<&Case> = cases.iter().copied().filter(|case| is_doubtful(case)).collect();
         before.retain(|object| !doubtful.iter().any(|case| case.owns(object)) || self.stuck(object).is_none());
         // Those cannot be rewritten either. Whether all the others were shows below.
